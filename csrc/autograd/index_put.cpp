@@ -1,0 +1,137 @@
+// The Autograd and ADInplaceOrView keys: history, tangents and the version counter.
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/functorch/TensorWrapper.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
+#include <torch/csrc/autograd/VariableTypeUtils.h>
+#include <torch/library.h>
+
+#include "autograd/nodes.h"
+
+namespace pypto::autograd {
+namespace {
+
+using NodePointer = decltype(torch::autograd::Edge::function);
+
+// Forward mode has a single level.
+constexpr uint64_t kLevel = 0;
+
+bool differentiable(const Tensor& tensor) {
+  return torch::autograd::isDifferentiableType(tensor.scalar_type());
+}
+
+NodePointer make_history(const Arguments& a) {
+  if (!(a.self.requires_grad() || a.values.requires_grad()) || !c10::GradMode::is_enabled() ||
+      !differentiable(a.self)) {
+    return nullptr;
+  }
+  return make_node<IndexPutBackward>(torch::autograd::collect_next_edges(a.self, a.values),
+                                     a.indices, a.options, a.values.sym_sizes());
+}
+
+bool has_tangent(const Arguments& a) {
+  return (a.self._fw_grad(kLevel).defined() || a.values._fw_grad(kLevel).defined()) &&
+         differentiable(a.self);
+}
+
+// The operator is linear, so the tangent is the same call on the tangents.
+template <class Put>
+auto put_tangents(const Arguments& a, Put put) {
+  Tensor self = a.self._fw_grad(kLevel);
+  Tensor values = a.values._fw_grad(kLevel);
+  if (!self.defined()) self = at::zeros_like(a.self._fw_primal(kLevel).detach());
+  if (!values.defined()) values = at::zeros({}, a.self.options());
+  return put({self, derivative_indices(a.indices), values, derivative_options(a.options)},
+             std::nullopt);
+}
+
+// torch.func makes this check only for operators that return the tensor they change. Without it
+// the gradient would be lost in silence.
+void refuse_captured(const Tensor& self) {
+  const auto* wrapper = at::functorch::maybeGetTensorWrapper(self);
+  TORCH_CHECK(!wrapper || !wrapper->is_immutable(),
+              "During a grad (vjp, jvp, grad, etc) transform, the function provided attempted to "
+              "call in-place operation (pypto::index_put_) that would mutate a captured Tensor. "
+              "Pass the tensor in as an argument, or use pypto_ext.index_put.");
+}
+
+void index_put_autograd_(c10::DispatchKeySet keys, const Arguments& a) {
+  TORCH_CHECK(a.self.defined() && a.values.defined(), "input and values must be tensors");
+  refuse_captured(a.self);
+  const bool tracked = a.self.requires_grad() || a.values.requires_grad();
+  if (tracked) torch::autograd::check_inplace(a.self, differentiable(a.self));
+  NodePointer history = make_history(a);
+  {
+    const at::AutoDispatchBelowAutograd below;
+    index_put_(a, keys & c10::after_autograd_keyset);
+  }
+  if (history) torch::autograd::rebase_history(a.self, std::move(history));
+  if (!has_tangent(a)) return;
+  if (a.self._fw_grad(kLevel).defined()) {
+    put_tangents(a, index_put_);
+  } else {
+    a.self._set_fw_grad(put_tangents(a, index_put), kLevel, /*is_inplace_op=*/true);
+  }
+}
+
+Tensor index_put_autograd(c10::DispatchKeySet keys, const Arguments& a) {
+  TORCH_CHECK(a.self.defined() && a.values.defined(), "input and values must be tensors");
+  const NodePointer history = make_history(a);
+  const Tensor result = [&] {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    return index_put(a, keys & c10::after_autograd_keyset);
+  }();
+  if (history) torch::autograd::set_history(result, history);
+  if (has_tangent(a)) {
+    result._set_fw_grad(put_tangents(a, index_put), kLevel, /*is_inplace_op=*/false);
+  }
+  return result;
+}
+
+Tensor backward_autograd(c10::DispatchKeySet keys, const Tensor& grad, const Indices& indices,
+                         c10::SymIntArrayRef values_shape, bool accumulate, bool skip,
+                         bool unique) {
+  const Options options{
+      .accumulate = accumulate, .skip_out_of_bounds = skip, .unique_indices = unique};
+  const Tensor result = [&] {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    return index_put_backward(grad, indices, values_shape, options,
+                              keys & c10::after_autograd_keyset);
+  }();
+  if (torch::autograd::compute_requires_grad(grad)) {
+    torch::autograd::set_history(
+        result, make_node<IndexPutBackwardBackward>(torch::autograd::collect_next_edges(grad),
+                                                    indices, options, grad.sym_sizes()));
+  }
+  if (const Tensor& tangent = grad._fw_grad(kLevel); tangent.defined()) {
+    result._set_fw_grad(index_put_backward(tangent, indices, values_shape, options), kLevel,
+                        /*is_inplace_op=*/false);
+  }
+  return result;
+}
+
+void count_version_(c10::DispatchKeySet keys, const Arguments& a) {
+  // PyTorch finds this out when it counts the version, by which time it has written.
+  TORCH_CHECK(!a.self.is_inference() || c10::InferenceMode::is_enabled(),
+              "Inplace update to inference tensor outside InferenceMode is not allowed. "
+              "You can make a clone to get a normal tensor before doing inplace update.");
+  {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    index_put_(a, keys & c10::after_ADInplaceOrView_keyset);
+  }
+  torch::autograd::increment_version(a.self);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(pypto, Autograd, m) {
+  m.impl("index_put_", TORCH_FN(as_kernel<index_put_autograd_>));
+  m.impl("index_put", TORCH_FN(as_kernel<index_put_autograd>));
+  m.impl("_index_put_backward", TORCH_FN(backward_autograd));
+}
+
+TORCH_LIBRARY_IMPL(pypto, ADInplaceOrView, m) {
+  m.impl("index_put_", TORCH_FN(as_kernel<count_version_>));
+}
+
+}  // namespace pypto::autograd

@@ -1,0 +1,79 @@
+#include "autograd/nodes.h"
+
+#include <ATen/ops/real.h>
+#include <ATen/ops/zeros.h>
+
+namespace pypto::autograd {
+
+Options derivative_options(const Options& options) {
+  Options result = options;
+  result.tile_shape = std::nullopt;
+  result.view_shape = std::nullopt;
+  result.strict = false;
+  return result;
+}
+
+Indices derivative_indices(const Indices& indices) {
+  Indices result = indices.copy();
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const Tensor& index = index_at(indices, i);
+    if (index.defined() && index.scalar_type() == at::kByte) result.set(i, index.to(at::kInt));
+  }
+  return result;
+}
+
+IndexNode::IndexNode(torch::autograd::edge_list edges, const Indices& indices,
+                     const Options& options, c10::SymIntArrayRef shape)
+    : Node(std::move(edges)), shape_(shape.vec()) {
+  options_ = derivative_options(options);
+  for (size_t i = 0; i < indices.size(); ++i) {
+    indices_.emplace_back(index_at(indices, i), /*is_output=*/false);
+  }
+}
+
+void IndexNode::release_variables() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  for (auto& index : indices_) index.reset_data();
+}
+
+Indices IndexNode::saved_indices() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Indices indices;
+  for (const auto& saved : indices_) {
+    const Tensor index = saved.unpack();
+    indices.push_back(index.defined() ? std::optional(index) : std::nullopt);
+  }
+  return derivative_indices(indices);
+}
+
+variable_list IndexPutBackward::apply(variable_list&& grads) {
+  const Indices indices = saved_indices();
+  const Tensor& grad = grads[0];
+  variable_list result(2);
+  if (!grad.defined()) return result;
+  if (task_should_compute_output(0)) {
+    result[0] = options_.accumulate
+                    ? grad
+                    : index_put({grad, indices, at::zeros({}, grad.options()), options_});
+  }
+  if (task_should_compute_output(1)) {
+    result[1] = index_put_backward(grad, indices, shape_, options_);
+    // A masked fill can write a real value into a complex tensor.
+    const torch::autograd::Edge& edge = next_edge(1);
+    const auto dtype = edge.function->input_metadata(edge.input_nr).options().dtype();
+    if (grad.is_complex() && !c10::isComplexType(dtype.toScalarType())) {
+      result[1] = at::real(result[1]);
+    }
+  }
+  return result;
+}
+
+// Taking the gradient of values is linear, and its transpose is the put itself, into zeros.
+variable_list IndexPutBackwardBackward::apply(variable_list&& grads) {
+  const Indices indices = saved_indices();
+  const Tensor& grad = grads[0];
+  if (!grad.defined()) return {Tensor()};
+  return {index_put({at::zeros_symint(shape_, grad.options()), indices, grad, options_})};
+}
+
+}  // namespace pypto::autograd

@@ -1,0 +1,23 @@
+// Making the operands safe to read while input is written.
+#pragma once
+
+#include "check/call.h"
+
+namespace pypto {
+
+// Brings the indices in `selection` to input's device and returns values there, or nothing if
+// values is fine as it is. What shares memory with input is refused where PyTorch refuses it, and
+// otherwise copied.
+std::optional<Tensor> prepare_operands(const Arguments& arguments, Selection<int64_t>& selection);
+
+// Raises where PyTorch would for an operand that shares memory with input.
+void refuse_overlap(const Arguments& arguments, const Selection<int64_t>& selection);
+
+// The tensor without the repetitions that expand() made.
+Tensor unexpanded(const Tensor& tensor);
+
+// The index tensors that the selection stands for: one for each dimension that a mask covers, and
+// zeros for a mask that covers none. Each has the positions' shape.
+std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::Device device);
+
+}  // namespace pypto

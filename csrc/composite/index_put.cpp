@@ -1,0 +1,72 @@
+// Kernels that serve any device, written with other operators.
+#include <ATen/ops/index_put.h>
+#include <torch/library.h>
+
+#include "check/bounds.h"
+#include "check/operands.h"
+#include "check/strict.h"
+#include "composite/foreign.h"
+
+namespace pypto {
+namespace {
+
+// PyTorch's operator takes no uint16, uint32 or uint64, and wrapping sums do not mind the sign.
+Tensor as_signed(const Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kUInt16: return tensor.view(at::kShort);
+    case at::kUInt32: return tensor.view(at::kInt);
+    case at::kUInt64: return tensor.view(at::kLong);
+    default: return tensor;
+  }
+}
+
+void any_device_(c10::DispatchKeySet /*keys*/, const Arguments& a) { index_put_foreign_(a); }
+
+Tensor functional(c10::DispatchKeySet /*keys*/, const Arguments& a) {
+  // Cloning reads input, so it has to be readable first.
+  check_tensors<int64_t>(a);
+  const Tensor result = a.self.clone(at::MemoryFormat::Preserve);
+  index_put_({result, a.indices, a.values, a.options});
+  return result;
+}
+
+}  // namespace
+
+void index_put_foreign_(const Arguments& a) {
+  const Options& options = a.options;
+  // Counting a mask would wait for the device, and PyTorch checks what depends on the count.
+  const Selection<int64_t> selection = check_call<int64_t>(a, count_unknown, /*warn=*/true);
+  check_strict_tile(a, selection);
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      !options.skip_out_of_bounds && !options.accumulate_dtype,
+      options.skip_out_of_bounds ? "skip_out_of_bounds" : "accumulate_dtype",
+      " needs pypto_ext's own kernel, but on ", a.self.device(), " the call goes to PyTorch's");
+  refuse_overlap(a, selection);
+
+  Indices indices;
+  bool may_change_sign = false;
+  for (size_t i = 0; i < a.indices.size(); ++i) {
+    const Tensor& index = index_at(a.indices, i);
+    if (!index.defined()) {
+      indices.push_back(std::nullopt);
+      continue;
+    }
+    const at::ScalarType dtype = index.scalar_type();
+    may_change_sign |= dtype == at::kUInt64;
+    indices.push_back(dtype == at::kBool || dtype == at::kInt ? index : index.to(at::kLong));
+  }
+  if (options.strict || may_change_sign) {
+    const auto sizes = a.self.sizes();
+    check_bounds(sizes, check_indices<int64_t>(sizes, a.indices, count_on_device), options.strict);
+  }
+  Tensor self = as_signed(a.self);
+  const bool alike = a.values.dtype() == a.self.dtype();
+  at::index_put_(self, indices, alike ? as_signed(a.values) : a.values, options.accumulate);
+}
+
+TORCH_LIBRARY_IMPL(pypto, CompositeExplicitAutograd, m) {
+  m.impl("index_put_", TORCH_FN(as_kernel<any_device_>));
+  m.impl("index_put", TORCH_FN(as_kernel<functional>));
+}
+
+}  // namespace pypto

@@ -1,0 +1,139 @@
+// The innermost loops of the CPU kernel. They take raw pointers, which need not be aligned.
+#pragma once
+
+#include <cstdint>
+
+namespace pypto::cpu {
+
+// How elements are added. Integers wrap, so their sign does not matter.
+enum class Number : uint8_t {
+  Bool,
+  Int8,
+  Int16,
+  Int32,
+  Int64,
+  Half,
+  BFloat16,
+  Float,
+  Double,
+  E4M3,
+  E5M2,
+  E4M3Fnuz,
+  E5M2Fnuz,
+};
+
+enum class IndexType : uint8_t { Int8, UInt8, Int16, UInt16, Int32, UInt32, Int64, UInt64 };
+
+// Marks a position whose index is out of bounds.
+inline constexpr int64_t kNowhere = -1;
+
+// A run of entries of one index tensor.
+struct IndexRun {
+  const char* data;
+  int64_t step;  // in bytes
+  IndexType type;
+  int64_t size;    // of the dimension that it indexes
+  int64_t stride;  // between that dimension's places
+  bool wrap;       // negative entries count from the end
+};
+
+// The rows that one call writes all have this form. Steps are in bytes.
+struct Row {
+  int64_t length;
+  int64_t input_step;
+  int64_t values_step;
+  bool prefetch;
+  bool stream;
+  bool negate_input;
+  bool negate_values;
+};
+
+// Row i starts at base + numbers[i] * scale.
+template <class Byte>
+struct Rows {
+  Byte* base;
+  const int64_t* numbers;
+  int64_t scale;
+  Byte* operator[](int64_t i) const { return base + numbers[i] * scale; }
+};
+
+using RowsKernel = void (*)(Rows<char> to, Rows<const char> from, int64_t count, const Row& row);
+
+// Narrow rows, written while their indices are read and checked. Strides are in bytes.
+struct Scatter {
+  char* input;
+  const char* values;
+  int64_t values_step;
+  IndexRun indices[2];
+  int64_t count;
+  bool skip;
+  bool prefetch;
+};
+
+// Stops and returns false at a bad index.
+using ScatterKernel = bool (*)(const Scatter&);
+
+// For accumulate_dtype: input to sums, values onto sums, and sums back to input.
+struct WideKernels {
+  RowsKernel widen;
+  RowsKernel add;
+  RowsKernel narrow;
+};
+
+// Places that are kNowhere fall into one more bucket, after the others.
+struct BucketHash {
+  int shift;
+  int bits;
+};
+
+// Appends a record to a list for each place: the place in 32 bits, then the row itself, padded to
+// 32 bits, or else its position.
+struct Deal {
+  const int32_t* places;
+  int64_t first;
+  int64_t count;
+  BucketHash hash;
+  const uint32_t* list_of_bucket;
+  uint32_t* cursors;
+  char* records;
+  const char* values;
+  int64_t values_step;
+  int64_t carried_bytes;
+};
+
+// One build of kernels/kernels.cpp.
+struct Kernels {
+  const char* name;
+  // Adds the run's share to each place, or starts the places if `first`. False if any is kNowhere.
+  bool (*locate)(const IndexRun& run, int64_t count, bool first, int64_t* places);
+  // These three return null where they have no fast loop.
+  RowsKernel (*rows)(Number number, bool accumulate, const Row& row);
+  ScatterKernel (*scatter)(Number number, bool accumulate, const Row& row, IndexType type,
+                           int64_t index_count);
+  const WideKernels* (*wide)(Number number, Number wide, const Row& row);
+  // Keeps the places in 32 bits, and counts them by bucket.
+  void (*tally)(const int64_t* places, int64_t count, BucketHash hash, int32_t* kept,
+                uint32_t* counts);
+  void (*deal)(const Deal& deal);
+  int64_t (*count_true)(const uint8_t* mask, int64_t step, int64_t count);
+  void (*fill_masked)(char* input, const uint8_t* mask, int64_t count, const char* value,
+                      int64_t element_bytes);
+};
+
+namespace baseline {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const Kernels kKernels;
+}
+
+// Element-by-element loops for everything else: float8, negated views and the rarer wide sums.
+RowsKernel general_rows(Number number, bool accumulate);
+WideKernels general_wide(Number number, Number wide);
+
+int64_t size_of(Number number);
+
+}  // namespace pypto::cpu

@@ -1,0 +1,16 @@
+// What the CPU kernel takes from PyTorch: threads, memory and the choice of instruction set.
+#pragma once
+
+#include "cpu/job.h"
+
+namespace pypto::cpu {
+
+Runtime& torch_runtime();
+
+// The best build that the processor and ATEN_CPU_CAPABILITY allow.
+const Kernels& chosen_kernels();
+
+// 1 inside a parallel region, where PyTorch would run tasks one after another.
+int64_t available_threads();
+
+}  // namespace pypto::cpu

@@ -1,0 +1,33 @@
+// The Meta key: shapes, and every check that needs no data, on symbolic sizes.
+#include <ATen/ops/empty_like.h>
+#include <torch/library.h>
+
+#include "check/strict.h"
+
+namespace pypto {
+namespace {
+
+void index_put_meta_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
+  check_strict_tile(a, check_call<c10::SymInt>(a, count_unknown));
+}
+
+Tensor index_put_meta(c10::DispatchKeySet keys, const Arguments& a) {
+  index_put_meta_(keys, a);
+  return at::empty_like(a.self);
+}
+
+Tensor backward_meta(const Tensor& grad, const Indices& /*indices*/,
+                     c10::SymIntArrayRef values_shape, bool /*accumulate*/, bool /*skip*/,
+                     bool /*unique*/) {
+  return grad.new_empty_symint(values_shape);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(pypto, Meta, m) {
+  m.impl("index_put_", TORCH_FN(as_kernel<index_put_meta_>));
+  m.impl("index_put", TORCH_FN(as_kernel<index_put_meta>));
+  m.impl("_index_put_backward", TORCH_FN(backward_meta));
+}
+
+}  // namespace pypto

@@ -1,0 +1,17 @@
+// The form of call that the NPU's kernels take.
+#pragma once
+
+#include "check/call.h"
+
+namespace pypto::npu {
+
+bool takes_dtype(at::ScalarType dtype, bool accumulate);
+
+// Refuses the dtypes that an NPU cannot move or add.
+void check_dtypes(const Arguments& arguments);
+
+// values, or a dense copy in the selection's shape if its rows are not contiguous blocks at one
+// distance from each other. With `shape_only` the copy is a meta tensor.
+Tensor movable_values(const Tensor& values, const Selection<int64_t>& selection, bool shape_only);
+
+}  // namespace pypto::npu

@@ -1,0 +1,110 @@
+// A direct way from Python into the dispatcher. torch.ops spends most of a small call matching
+// arguments to the schema; this reads the common forms itself and declines all others.
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <torch/csrc/Dtype.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "ops.h"
+
+namespace pypto {
+namespace {
+
+bool read_flag(PyObject* object, bool& flag) {
+  flag = object == Py_True;
+  return flag || object == Py_False;
+}
+
+bool read_int(PyObject* object, int64_t& number) {
+  if (!PyLong_CheckExact(object)) return false;
+  int overflow = 0;
+  number = PyLong_AsLongLongAndOverflow(object, &overflow);
+  return overflow == 0;
+}
+
+std::optional<c10::ArrayRef<PyObject*>> items_of(PyObject* object) {
+  if (!PyTuple_CheckExact(object) && !PyList_CheckExact(object)) return std::nullopt;
+  return c10::ArrayRef<PyObject*>(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
+}
+
+bool read_indices(PyObject* object, Indices& indices) {
+  const auto items =
+      THPVariable_CheckExact(object) ? c10::ArrayRef<PyObject*>(object) : items_of(object);
+  if (!items) return false;
+  indices.reserve(items->size());
+  for (PyObject* item : *items) {
+    if (item == Py_None) {
+      indices.push_back(std::nullopt);
+    } else if (THPVariable_CheckExact(item)) {
+      indices.push_back(THPVariable_Unpack(item));
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+// `args` are the seven options in the schema's order.
+bool read_options(PyObject* const* args, Options& options, c10::SmallVector<int64_t, 4>& tile) {
+  if (args[1] != Py_None) {
+    const auto items = items_of(args[1]);
+    if (!items) return false;
+    for (PyObject* item : *items) {
+      if (!read_int(item, tile.emplace_back())) return false;
+    }
+    options.tile_shape = c10::IntArrayRef(tile);
+  }
+  if (args[2] != Py_None && !read_int(args[2], options.view_shape.emplace())) return false;
+  if (args[6] != Py_None) {
+    if (!THPDtype_Check(args[6])) return false;
+    options.accumulate_dtype = reinterpret_cast<THPDtype*>(args[6])->scalar_type;
+  }
+  return read_flag(args[0], options.accumulate) && read_flag(args[3], options.strict) &&
+         read_flag(args[4], options.skip_out_of_bounds) &&
+         read_flag(args[5], options.unique_indices);
+}
+
+// Takes the schema's ten arguments by position. Returns the result, or None if it declines.
+template <bool InPlace>
+PyObject* try_index_put(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
+  HANDLE_TH_ERRORS
+  TORCH_CHECK_TYPE(count == 10, "expected 10 arguments, got ", count);
+  // Copying an empty list keeps its element type, which is slow to look up.
+  static const Indices& no_indices = *new Indices();
+  Indices indices = no_indices.copy();
+  Options options;
+  c10::SmallVector<int64_t, 4> tile;
+  if (!THPVariable_CheckExact(args[0]) || !THPVariable_CheckExact(args[2]) ||
+      at::impl::torch_function_mode_enabled() || !read_indices(args[1], indices) ||
+      !read_options(args + 3, options, tile)) {
+    Py_RETURN_NONE;
+  }
+  const Arguments arguments{THPVariable_Unpack(args[0]), indices, THPVariable_Unpack(args[2]),
+                            options};
+  Tensor result;
+  {
+    const pybind11::gil_scoped_release unlocked;
+    if constexpr (InPlace) {
+      index_put_(arguments);
+    } else {
+      result = index_put(arguments);
+    }
+  }
+  return InPlace ? Py_NewRef(args[0]) : THPVariable_Wrap(std::move(result));
+  END_HANDLE_TH_ERRORS
+}
+
+template <bool InPlace>
+PyMethodDef method(const char* name) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(try_index_put<InPlace>)),
+          METH_FASTCALL, nullptr};
+}
+
+PyMethodDef methods[] = {method<true>("try_index_put_"), method<false>("try_index_put"), {}};
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_binding", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
+
+}  // namespace
+}  // namespace pypto
+
+PyMODINIT_FUNC PyInit__binding() { return PyModule_Create(&pypto::definition); }

@@ -1,0 +1,85 @@
+// What the planner knows of a call: sizes, strides and flags, and no data.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <stdexcept>
+
+namespace pypto::tiling {
+
+using Sizes = std::span<const int64_t>;
+
+// A call that selects this many elements could not finish, so it is refused. The limit also keeps
+// every count of positions, columns or bytes far from overflow.
+inline constexpr int64_t kMaxElements = int64_t{1} << 40;
+
+// The planner's one exception. Python sees a RuntimeError.
+struct Refusal : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// A dimension of input that no index selects. Strides count elements.
+struct Axis {
+  int64_t size;
+  int64_t input_stride;
+  int64_t values_stride;
+};
+
+// A dimension of input that an index tensor selects.
+struct IndexedAxis {
+  int64_t size;
+  int64_t input_stride;
+  int64_t index_bytes;
+};
+
+enum class Update {
+  Overwrite,
+  ExactSum,    // integers and bool: the order of the additions cannot matter
+  RoundedSum,  // floating point
+};
+
+// The spans borrow from the caller, so that a small call allocates nothing.
+struct Problem {
+  // The shape that values broadcasts to, and which of its dimensions count the positions.
+  Sizes shape;
+  int64_t position_dim = 0;
+  int64_t position_rank = 1;
+
+  std::span<const IndexedAxis> indexed;
+  // The dimensions of one place, outermost first.
+  std::span<const Axis> place;
+
+  // One entry of values. A kernel may treat it as two elements, as with complex numbers.
+  int64_t value_bytes = 4;
+  int64_t element_bytes = 4;
+  // The size of accumulate_dtype's elements, or 0.
+  int64_t wide_bytes = 0;
+  Update update = Update::Overwrite;
+
+  // The distance in values between consecutive positions, if it is always the same.
+  std::optional<int64_t> values_step;
+  // Scratch that turning masks into positions takes, for each position.
+  int64_t mask_bytes = 0;
+
+  bool unique = false;
+  bool skip = false;
+  // input fills its span of memory with no gaps.
+  bool dense = true;
+  // Two elements of input may share an address.
+  bool self_overlap = false;
+  // Signs must be flipped on the way, for a negative or conjugate view.
+  bool negated = false;
+  // One value goes to single elements, under one mask that is laid out as input is.
+  bool mask_fill = false;
+
+  std::optional<Sizes> tile;
+  std::optional<int64_t> view;
+
+  bool counts_positions(size_t dim) const {
+    const auto d = static_cast<int64_t>(dim);
+    return d >= position_dim && d < position_dim + position_rank;
+  }
+};
+
+}  // namespace pypto::tiling

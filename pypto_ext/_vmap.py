@@ -1,0 +1,132 @@
+"""torch.vmap: the batch becomes one more dimension of a single call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._selection import select
+
+Dim = int | None
+OptionalTensors = Sequence[Tensor | None]
+
+
+class _Batched(NamedTuple):
+    input: Tensor
+    indices: list[Tensor | None]
+    # Where the batch stands in input and in the selection, and the selection's rank without it.
+    input_dim: int
+    values_dim: int
+    rank: int
+
+
+def _sample(tensor: Tensor, dim: Dim) -> Tensor:
+    """A meta tensor like one sample."""
+    shape = [size for number, size in enumerate(tensor.shape) if number != dim]
+    return torch.empty(shape, dtype=tensor.dtype, device="meta")
+
+
+def _samples(indices: OptionalTensors, dims: Sequence[Dim]) -> list[Tensor | None]:
+    return [i if i is None else _sample(i, dim) for i, dim in zip(indices, dims, strict=True)]
+
+
+def _batch_first(tensor: Tensor, dim: Dim, size: int) -> Tensor:
+    return tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+
+
+def _pad_samples(batch: Tensor, rank: int) -> Tensor:
+    """Gives each sample `rank` dimensions. Only a masked fill's one value can have more."""
+    shape = [1] * rank + list(batch.shape[1:])
+    return batch.reshape(batch.shape[0], *shape[len(shape) - rank :])
+
+
+def _batch(batch: Tensor, indices: OptionalTensors, dims: Sequence[Dim]) -> _Batched:
+    selection = select(batch.dim() - 1, _samples(indices, dims))
+    if all(dim is None for dim in dims):
+        values_dim = 0 if selection.adjacent else selection.position_rank
+        return _Batched(batch, [None, *indices], 0, values_dim, selection.rank)
+
+    entries: list[Tensor | None] = []
+    for index, dim in zip(indices, dims, strict=True):
+        if index is not None and dim is not None:
+            if index.dtype == torch.bool:
+                raise RuntimeError(
+                    "vmap: pypto.index_put cannot batch over a bool mask, whose samples select "
+                    "different numbers of places. Use torch.where, or integer indices padded "
+                    "with -1 and skip_out_of_bounds=True."
+                )
+            index = _pad_samples(index.movedim(dim, 0), selection.position_rank)
+        entries.append(index)
+    # An index over the batch, beside the first index, leaves adjacent indices adjacent.
+    numbers = torch.arange(batch.shape[0], device=batch.device)
+    entries.insert(selection.first, _pad_samples(numbers, selection.position_rank))
+    moved = batch.movedim(0, selection.first)
+    return _Batched(moved, entries, selection.first, selection.position_dim, selection.rank)
+
+
+def _put(
+    in_place: bool,
+    size: int,
+    dims: tuple[Any, ...],
+    input: Tensor,
+    indices: OptionalTensors,
+    values: Tensor,
+    accumulate: bool = False,
+    **options: Any,
+) -> tuple[Tensor, int]:
+    input_dim, index_dims, values_dim = dims[:3]
+    if in_place and input_dim is None:
+        raise RuntimeError(
+            "vmap: pypto.index_put_ cannot write a batch of updates into one input that is not "
+            "batched. Use pypto_ext.index_put, which returns a new tensor for each sample."
+        )
+    # Errors, the contract and the tile all speak of one sample.
+    sample = _sample(input, input_dim)
+    torch.ops.pypto.index_put_(
+        sample, _samples(indices, index_dims), _sample(values, values_dim), accumulate, **options
+    )
+    options.update(tile_shape=None, view_shape=None)
+    if options.pop("strict", False):
+        skip = options.get("skip_out_of_bounds", False)
+        rows = [
+            i if i is None else _batch_first(i, dim, size)
+            for i, dim in zip(indices, index_dims, strict=True)
+        ]
+        torch.ops.pypto._check_bounds(sample.shape, rows, True, skip)
+
+    call = _batch(_batch_first(input, input_dim, size), indices, index_dims)
+    rows_of_values = _pad_samples(_batch_first(values, values_dim, size), call.rank)
+    source = rows_of_values.movedim(0, call.values_dim).to(input.device, input.dtype)
+    put = torch.ops.pypto.index_put_ if in_place else torch.ops.pypto.index_put
+    return put(call.input, call.indices, source, accumulate, **options), call.input_dim
+
+
+@torch.library.register_vmap("pypto::index_put_")
+def _in_place(info: Any, dims: tuple[Any, ...], *args: Any, **options: Any) -> tuple[None, None]:
+    _put(True, info.batch_size, dims, *args, **options)
+    return None, None
+
+
+@torch.library.register_vmap("pypto::index_put")
+def _functional(info: Any, dims: tuple[Any, ...], *args: Any, **options: Any) -> tuple[Tensor, int]:
+    return _put(False, info.batch_size, dims, *args, **options)
+
+
+@torch.library.register_vmap("pypto::_index_put_backward")
+def _backward(
+    info: Any,
+    dims: tuple[Any, ...],
+    grad: Tensor,
+    indices: OptionalTensors,
+    values_shape: Sequence[int],
+    *flags: bool,
+) -> tuple[Tensor, int]:
+    size = info.batch_size
+    call = _batch(_batch_first(grad, dims[0], size), indices, dims[1])
+    like = _pad_samples(torch.empty(size, *values_shape, device="meta"), call.rank)
+    shape = like.movedim(0, call.values_dim).shape
+    result = torch.ops.pypto._index_put_backward(call.input, call.indices, shape, *flags)
+    return result.movedim(call.values_dim, 0).reshape(size, *values_shape), 0

@@ -1,0 +1,126 @@
+"""The wrappers around torch.ops.pypto.index_put_ and torch.ops.pypto.index_put."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from . import tiling
+from ._arguments import Indices, Values, as_operands
+from ._native import binding
+
+_try_in_place = binding.try_index_put_
+_try_functional = binding.try_index_put
+
+
+def _call(
+    in_place: bool, input: Tensor, indices: Indices, values: Values, *options: Any
+) -> Tensor:
+    """Takes what the binding declines: other argument forms, subclasses, and tracing."""
+    entries, source = as_operands(input, indices, values)
+    if not is_dynamo_compiling():
+        direct = _try_in_place if in_place else _try_functional
+        if (result := direct(input, entries, source, *options)) is not None:
+            return result
+
+    accumulate, tile, view, strict, skip, unique, wide = options
+    keywords = {
+        "tile_shape": tile,
+        "view_shape": view,
+        "strict": strict,
+        "skip_out_of_bounds": skip,
+        "unique_indices": unique,
+        "accumulate_dtype": wide,
+    }
+    if hasattr(input, "device_mesh"):
+        from . import _sharded
+
+        table = input if in_place else input.clone()
+        _sharded.index_put_(table, entries, source, accumulate, keywords)
+        return table
+    # A fake tensor's result takes its device from all the operands, which must then agree.
+    entries = [
+        index if index is None or index.device == input.device else index.to(input.device)
+        for index in entries
+    ]
+    if not in_place:
+        return torch.ops.pypto.index_put.default(input, entries, source, accumulate, **keywords)
+    torch.ops.pypto.index_put_.default(input, entries, source, accumulate, **keywords)
+    return input
+
+
+def index_put_(
+    input: Tensor,
+    indices: Indices,
+    values: Values,
+    accumulate: bool = False,
+    *,
+    tile_shape: Sequence[int] | None = None,
+    view_shape: int | None = None,
+    strict: bool = False,
+    skip_out_of_bounds: bool = False,
+    unique_indices: bool = False,
+    accumulate_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Writes `values` into `input` at the places that `indices` select, and returns `input`.
+
+    The result is that of a loop over the positions in order, bit for bit. A call that raises
+    leaves `input` as it was.
+
+    Args:
+        input: shape `[m, n, *rest]`. May be a DTensor.
+        indices: one entry for each leading dimension: an integer tensor, a bool mask, or None for
+            the whole dimension. The tensors broadcast together, say to `[t]`. A bare tensor is
+            one entry. uint8 entries are positions, not masks.
+        values: a number, or a tensor of input's dtype that broadcasts to the shape of
+            `input[indices]`: `[t, n, *rest]` for one index, `[t, *rest]` for two.
+        accumulate: add to the places instead of overwriting them.
+        tile_shape: cuts `values` into tiles; 1 to 4 entries. The default is the setting of
+            `set_vec_tile_shapes`, or else the planner's choice. Never changes a result.
+        view_shape: cuts the index axis into runs of this length. Never changes a result.
+        strict: accept only PyPTO's contract.
+        skip_out_of_bounds: ignore positions with an index outside `[0, size)`, so that -1 pads.
+        unique_indices: a promise that no place is selected twice.
+        accumulate_dtype: sum each place in this wider floating type, and round once.
+    """
+    tile = tiling.default_tile if tile_shape is None else tile_shape
+    arguments = (
+        input,
+        indices,
+        values,
+        accumulate,
+        tile,
+        view_shape,
+        strict,
+        skip_out_of_bounds,
+        unique_indices,
+        accumulate_dtype,
+    )
+    if is_dynamo_compiling() or _try_in_place(*arguments) is None:
+        _call(True, *arguments)
+    return input
+
+
+def index_put(
+    input: Tensor,
+    indices: Indices,
+    values: Values,
+    accumulate: bool = False,
+    *,
+    tile_shape: Sequence[int] | None = None,
+    view_shape: int | None = None,
+    strict: bool = False,
+    skip_out_of_bounds: bool = False,
+    unique_indices: bool = False,
+    accumulate_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Like `index_put_`, but returns a new tensor of input's shape and leaves `input` alone."""
+    tile = tiling.default_tile if tile_shape is None else tile_shape
+    options = (tile, view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype)
+    arguments = (input, indices, values, accumulate, *options)
+    result = None if is_dynamo_compiling() else _try_functional(*arguments)
+    return _call(False, *arguments) if result is None else result

@@ -1,0 +1,62 @@
+"""A simulated NPU, for trying the NPU kernel with no card. It shows results, not speed."""
+
+from __future__ import annotations
+
+import types
+
+import torch
+
+from .npu import devices
+from .planning import NPU_TARGETS
+
+_NAME = "npusim"
+
+
+def _device_module() -> types.ModuleType:
+    """What PyTorch expects of torch.<device>."""
+    module = types.ModuleType(f"torch.{_NAME}")
+    vars(module).update(
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        synchronize=lambda device=None: None,
+        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
+        # Random numbers come from the CPU's generator.
+        manual_seed_all=lambda seed: None,
+        get_rng_state=lambda device=None: torch.get_rng_state(),
+        set_rng_state=lambda state, device=None: torch.set_rng_state(state),
+        _is_in_bad_fork=lambda: False,
+    )
+    return module
+
+
+def enable(target: str = "a2") -> torch.device:
+    """Registers the simulated device, for the rest of the process, and returns it.
+
+    Calling it again changes the target. Call it before the process's first backward pass, which
+    is when PyTorch counts its devices.
+
+    Args:
+        target: "a2", "a3", "950pr" or "950dt".
+    """
+    if target not in NPU_TARGETS:
+        raise ValueError(f"target is {target!r}; expected one of {', '.join(NPU_TARGETS)}")
+    owner = torch._C._get_privateuse1_backend_name()
+    if owner != _NAME and (owner != "privateuseone" or not torch.ops.pypto._sim_slot_is_free()):
+        raise RuntimeError(
+            f"a process has one PrivateUse1 device, and '{owner}' has taken it. To simulate beside "
+            "an installed torch_npu, start Python with TORCH_DEVICE_BACKEND_AUTOLOAD=0."
+        )
+    try:
+        from .npu.interpreter import Interpreter
+    except ImportError as error:
+        raise ImportError(
+            f"the simulator needs Triton's interpreter ({error}); install pypto_ext's sim extra"
+        ) from error
+    devices.install(Interpreter(target))
+    if owner != _NAME:
+        torch.utils.rename_privateuse1_backend(_NAME)
+        torch._register_device_module(_NAME, _device_module())
+        torch.ops.pypto._sim_install()
+    return torch.device(_NAME, 0)

@@ -1,0 +1,335 @@
+"""Draws calls at random, and checks each against the oracle and against PyTorch.
+
+It draws from a `random.Random`, so Hypothesis can drive and shrink it, and tools/sanitize.py can
+run it by seed: `python tests/calls.py FIRST_SEED CALLS`.
+"""
+
+import contextlib
+import dataclasses
+import math
+import random
+import sys
+import warnings
+
+import torch
+from oracle import WORDS, assert_same, oracle_, selection
+
+import pypto_ext as pypto
+from pypto_ext.dtypes import INDEX_DTYPES, VALUE_DTYPES
+
+FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
+COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
+ALL_DTYPES = (*VALUE_DTYPES, torch.bool, torch.float64, *COMPLEX, *FLOAT8)
+UNKNOWN_TO_PYTORCH = (torch.uint16, torch.uint32, torch.uint64)
+WIDER = (torch.float16, torch.bfloat16, torch.float32, torch.float64, *COMPLEX[1:])
+
+
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def random_data(shape, dtype):
+    if dtype.is_complex:
+        return torch.view_as_complex(random_data([*shape, 2], dtype.to_real()))
+    if dtype.is_floating_point:
+        return torch.randn(shape, dtype=torch.float64).to(dtype)
+    if dtype == torch.bool:
+        return torch.rand(shape) < 0.5
+    return torch.randint(-(2**63), 2**63 - 1, shape).to(WORDS[dtype.itemsize]).view(dtype)
+
+
+@dataclasses.dataclass
+class Layout:
+    """How a tensor lies in a flat buffer. Comparing whole buffers also catches stray writes."""
+
+    shape: list
+    strides: list
+    offset: int = 0
+    conj: bool = False
+    neg: bool = False
+    overlaps: bool = False
+
+    @property
+    def span(self):
+        reach = sum(max(n - 1, 0) * s for n, s in zip(self.shape, self.strides, strict=True))
+        return self.offset + reach + 2
+
+    def view(self, buffer):
+        tensor = buffer.as_strided(self.shape, self.strides, buffer.storage_offset() + self.offset)
+        tensor = tensor.conj() if self.conj else tensor
+        return torch._neg_view(tensor) if self.neg else tensor
+
+
+def draw_layout(rng, shape, dtype, may_overlap=False):
+    order = list(range(len(shape)))
+    gaps = rng.random() < 0.3
+    if rng.random() < 0.25:
+        rng.shuffle(order)
+    strides, stride = [0] * len(shape), 1
+    for dim in reversed(order):
+        stride *= rng.choice([1, 1, 2]) if gaps and shape[dim] > 1 else 1
+        strides[dim] = stride
+        stride *= max(shape[dim], 1)
+    layout = Layout(list(shape), strides, rng.choice([0, 0, 1, 5]))
+    if may_overlap and shape and math.prod(shape) < 300 and rng.random() < 0.1:
+        layout.strides[rng.randrange(len(shape))] = rng.choice([0, 1])
+        layout.overlaps = True
+    layout.conj = dtype.is_complex and rng.random() < 0.3
+    negatable = dtype in (torch.float32, torch.bfloat16, torch.int32, torch.complex64)
+    layout.neg = negatable and rng.random() < 0.08
+    return layout
+
+
+def relaid(rng, tensor):
+    """The same values, with other strides."""
+    layout = draw_layout(rng, tensor.shape, tensor.dtype)
+    return layout.view(torch.empty(layout.span, dtype=tensor.dtype)).copy_(tensor)
+
+
+def unaligned(tensor):
+    """A copy of a dense tensor at an odd address."""
+    raw = bytearray(tensor.numel() * tensor.element_size() + 17)
+    flat = torch.frombuffer(raw, dtype=tensor.dtype, offset=1, count=tensor.numel())
+    flat.view(torch.uint8).copy_(tensor.reshape(-1).view(torch.uint8))
+    return flat.view(tensor.shape)
+
+
+def draw_index(rng, shape, size, dtype, negative, wild):
+    info = torch.iinfo(dtype)
+    low, high = max(info.min, -size if negative else 0), min(info.max, max(size - 1, 0))
+    count = math.prod(shape)
+    entries = torch.randint(low, rng.choice([high, high, min(high, 1)]) + 1, [count]).tolist()
+    if wild and count:
+        extremes = [size, -size - 1, -1, info.min, info.max, 2**31, 2**32, 2**63]
+        for _ in range(1 + count // 4 if wild == "many" else 1):
+            entries[rng.randrange(count)] = min(max(rng.choice(extremes), info.min), info.max)
+    return relaid(rng, torch.tensor(entries, dtype=dtype).view(shape))
+
+
+def draw_indices(rng, shape, options, longest):
+    strict, skip = options.get("strict"), options.get("skip_out_of_bounds")
+    positions = [rng.choice([1, 2, 3, 5, 9, longest])]
+    if not strict and rng.random() < 0.35:
+        positions = [rng.choice([1, 2, 3, 3, 0]) for _ in range(rng.randint(0, 3))]
+    if not strict and rng.random() < 0.15:
+        first = rng.randrange(len(shape))
+        mask = torch.rand(shape[first : rng.randint(first + 1, len(shape))]) < rng.random()
+        masked = [*[None] * first, relaid(rng, mask)]
+        if first + mask.dim() < len(shape) and rng.random() < 0.3:
+            size = shape[first + mask.dim()]
+            masked.append(draw_index(rng, [2, 1], size, torch.long, not skip, None))
+        return masked
+
+    usual = rng.choice([torch.long, torch.long, torch.int, None])
+    count = rng.randint(1, min(len(shape), 5))
+    indices = []
+    for dim in range(count):
+        last_chance = dim == count - 1 and all(index is None for index in indices)
+        if not strict and not last_chance and rng.random() < 0.25:
+            indices.append(None)
+            continue
+        own = positions
+        if not strict and rng.random() < 0.3:
+            own = [rng.choice([n, 1]) for n in positions[rng.randint(0, len(positions)) :]]
+        wild = "many" if skip else rng.random() < 0.06
+        dtype = usual or rng.choice(INDEX_DTYPES)
+        indices.append(draw_index(rng, own, shape[dim], dtype, not (strict or skip), wild))
+    return indices
+
+
+@dataclasses.dataclass
+class Call:
+    buffer: torch.Tensor
+    layout: Layout
+    indices: list
+    values: torch.Tensor
+    accumulate: bool
+    options: dict
+    selected: list
+
+
+def draw_call(rng, npu=False):
+    """A valid call, but for an index that may be out of bounds."""
+    torch.manual_seed(rng.randrange(2**16))
+    strict = rng.random() < 0.2
+    dtype = rng.choice(VALUE_DTYPES if strict or npu else ALL_DTYPES)
+    accumulate = rng.random() < 0.5
+    options = {"strict": strict, "skip_out_of_bounds": rng.random() < 0.15}
+    wider = [
+        wide
+        for wide in ([torch.float32] if npu else WIDER)
+        if (wide.is_complex, wide.is_floating_point) == (dtype.is_complex, dtype.is_floating_point)
+        and wide.itemsize > dtype.itemsize
+    ]
+    if accumulate and wider and rng.random() < 0.3:
+        options["accumulate_dtype"] = rng.choice(wider)
+
+    shape = [rng.choice([1, 2, 3, 4, 7]) for _ in range(rng.randint(1, 4))]
+    if len(shape) < 4 and rng.random() < 0.4:
+        shape[-1] = rng.choice([8, 16, 17, 33, 64, 100, 131])
+    if not strict and rng.random() < 0.05:
+        shape[rng.randrange(len(shape))] = 0
+    if not strict and rng.random() < 0.02:
+        at = rng.randint(0, len(shape))
+        shape[at:at] = [1] * (rng.choice([6, 64]) - len(shape))
+    indices = draw_indices(rng, shape, options, longest=12 if npu else 20)
+    while len(selected := selection(shape, indices)[3]) > 64:
+        indices = draw_indices(rng, shape, options, longest=3)
+
+    values_shape = selected
+    if not strict and rng.random() < 0.3:
+        values_shape = [rng.choice([n, 1]) for n in selected[rng.randint(0, len(selected)) :]]
+    source = draw_layout(rng, values_shape, dtype, may_overlap=True)
+    values = source.view(random_data([source.span], dtype))
+    layout = draw_layout(rng, shape, dtype, may_overlap=True)
+    buffer = random_data([layout.span], dtype)
+    return Call(buffer, layout, indices, values, accumulate, options, selected)
+
+
+def draw_tiling(rng, rank):
+    tiling = {}
+    if rank and rng.random() < 0.5:
+        entries = rng.randint(1, min(rank, 4))
+        tiling["tile_shape"] = [rng.choice([1, 2, 3, 5, 16]) for _ in range(entries)]
+    if rng.random() < 0.3:
+        tiling["view_shape"] = rng.choice([1, 2, 3, 7, 2**63 - 1])
+    return tiling
+
+
+def moved(tensor, device):
+    """The same tensor, strides and flags included, on another device."""
+    if tensor is None or device.type == "cpu":
+        return tensor
+    flat = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage()).to(device)
+    flags = {"conj": tensor.is_conj(), "neg": tensor.is_neg()}
+    return Layout(tensor.shape, tensor.stride(), tensor.storage_offset(), **flags).view(flat)
+
+
+def expected_buffer(call):
+    """The buffer after the call, and the type of exception that it raises."""
+    buffer = call.buffer.clone()
+    arguments = (call.layout.view(buffer), call.indices, call.values, call.accumulate)
+    try:
+        oracle_(*arguments, elementwise=call.layout.overlaps, **call.options)
+    except IndexError:
+        return call.buffer, IndexError
+    return buffer, None
+
+
+def outcome(function, *args, **options):
+    try:
+        function(*args, **options)
+    except (IndexError, RuntimeError) as error:
+        assert str(error) and "INTERNAL ASSERT" not in str(error), error
+        return type(error)
+    return None
+
+
+def pytorch_agrees(call):
+    dtypes = {index.dtype for index in call.indices if index is not None}
+    flipped = call.layout.neg or call.layout.conj
+    return (
+        dtypes <= {torch.long, torch.int, torch.bool}
+        and call.buffer.dtype not in (*UNKNOWN_TO_PYTORCH, *FLOAT8, torch.complex32)
+        and not (any(call.options.values()) or call.layout.overlaps or flipped)
+        # PyTorch's order is that of memory, which is the positions' only if these are contiguous.
+        and all(t is None or t.is_contiguous() for t in [*call.indices, call.values])
+        and all(index is None or index.dim() <= 1 for index in call.indices)
+        and len(call.layout.shape) < 64
+    )
+
+
+def check(call, rng, device=None, repeats=1):
+    """Runs the call `repeats` times, each with its own tiling."""
+    device = device or torch.device("cpu")
+    expected, error = expected_buffer(call)
+    if pytorch_agrees(call):
+        theirs = call.buffer.clone()
+        arguments = (call.layout.view(theirs), call.indices, call.values, call.accumulate)
+        assert outcome(torch.ops.aten.index_put_, *arguments) is error
+        assert_same(expected if error else theirs, expected)
+
+    indices = [moved(index, device) if rng.random() < 0.8 else index for index in call.indices]
+    values = moved(call.values, device)
+    for _ in range(repeats):
+        buffer = call.buffer.to(device, copy=True)
+        if device.type == "cpu" and rng.random() < 0.1:
+            buffer = unaligned(buffer)
+        put = rng.choice([pypto.index_put_, torch.ops.pypto.index_put_])
+        options = {**call.options, **draw_tiling(rng, len(call.selected))}
+        input = call.layout.view(buffer)
+        assert outcome(put, input, indices, values, call.accumulate, **options) is error
+        assert_same(buffer.view(torch.uint8).clone().view(buffer.dtype), expected)
+
+
+def _without_storage(tensor):
+    tensor = tensor.clone()
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+def _quantized(tensor):
+    return torch.quantize_per_tensor(torch.zeros(tensor.shape), 1.0, 0, torch.qint8)
+
+
+def check_hostile(call, rng):
+    """Spoils one argument. The call must raise a clear error and change nothing."""
+    arguments = {"indices": list(call.indices), "values": call.values, **call.options}
+    spoil = rng.choice(
+        [
+            lambda t: torch.ones(t.shape[:3]).to_sparse().to(torch.long),
+            lambda t: t.to("meta"),
+            _quantized,
+            lambda t: _without_storage(t if t.numel() else torch.ones(2, dtype=t.dtype)),
+        ]
+    )
+    fault = rng.randrange(8)
+    if fault == 0:
+        arguments["values"] = spoil(call.values)
+    elif fault == 1:
+        entry = rng.choice([i for i, index in enumerate(call.indices) if index is not None])
+        arguments["indices"][entry] = spoil(call.indices[entry])
+    elif fault == 2:
+        arguments["tile_shape"] = rng.choice([[], [0], [-(2**63)], [1] * 5, [2**63 - 1, 0]])
+    elif fault == 3:
+        arguments["view_shape"] = rng.choice([0, -1, -(2**63)])
+    elif fault == 4:
+        arguments["indices"] = rng.choice([[], [None], [torch.zeros(1)], [torch.tensor([0])] * 65])
+    elif fault == 5:
+        arguments["values"] = torch.empty([1009], dtype=call.buffer.dtype)
+    elif fault == 6:
+        arguments["accumulate_dtype"] = rng.choice([torch.int64, torch.bool, call.buffer.dtype])
+    else:
+        huge = torch.zeros(1, dtype=torch.long).expand(rng.choice([2**33, 2**48, 2**62]))
+        arguments["indices"] = [huge]
+    buffer = call.buffer.clone()
+    put = rng.choice([pypto.index_put_, pypto.index_put])
+    assert outcome(put, call.layout.view(buffer), accumulate=call.accumulate, **arguments)
+    assert_same(buffer, call.buffer)
+
+
+CALLS_PER_SEED = 8
+
+
+def run_seeds(first, calls):
+    with warnings.catch_warnings(), threads(1):
+        warnings.simplefilter("ignore")
+        for seed in range(first, first + calls // CALLS_PER_SEED):
+            rng = random.Random(seed)
+            try:
+                call = draw_call(rng)
+                check(call, rng, repeats=CALLS_PER_SEED - 1)
+                check_hostile(call, rng)
+            except Exception as error:
+                raise AssertionError(f"seed {seed} failed") from error
+
+
+if __name__ == "__main__":
+    run_seeds(int(sys.argv[1]), int(sys.argv[2]))
+    print(f"{sys.argv[2]} generated calls agree with the oracle")
