@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Sequence
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 Indices = Tensor | Sequence[int] | Sequence[Tensor | Sequence[int] | None]
 Values = Tensor | bool | int | float | complex
 
-_NUMBERS = (int, float, complex, torch.SymInt, torch.SymFloat)
+_NUMBERS = (numbers.Number, torch.SymInt, torch.SymFloat)
 
 
 def _as_index(entry: object) -> Tensor | None:

@@ -17,9 +17,7 @@ _try_in_place = binding.try_index_put_
 _try_functional = binding.try_index_put
 
 
-def _call(
-    in_place: bool, input: Tensor, indices: Indices, values: Values, *options: Any
-) -> Tensor:
+def _call(in_place: bool, input: Tensor, indices: Indices, values: Values, *options: Any) -> Tensor:
     """Takes what the binding declines: other argument forms, subclasses, and tracing."""
     entries, source = as_operands(input, indices, values)
     if not is_dynamo_compiling():

@@ -34,8 +34,7 @@ def _device_module() -> types.ModuleType:
 def enable(target: str = "a2") -> torch.device:
     """Registers the simulated device, for the rest of the process, and returns it.
 
-    Calling it again changes the target. Call it before the process's first backward pass, which
-    is when PyTorch counts its devices.
+    Calling it again changes the target.
 
     Args:
         target: "a2", "a3", "950pr" or "950dt".
@@ -59,4 +58,6 @@ def enable(target: str = "a2") -> torch.device:
         torch.utils.rename_privateuse1_backend(_NAME)
         torch._register_device_module(_NAME, _device_module())
         torch.ops.pypto._sim_install()
+        # Autograd makes its device threads at the first backward pass, which may be over.
+        torch.autograd.set_multithreading_enabled(False)
     return torch.device(_NAME, 0)

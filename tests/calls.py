@@ -252,7 +252,8 @@ def check(call, rng, device=None, repeats=1):
     if pytorch_agrees(call):
         theirs = call.buffer.clone()
         arguments = (call.layout.view(theirs), call.indices, call.values, call.accumulate)
-        assert outcome(torch.ops.aten.index_put_, *arguments) is error
+        with threads(1):
+            assert outcome(torch.ops.aten.index_put_, *arguments) is error
         assert_same(expected if error else theirs, expected)
 
     indices = [moved(index, device) if rng.random() < 0.8 else index for index in call.indices]

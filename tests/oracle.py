@@ -31,7 +31,7 @@ def _add(a, b):
 
 
 def _round_once(total, dtype):
-    """Tensor.to takes a double through float32, and so rounds twice. Rounding to odd undoes that."""
+    """Tensor.to takes a double through float32, rounding twice. Rounding to odd undoes that."""
     if total.is_complex():
         parts = _round_once(torch.view_as_real(total), dtype.to_real())
         return torch.view_as_complex(parts)

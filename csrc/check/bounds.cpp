@@ -7,6 +7,8 @@
 namespace pypto {
 namespace {
 
+Warn issue_warning = [](const std::string& message) { TORCH_WARN(message); };
+
 std::optional<BadIndex> first_bad_entry(const Index& index, int64_t size,
                                         c10::IntArrayRef position_shape, bool strict) {
   const bool is_unsigned = !c10::isSignedType(index.tensor.scalar_type());
@@ -68,6 +70,8 @@ void raise_bad_index(const Arguments& a, const Selection<int64_t>& selection) {
   TORCH_CHECK_INDEX(false, "an index was out of bounds, and has changed since it was read");
 }
 
+void set_warn(Warn warn) { issue_warning = warn; }
+
 void warn_if_masklike(c10::IntArrayRef sizes, const Indices& indices) {
   size_t dim = 0;
   for (size_t i = 0; i < indices.size(); ++i) {
@@ -79,10 +83,10 @@ void warn_if_masklike(c10::IntArrayRef sizes, const Indices& indices) {
     const size_t rank = index.scalar_type() == at::kByte && !index.is_nested() ? index.dim() : 0;
     if (rank > 0 && dim + rank <= sizes.size() && index.sizes() == sizes.slice(dim, rank) &&
         index.numel() > 0 && unexpanded(index).max().item<uint8_t>() <= 1) {
-      TORCH_WARN("indices[", i,
-                 "] is uint8, has the shape of a mask and holds only 0 and 1. "
-                 "pypto reads it as positions, where PyTorch would read a mask. "
-                 "Use .bool() for a mask, or .long() for positions.");
+      issue_warning(c10::str("indices[", i,
+                             "] is uint8, has the shape of a mask and holds only 0 and 1. "
+                             "pypto reads it as positions, where PyTorch would read a mask. "
+                             "Use .bool() for a mask, or .long() for positions."));
     }
     dim += index.scalar_type() == at::kBool ? index.dim() : 1;
   }

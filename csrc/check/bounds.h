@@ -26,6 +26,11 @@ void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection, b
 // For a kernel that has met a bad index.
 [[noreturn]] void raise_bad_index(const Arguments& arguments, const Selection<int64_t>& selection);
 
+// Replaces TORCH_WARN. Python installs its own, since PyTorch holds warnings back until the call
+// has written, or under torch.ops only prints them.
+using Warn = void (*)(const std::string& message);
+PYPTO_API void set_warn(Warn warn);
+
 // Warns of a uint8 index that PyTorch would have read as a mask.
 void warn_if_masklike(c10::IntArrayRef sizes, const Indices& indices);
 

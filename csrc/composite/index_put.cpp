@@ -20,6 +20,17 @@ Tensor as_signed(const Tensor& tensor) {
   }
 }
 
+// An index or a single value on another device brought a call on the CPU here.
+void bring_to_cpu_(const Arguments& a) {
+  check_tensors<int64_t>(a);
+  Indices indices = a.indices.copy();
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const Tensor& index = index_at(a.indices, i);
+    if (index.defined()) indices.set(i, index.cpu());
+  }
+  index_put_({a.self, indices, a.values.cpu(), a.options});
+}
+
 void any_device_(c10::DispatchKeySet /*keys*/, const Arguments& a) { index_put_foreign_(a); }
 
 Tensor functional(c10::DispatchKeySet /*keys*/, const Arguments& a) {
@@ -33,6 +44,7 @@ Tensor functional(c10::DispatchKeySet /*keys*/, const Arguments& a) {
 }  // namespace
 
 void index_put_foreign_(const Arguments& a) {
+  if (a.self.is_cpu()) return bring_to_cpu_(a);
   const Options& options = a.options;
   // Counting a mask would wait for the device, and PyTorch checks what depends on the count.
   const Selection<int64_t> selection = check_call<int64_t>(a, count_unknown, /*warn=*/true);

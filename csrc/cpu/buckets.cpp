@@ -22,8 +22,8 @@ class BucketSort {
         rule_(job.schedule.buckets),
         buckets_(int64_t{1} << rule_.bits),
         record_bytes_(4 + std::max<int64_t>(rule_.carried_bytes, 4)),
-        places_(job.runtime.allocate(job.layout().positions * 4)),
-        records_(job.runtime.allocate(job.layout().positions * record_bytes_)),
+        scratch_(job.runtime.allocate(job.layout().positions * (4 + record_bytes_))),
+        records_(scratch_.get() + job.layout().positions * 4),
         counts_(rule_.sorters * counts_stride()) {}
 
   bool run() {
@@ -47,7 +47,7 @@ class BucketSort {
   // One more bucket takes the skipped positions; the rest keeps sorters off each other's lines.
   int64_t counts_stride() const { return buckets_ + 17; }
   uint32_t* counts(int64_t sorter) { return counts_.data() + sorter * counts_stride(); }
-  int32_t* places() const { return reinterpret_cast<int32_t*>(places_.get()); }
+  int32_t* places() const { return reinterpret_cast<int32_t*>(scratch_.get()); }
   BucketHash hash() const { return {rule_.shift, rule_.bits}; }
   Range share_of(int64_t sorter) const {
     return tiling::even_part(job_.layout().positions, rule_.sorters, sorter);
@@ -99,7 +99,7 @@ class BucketSort {
     job_.runtime.parallel(rule_.sorters, [&](int64_t sorter) {
       const Range share = share_of(sorter);
       job_.kernels.deal({places(), share.begin, share.size(), hash(), list_of_bucket_.data(),
-                         counts(sorter), records_.get(), job_.values, *job_.values_step,
+                         counts(sorter), records_, job_.values, *job_.values_step,
                          rule_.carried_bytes});
     });
   }
@@ -116,7 +116,7 @@ class BucketSort {
   }
 
   void write_list(Range list, Range columns, Writer& writer) const {
-    const auto* records = reinterpret_cast<const int32_t*>(records_.get());
+    const auto* records = reinterpret_cast<const int32_t*>(records_);
     const int64_t length = std::min(job_.schedule.tile.positions, kBlockPositions);
     Block block;
     for (int64_t begin = list.begin; begin < list.end; begin += length) {
@@ -131,7 +131,7 @@ class BucketSort {
 
   // The records are an int32 index tensor interleaved with its values.
   void write_carried(Range list) const {
-    const char* const first = records_.get() + list.begin * record_bytes_;
+    const char* const first = records_ + list.begin * record_bytes_;
     const IndexRun run{
         first, record_bytes_, IndexType::Int32, job_.layout().places, job_.unit_bytes(), false};
     job_.kernels.scatter(job_.number, job_.accumulate, whole_row(job_), run.type,
@@ -148,8 +148,9 @@ class BucketSort {
   const tiling::BucketRule& rule_;
   const int64_t buckets_;
   const int64_t record_bytes_;
-  const Runtime::Buffer places_;
-  const Runtime::Buffer records_;
+  // The places, then the records.
+  const Runtime::Buffer scratch_;
+  char* const records_;
   std::vector<uint32_t> counts_;
   std::vector<uint32_t> list_of_bucket_;
   std::vector<uint32_t> starts_;

@@ -106,6 +106,12 @@ bool looks_sorted(const Job& job) {
   return true;
 }
 
+bool looks_constant(const Job& job) {
+  const int64_t quarter = job.layout().positions / 4;
+  const int64_t place = place_at(job, quarter);
+  return place != kNowhere && place == place_at(job, 3 * quarter);
+}
+
 std::vector<Range> disjoint_ranges(const Job& job) {
   const int64_t threads = job.schedule.threads;
   const int64_t positions = job.layout().positions;

@@ -43,7 +43,6 @@ bool by_columns(const Job& job) {
 }
 
 bool with_undo(const Job& job) {
-  if (job.skip) return by_positions(job);
   const int64_t bytes = job.layout().span_bytes;
   const Runtime::Buffer saved = job.runtime.allocate(bytes);
   std::memcpy(saved.get(), job.input, bytes);
@@ -83,7 +82,13 @@ bool with_tables(const Job& job) {
 // Indices that arrive in order need no sorting.
 bool by_buckets(const Job& job) {
   if (!looks_sorted(job)) return write_by_buckets(job);
-  if (job.schedule.threads == 1) return job.wide ? write_by_buckets(job) : by_positions(job);
+  // A place that cannot be parted by columns would leave the other threads idle.
+  const bool one_owner = job.layout().columns <= job.schedule.column_group && looks_constant(job);
+  if (!job.wide && (job.schedule.threads == 1 || one_owner)) {
+    return check_indices(job) &&
+           Writer(job, job.input).write_positions(all_positions(job), all_columns(job));
+  }
+  if (job.schedule.threads == 1) return write_by_buckets(job);
   const std::vector<Range> ranges = disjoint_ranges(job);
   if (ranges.empty()) return write_by_buckets(job);
   return run_writers(job, [&](int64_t thread, Writer& writer) {

@@ -72,7 +72,8 @@ bool serve(const Arguments& a, Outcome outcome, MaskCounter count, Run run) {
     try {
       selection = check_call<int64_t>(a, count);
     } catch (const c10::Error&) {
-      // PyTorch refuses these too, in its own words.
+      // PyTorch would read past a storage that was shrunk. The rest it refuses in its own words.
+      if (a.values.device() == a.self.device()) check_tensors<int64_t>(a);
       outcome = kRefused;
     }
   }

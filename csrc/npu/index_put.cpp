@@ -45,16 +45,6 @@ bool launch(const Arguments& a, const Selection<int64_t>& selection, const tilin
 }
 
 void index_put_npu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
-  if (!a.self.device().is_privateuseone()) {
-    // An operand on the NPU brought a call on another device here.
-    check_tensors<int64_t>(a);
-    Indices indices = a.indices.copy();
-    for (size_t i = 0; i < indices.size(); ++i) {
-      const Tensor& index = index_at(a.indices, i);
-      if (index.defined()) indices.set(i, index.to(a.self.device()));
-    }
-    return index_put_({a.self, indices, a.values.to(a.self.device()), a.options});
-  }
   const std::optional<tiling::Target> target = target_of(a.self);
   if (!target) return index_put_foreign_(a);
   // A call that skips must never wait for the device, so it does without the uint8 warning.
@@ -69,7 +59,9 @@ void index_put_npu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
 std::optional<tiling::Target> target_of(const Tensor& tensor) {
   static const auto op =
       find_operator<std::tuple<std::string, int64_t>(at::Device)>("pypto::_npu_target");
-  if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::PrivateUse1)) return std::nullopt;
+  if (!tensor.device().is_privateuseone() ||
+      !op.hasComputedKernelForDispatchKey(c10::DispatchKey::PrivateUse1))
+    return std::nullopt;
   const auto [name, cores] = op.call(tensor.device());
   return name.empty() ? std::nullopt : std::optional(tiling::find_target(name, cores));
 }

@@ -5,6 +5,7 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "check/bounds.h"
 #include "ops.h"
 
 namespace pypto {
@@ -94,6 +95,13 @@ PyObject* try_index_put(PyObject* /*module*/, PyObject* const* args, Py_ssize_t 
   END_HANDLE_TH_ERRORS
 }
 
+void warn_in_python(const std::string& message) {
+  const pybind11::gil_scoped_acquire locked;
+  if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), /*stack_level=*/2) != 0) {
+    throw pybind11::error_already_set();
+  }
+}
+
 template <bool InPlace>
 PyMethodDef method(const char* name) {
   return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(try_index_put<InPlace>)),
@@ -107,4 +115,7 @@ PyModuleDef definition = {
 }  // namespace
 }  // namespace pypto
 
-PyMODINIT_FUNC PyInit__binding() { return PyModule_Create(&pypto::definition); }
+PyMODINIT_FUNC PyInit__binding() {
+  pypto::set_warn(pypto::warn_in_python);
+  return PyModule_Create(&pypto::definition);
+}

@@ -39,9 +39,11 @@ constexpr int64_t kNarrowBytes = 32;
 // Sorting a position costs about three writes to a cached table, so that few threads lose by it.
 constexpr int64_t kMinThreadsToSortCached = 4;
 // The TLB covers a few MiB. Far beyond that nearly every write misses it, and sorting pays on one
-// thread too, if each page gets several writes.
+// thread too, given enough writes to share pages and page tables.
 constexpr int64_t kSortAloneTableBytes = 32 * kMiB;
-constexpr int64_t kSortAloneBytesPerPosition = kKiB;
+constexpr int64_t kSortAlonePositions = 256 * 1024;
+// Where places interleave, this many elements of each keep the lines that they share in L1.
+constexpr int64_t kInterleavedColumns = 256;
 // Sums of rows this wide are sorted so that a repeated place is fetched once. Narrower rows lose
 // more by reading values out of order.
 constexpr int64_t kSortSumsRowBytes = kKiB;
@@ -129,12 +131,12 @@ bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Loa
   const bool cached = layout.span_bytes <= target.buffer_bytes;
   if (schedule.threads > 1) {
     if (!load.narrow) return true;
-    return schedule.buckets.sorters >= (cached ? kMinThreadsToSortCached : 2);
+    const bool cold = layout.span_bytes >= kColdTableBytes;
+    return schedule.buckets.sorters >= (cold ? 2 : kMinThreadsToSortCached);
   }
   if (!schedule.buckets.separate || cached) return false;
   if (!load.narrow) return load.total_cost > 4 * target.buffer_bytes;
-  return layout.span_bytes >= kSortAloneTableBytes &&
-         layout.positions >= layout.span_bytes / kSortAloneBytesPerPosition;
+  return layout.span_bytes >= kSortAloneTableBytes && layout.positions >= kSortAlonePositions;
 }
 
 // Sets the strategy, and lowers `threads` to what that strategy can use.
@@ -161,7 +163,7 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   const bool plain_table = problem.dense && !problem.negated && problem.wide_bytes == 0;
   if (threads > 1) {
     // A private table is cleared, read and added once, which a thread's work must outweigh.
-    const int64_t tables = std::min(threads, load.total_cost / 8 / layout.span_bytes);
+    const int64_t tables = std::min(threads, load.total_cost / layout.span_bytes);
     if (problem.update == Update::ExactSum && plain_table && tables * 2 > threads &&
         layout.span_bytes <= target.buffer_bytes) {
       schedule.threads = tables;
@@ -185,8 +187,10 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   if (schedule.threads > 1 && choose(Strategy::Columns)) return;
   // The copy reads and writes the table; a checking pass would read the indices.
   const bool copy_is_cheaper =
-      times(layout.span_bytes, 2) <= layout.positions * load.index_bytes / schedule.checkers;
-  if (load.narrow && plain_table && copy_is_cheaper && choose(Strategy::Undo)) return;
+      times(layout.span_bytes, 1 + schedule.checkers) <= layout.positions * load.index_bytes;
+  const bool one_mask = problem.mask_bytes > 0 && problem.indexed.size() == 1;
+  const bool can_fail = !problem.skip && !one_mask;
+  if (can_fail && load.narrow && plain_table && copy_is_cheaper && choose(Strategy::Undo)) return;
   schedule.strategy = Strategy::Serial;
 }
 
@@ -199,7 +203,9 @@ TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load&
   }
   // Every strip reads the tile's indices again, and may read the same lines of values again.
   const int64_t room = target.buffer_bytes / 2;
-  const int64_t columns = std::min(layout.row.size, room / problem.element_bytes);
+  const bool interleaved = layout.row.input_stride > layout.unit;
+  const int64_t columns =
+      std::min(layout.row.size, interleaved ? kInterleavedColumns : room / problem.element_bytes);
   const int64_t each = load.index_bytes + std::max(columns * problem.element_bytes, kMinRowCost);
   return {std::max(room / each, kBlockPositions), columns};
 }

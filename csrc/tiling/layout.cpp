@@ -49,7 +49,12 @@ Layout make_layout(const Problem& problem, const Target& target) {
   layout.folded = false;
   layout.unit = layout.places = 1;
   layout.span_bytes = 0;
-  if (positions == 0 || values_per_place == 0) return layout;
+  // Every index into an empty dimension is skipped, or has been refused.
+  const auto empty = [](const IndexedAxis& axis) { return axis.size == 0; };
+  if (positions == 0 || values_per_place == 0 ||
+      std::any_of(problem.indexed.begin(), problem.indexed.end(), empty)) {
+    return layout;
+  }
 
   int64_t unit = 0;
   int64_t reach = 0;

@@ -9,12 +9,12 @@ namespace {
 // temporaries included. tools/ascend_compile.py holds these against the compiler's own figures.
 constexpr int64_t kCopyBuffers = 4;
 constexpr int64_t kSumBuffers = 8;
-constexpr int64_t kHalfSumBytes = 40;
-constexpr int64_t kLocateBytes = 96;
+constexpr int64_t kHalfSumBytes = 64;
+constexpr int64_t kLocateBytes = 128;
 // Constants, and the rounding of small buffers to whole blocks.
 constexpr int64_t kFixedBytes = 2 * kKiB;
 
-constexpr int64_t kLocateBlock = 512;
+constexpr int64_t kLocateBlock = 256;
 // The writing kernel has this many index arguments.
 constexpr size_t kMaxDirectIndices = 4;
 // Every integer up to here is a float32.

@@ -32,6 +32,12 @@ def _why_no_triton() -> str | None:
     return None
 
 
+def current_card() -> torch.device:
+    if not torch_npu.npu.is_available():
+        raise RuntimeError("torch_npu finds no card")
+    return torch.device("npu", torch_npu.npu.current_device())
+
+
 class Ascend:
     def __init__(self) -> None:
         self._targets: dict[torch.device, tuple[str, int]] = {}

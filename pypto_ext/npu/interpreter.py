@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import os
 import threading
+import warnings
 from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
@@ -31,7 +32,9 @@ class Interpreter:
         with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
             kernels = importlib.import_module("pypto_ext.npu.kernels")
         if not isinstance(kernels.locate, InterpretedFunction):
-            raise RuntimeError("the NPU kernels were loaded for a card before the simulator started")
+            raise RuntimeError(
+                "the NPU kernels were loaded for a card before the simulator started"
+            )
 
     def target(self, device: torch.device) -> tuple[str, int]:
         return self.name, 0
@@ -51,5 +54,6 @@ class Interpreter:
                 # The interpreter ignores the annotation, and would pick 32 bits.
                 value = tl.tensor(TensorHandle(np.array([value], np.int64), tl.int64), tl.int64)
             converted[name] = value
-        with self._lock, np.errstate(all="ignore"):
+        with self._lock, np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", category=DeprecationWarning, module="triton")
             kernel[(programs,)](**converted)

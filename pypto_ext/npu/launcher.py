@@ -121,7 +121,10 @@ def launch(
         if plan["sorted"]:
             kernel, own = kernels.write_runs, {**_run_arguments(places, plan), "WIDE": wide}
         else:
-            kernel, own = kernels.write_tiles, _tile_arguments([places], [[plan["places"], 1]], plan)
+            kernel, own = (
+                kernels.write_tiles,
+                _tile_arguments([places], [[plan["places"], 1]], plan),
+            )
 
     as_floats = accumulate and input.dtype in (torch.float16, torch.float32)
     shared = ("positions", "unit", "values_step", "width", "block_columns", "cores")

@@ -51,6 +51,25 @@ struct Copy {
   }
 };
 
+// A bfloat16 is the upper half of a float32, so the even and the odd elements can be added and
+// rounded where they stand, in about half the instructions that unpacking them takes. The low half
+// of a sum that is NaN is zero, so rounding leaves it NaN.
+template <int Bytes>
+PYPTO_INLINE void add_bfloat16(char* to, const char* from) {
+  using Words = typename Lanes<uint32_t, Bytes>::Vector;
+  using Floats = typename Lanes<float, Bytes>::Vector;
+  constexpr uint32_t kUpper = 0xffff0000;
+  Words a, b;
+  std::memcpy(&a, to, Bytes);
+  std::memcpy(&b, from, Bytes);
+  Words odd = Words(Floats(a & kUpper) + Floats(b & kUpper));
+  Words even = Words(Floats(a << 16) + Floats(b << 16));
+  odd += 0x7fff + (odd >> 16 & 1);
+  even += 0x7fff + (even >> 16 & 1);
+  a = (odd & kUpper) | even >> 16;
+  std::memcpy(to, &a, Bytes);
+}
+
 template <class T>
 struct Add {
   using Element = T;
@@ -66,7 +85,10 @@ struct Add {
         a += b;
         std::memcpy(to + i, &a, kStep);
       }
-    } else if constexpr (std::is_class_v<T> && kCount >= 4) {
+    } else if constexpr (std::is_same_v<T, c10::BFloat16> && kCount >= 4) {
+      constexpr int kStep = Bytes < kVector ? Bytes : kVector;
+      for (int i = 0; i < Bytes; i += kStep) add_bfloat16<kStep>(to + i, from + i);
+    } else if constexpr (std::is_same_v<T, c10::Half> && kCount >= 4) {
       using Vector = at::vec::Vectorized<T>;
       constexpr int kStep = kCount < int(Vector::size()) ? kCount : int(Vector::size());
       for (int i = 0; i < Bytes; i += kStep * int(sizeof(T))) {

@@ -19,6 +19,7 @@ PYPTO_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 // A row whose width is fixed at compile time.
 template <class Op, int Bytes>
 struct Fixed {
+  static constexpr int kBytes = Bytes;
   static PYPTO_INLINE void write(char* to, const char* from, int64_t /*bytes*/ = Bytes) {
     apply_short<Op>(to, from, Bytes);
   }
@@ -75,6 +76,8 @@ void wide_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   const int64_t turn = bytes > kAheadBytes ? (bytes - kAheadBytes) / kLine * kLine : 0;
   const bool fetch_input = !Stream && row.prefetch;
   for (int64_t i = 0; i < count; ++i) {
+    // Streaming onto lines that were just streamed is slow, and the later row wins anyway.
+    if (Stream && i + 1 < count && to.numbers[i] == to.numbers[i + 1]) continue;
     char* const out = to[i];
     const char* const in = from[i];
     const char* const next_out = to[least(i + ahead, count - 1)];
@@ -113,8 +116,55 @@ void wide_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   if constexpr (Stream) finish_streaming();
 }
 
+// One core reads several streams faster than one, so long rows are taken a few at a time, a chunk
+// of each in turn. Every element still sees its rows in order.
+constexpr int64_t kInterleavedRows = 8;
+constexpr int64_t kChunkBytes = 256;
+constexpr int64_t kMinInterleavedBytes = 1024;
+
+// Calls line(to, from, offset, next to, next from, next offset) for each whole line of each row,
+// where "next" is what to request meanwhile, and then rest(to, from, offset) for what is left.
+template <class Line, class Rest>
+PYPTO_INLINE void interleave(Rows<char> to, Rows<const char> from, int64_t count, int64_t bytes,
+                             Line line, Rest rest) {
+  const int64_t whole = bytes / kLine * kLine;
+  for (int64_t first = 0; first < count; first += kInterleavedRows) {
+    const int64_t last = least(first + kInterleavedRows, count);
+    for (int64_t begin = 0; begin < whole; begin += kChunkBytes) {
+      const int64_t end = least(begin + kChunkBytes, whole);
+      for (int64_t i = first; i < last; ++i) {
+        char* const out = to[i];
+        const char* const in = from[i];
+        const int64_t next = end < whole ? i : least(i + kInterleavedRows, count - 1);
+        const char* const next_out = to[next];
+        const char* const next_in = from[next];
+        const int64_t by = end < whole ? kChunkBytes : -begin;
+        for (int64_t at = begin; at < end; at += kLine)
+          line(out, in, at, next_out, next_in, at + by);
+      }
+    }
+    for (int64_t i = first; i < last && whole != bytes; ++i) rest(to[i], from[i], whole);
+  }
+}
+
+template <class Op>
+void long_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
+  const int64_t bytes = row.length * row.input_step;
+  const auto line = [](char* out, const char* in, int64_t at, const char* next_out,
+                       const char* next_in, int64_t next) {
+    prefetch(next_in, next);
+    prefetch(next_out, next);
+    Op::template apply<kLine>(out + at, in + at);
+  };
+  interleave(to, from, count, bytes, line, [&](char* out, const char* in, int64_t at) {
+    apply_short<Op>(out + at, in + at, bytes - at);
+  });
+}
+
 template <class Op>
 void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
+  constexpr int kSize = sizeof(typename Op::Element);
+  constexpr int kUnroll = 8;
   const int64_t length = row.length;
   const int64_t out_step = row.input_step;
   const int64_t in_step = row.values_step;
@@ -122,15 +172,16 @@ void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row
   for (int64_t i = 0; i < count; ++i) {
     char* const out = to[i];
     const char* const in = from[i];
-    if (row.prefetch && out_step <= kLine) {
-      const char* const next = to[least(i + ahead, count - 1)];
-      for (int64_t at = 0; at < least(length * out_step, kAheadBytes); at += kLine) {
-        prefetch(next, at);
+    const char* const next_out = to[least(i + ahead, count - 1)];
+    const char* const next_in = from[least(i + ahead, count - 1)];
+    for (int64_t j = 0; j < length; j += kUnroll) {
+      prefetch(next_out, j * out_step);
+      prefetch(next_in, j * in_step);
+      const int64_t size = least(kUnroll, length - j);
+#pragma GCC unroll 8
+      for (int64_t k = 0; k < size; ++k) {
+        Op::template apply<kSize>(out + (j + k) * out_step, in + (j + k) * in_step);
       }
-    }
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < length; ++j) {
-      Op::template apply<sizeof(typename Op::Element)>(out + j * out_step, in + j * in_step);
     }
   }
 }
@@ -193,6 +244,7 @@ RowsKernel select_rows(Number number, bool accumulate, const Row& row) {
     if constexpr (std::is_same_v<Op, Copy<T>>) {
       if (row.stream) return fill ? wide_rows<Op, true, true> : wide_rows<Op, false, true>;
     }
+    if (!fill && row.length * row.input_step >= kMinInterleavedBytes) return long_rows<Op>;
     return fill ? wide_rows<Op, true, false> : wide_rows<Op, false, false>;
   });
 }

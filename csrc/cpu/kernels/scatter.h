@@ -60,6 +60,13 @@ struct IndexReader {
   }
 };
 
+PYPTO_INLINE bool all_equal(const uint64_t (&offsets)[kGroup]) {
+  uint64_t differences = 0;
+#pragma GCC unroll 8
+  for (int j = 1; j < kGroup; ++j) differences |= offsets[j] ^ offsets[0];
+  return differences == 0;
+}
+
 template <class Writer, class Index, int Count>
 bool scatter(const Scatter& job) {
   const IndexReader<Index, Count> indices(job);
@@ -94,6 +101,15 @@ bool scatter(const Scatter& job) {
 #pragma GCC unroll 8
     for (int j = 0; j < kGroup; ++j) plain = plain && indices.plain_offset(i + j, offsets[j]);
     if (!plain) break;
+    if (__builtin_expect(offsets[0] == offsets[kGroup - 1], 0) && all_equal(offsets)) {
+      // One place over and over: its sum stays in a register, and waits for no store.
+      char row[Writer::kBytes];
+      std::memcpy(row, input + offsets[0], sizeof(row));
+#pragma GCC unroll 8
+      for (int j = 0; j < kGroup; ++j) Writer::write(row, values + (i + j) * step);
+      std::memcpy(input + offsets[0], row, sizeof(row));
+      continue;
+    }
 #pragma GCC unroll 8
     for (int j = 0; j < kGroup; ++j) Writer::write(input + offsets[j], values + (i + j) * step);
   }

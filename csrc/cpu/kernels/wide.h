@@ -14,27 +14,28 @@ template <class T, bool Accumulate>
 void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   using Vector = at::vec::Vectorized<T>;
   const int64_t length = row.length;
-  const int64_t ahead = rows_ahead(length * sizeof(T));
-  for (int64_t i = 0; i < count; ++i) {
-    float* const sums = reinterpret_cast<float*>(to[i]);
-    const char* const in = from[i];
-    const char* const next = from[least(i + ahead, count - 1)];
-    int64_t j = 0;
-    for (; j + Vector::size() <= length; j += Vector::size()) {
-      prefetch(next, j * sizeof(T));
-      auto [low, high] = at::vec::convert_to_float<T>(Vector::loadu(in + j * sizeof(T)));
+  const auto line = [](char* out, const char* in, int64_t at, const char* /*next_out*/,
+                       const char* next_in, int64_t next) {
+    prefetch(next_in, next);
+    for (int step = 0; step < kLine; step += Vector::size() * sizeof(T)) {
+      float* const sums = reinterpret_cast<float*>(out) + (at + step) / sizeof(T);
+      auto [low, high] = at::vec::convert_to_float<T>(Vector::loadu(in + at + step));
       if constexpr (Accumulate) {
-        low = Floats::loadu(sums + j) + low;
-        high = Floats::loadu(sums + j + Floats::size()) + high;
+        low = Floats::loadu(sums) + low;
+        high = Floats::loadu(sums + Floats::size()) + high;
       }
-      low.store(sums + j);
-      high.store(sums + j + Floats::size());
+      low.store(sums);
+      high.store(sums + Floats::size());
     }
-    for (; j < length; ++j) {
+  };
+  const auto rest = [&](char* out, const char* in, int64_t at) {
+    float* const sums = reinterpret_cast<float*>(out);
+    for (int64_t j = at / sizeof(T); j < length; ++j) {
       const float value = load<T>(in + j * sizeof(T));
       sums[j] = Accumulate ? sums[j] + value : value;
     }
-  }
+  };
+  interleave(to, from, count, length * sizeof(T), line, rest);
 }
 
 template <class T>

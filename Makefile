@@ -1,0 +1,51 @@
+# Each target sets up what it needs. The native code is built at first import.
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+NPU_BIN := .venv-npu/bin
+WHEELS := .venv-npu/torch_npu
+
+.PHONY: demo test lint bench
+
+demo: .venv/has-test
+	$(BIN)/python examples/demo.py
+
+# Triton-Ascend installs as `triton`, as CUDA's does, so it has an environment of its own.
+test: .venv/has-test .venv-npu/ready
+	PYPTO_EXT_TORCH_NPU_WHEELS=$(WHEELS) $(BIN)/python -m pytest -q -m "not sim"
+	@if [ -e .venv-npu/has-sim ]; then \
+	  PYPTO_EXT_REQUIRE_SIM=1 $(NPU_BIN)/python -m pytest -q -m sim; \
+	else \
+	  echo "!!! SKIPPED: the simulated NPU, the Ascend compiler and the torch_npu names."; \
+	  echo "!!! There are no wheels for this platform; see .venv-npu/install.log."; \
+	fi
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $$(git ls-files '*.cpp' '*.h' '*.hpp')
+	PYPTO_EXT_CXXFLAGS=-Werror $(BIN)/python -c "import pypto_ext"
+
+bench: .venv/has-bench
+	$(BIN)/python tools/benchmark.py
+
+.PRECIOUS: .venv/has-%
+.venv/has-%: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "$(TORCH)" -e ".[$*]"
+	touch $@
+
+# Only a platform with no wheels is skipped. Any other failure stops here.
+.venv-npu/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-npu
+	$(NPU_BIN)/pip install --quiet "$(TORCH)" -e ".[test]"
+	rm -f .venv-npu/has-sim
+	if ( $(NPU_BIN)/pip install --only-binary :all: -e ".[sim]" ascendnpu-ir==1.2.0 && \
+	     $(NPU_BIN)/pip download --no-deps -d $(WHEELS) torch_npu==2.7.1 && \
+	     $(NPU_BIN)/pip download --no-deps -d $(WHEELS) torch_npu==2.13.0 \
+	   ) > .venv-npu/install.log 2>&1; then touch .venv-npu/has-sim; \
+	elif [ -n "$$CI" ] || ! grep -q "No matching distribution" .venv-npu/install.log; then \
+	  cat .venv-npu/install.log; exit 1; \
+	fi
+	touch $@

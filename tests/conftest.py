@@ -1,0 +1,67 @@
+import importlib.metadata
+import importlib.util
+import os
+
+import hypothesis
+import pytest
+import torch
+
+import pypto_ext as pypto
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def _installed(package):
+    try:
+        return bool(importlib.metadata.version(package))
+    except importlib.metadata.PackageNotFoundError:
+        return False
+
+
+HAS_CARD = bool(importlib.util.find_spec("torch_npu")) and torch.npu.is_available()
+SIM = pypto.sim.enable() if _installed("triton-ascend") and not HAS_CARD else None
+if os.environ.get("PYPTO_EXT_REQUIRE_SIM"):
+    assert SIM, "the second environment has no simulator"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("sim") and not SIM:
+        pytest.skip(
+            "needs the simulator (triton-ascend); `make test` runs it in its own environment"
+        )
+    if item.get_closest_marker("npu") and not HAS_CARD:
+        pytest.skip("needs an Ascend card and torch_npu; there is none here")
+
+
+@pytest.fixture(
+    scope="session",
+    params=[
+        "cpu",
+        pytest.param("sim", marks=pytest.mark.sim),
+        pytest.param("npu", marks=pytest.mark.npu),
+    ],
+)
+def device(request):
+    """The shared correctness tests run on each of these."""
+    return SIM if request.param == "sim" else torch.device(request.param)
+
+
+@pytest.fixture
+def sim():
+    yield SIM
+    pypto.sim.enable("a2")
+
+
+@pytest.fixture(autouse=True)
+def _clean_settings():
+    torch.manual_seed(0)
+    yield
+    pypto.set_vec_tile_shapes()
+    pypto.disable()

@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*command, env=None, cwd=ROOT, check=True, timeout=900):
+    done = subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def python(*arguments, **options):
+    return run(sys.executable, *arguments, **options)
+
+
+def message(kind, function, *args, **options):
+    with pytest.raises(kind) as caught:
+        function(*args, **options)
+    return str(caught.value)
+
+
+def allocated(function):
+    """The bytes that a call takes from PyTorch's CPU allocator, freed again or not."""
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as profile:
+        function()
+    events = profile.profiler.kineto_results.events()
+    return sum(max(event.nbytes(), 0) for event in events if event.name() == "[memory]")
+
+
+def needs_torch(version, feature):
+    return pytest.mark.skipif(
+        torch.__version__ < version, reason=f"{feature} needs torch {version}"
+    )

@@ -1,0 +1,155 @@
+"""Reverse mode, forward mode and torch.func."""
+
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+
+import pypto_ext as pypto
+
+T = torch.tensor
+MASK = T([[True, False, True], [False, False, True], [True, True, False], [False] * 3])
+# On an input of shape [4, 3, 2]: indices, the shape of values, options.
+CASES = {
+    "repeats": ([T([1, 3, 1, -3])], [4, 3, 2], {}),
+    "broadcast": ([T([[0], [0], [2]]), T([1, 1], dtype=torch.int8)], [2, 1], {}),
+    "leading none": ([None, T([2, 2, 0], dtype=torch.uint16)], [4, 3, 2], {}),
+    "parted": ([T([0, 0]), None, T([1, 1])], [2, 3], {}),
+    "mask": ([MASK], [5, 2], {}),
+    "masked fill": ([MASK], [1, 1, 1], {}),
+    "mask and index": ([T([True, False, True, False]), T([[1], [1]])], [2, 2, 2], {}),
+    "scalar index": ([T(2)], [], {}),
+    "scalar mask": ([T(True), T([1, 1])], [2, 3, 2], {}),
+    "empty": ([T([], dtype=torch.long)], [1, 2], {}),
+    "padded": ([T([1, -1, 1, 4, 0])], [5, 3, 2], {"skip_out_of_bounds": True}),
+    "unique": ([T([2, 0])], [2, 3, 2], {"unique_indices": True, "tile_shape": [1, 2, 1]}),
+}
+
+
+def in_place(x, *args, **options):
+    return pypto.index_put_(x.clone(), *args, **options)
+
+
+def on_a_view(x, *args, **options):
+    base = torch.stack([x, 2 * x], dim=-1)
+    pypto.index_put_(base[..., 1], *args, **options)
+    return base
+
+
+forms = pytest.mark.parametrize("put", [pypto.index_put, in_place, on_a_view])
+cases = pytest.mark.parametrize(
+    ("name", "add"),
+    [
+        (name, add)
+        for name in CASES
+        for add in (False, True)
+        if (name, add) != ("masked fill", True)
+    ],
+)
+
+
+@forms
+@cases
+def test_gradcheck(put, name, add):
+    indices, shape, options = CASES[name]
+    dtype = torch.cdouble if name == "repeats" else torch.double
+    inputs = [torch.randn(s, dtype=dtype, requires_grad=True) for s in ([4, 3, 2], shape)]
+
+    def function(x, values):
+        return put(x, indices, values, add, **options)
+
+    assert gradcheck(function, inputs, check_forward_ad=True)
+    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
+
+
+@cases
+def test_devices_agree_with_the_cpu(device, name, add):
+    indices, shape, options = CASES[name]
+    x, values, weights = (torch.randint(9, s).float() for s in ([4, 3, 2], shape, [4, 3, 2]))
+
+    def gradients(where, dtype):
+        inputs = [tensor.to(where, dtype).requires_grad_() for tensor in (x, values)]
+        moved = [index if index is None else index.to(where) for index in indices]
+        result = in_place(inputs[0], moved, inputs[1], add, **options)
+        return [g.tolist() for g in torch.autograd.grad(result, inputs, weights.to(result))]
+
+    assert gradients(device, torch.float32) == gradients("cpu", torch.float64)
+
+
+@pytest.mark.parametrize("rows", [3, 1000])
+def test_an_overwritten_or_skipped_value_has_no_gradient(device, rows):
+    values = torch.ones(4).to(device).requires_grad_()
+    x = torch.zeros(rows, device=device)
+    result = pypto.index_put(x, T([1, 1, 0, -1]), values, skip_out_of_bounds=True)
+    result.backward(torch.full_like(x, torch.inf))
+    assert values.grad.tolist() == [0, torch.inf, torch.inf, 0]
+
+
+def test_gradients_with_wide_sums(device):
+    values = torch.ones(2, dtype=torch.bfloat16).to(device).requires_grad_()
+    x = torch.zeros_like(values)
+    pypto.index_put(x, T([1, 1]), values, True, accumulate_dtype=torch.float32)[1].backward()
+    assert values.grad.tolist() == [1, 1]
+
+
+def test_the_backward_pass_uses_our_kernel():
+    inputs = [torch.randn(n, requires_grad=True) for n in (3, 2)]
+    loss = pypto.index_put(inputs[0], T([1, 1]), inputs[1]).sum()
+    with torch.profiler.profile() as profile:
+        loss.backward()
+    names = {event.name for event in profile.events()}
+    assert "pypto::index_put_" in names and "aten::_index_put_impl_" not in names
+
+
+def test_autograds_refusals_change_nothing():
+    leaf = torch.zeros(3, requires_grad=True)
+    with torch.inference_mode():
+        frozen = torch.zeros(3)
+    for x, words in [
+        (leaf, "a leaf Variable"),
+        (leaf[:2], "view of a leaf"),
+        (frozen, "inference"),
+    ]:
+        with pytest.raises(RuntimeError, match=words):
+            pypto.index_put_(x, [0], 1)
+        assert not x.any()
+    with torch.no_grad():
+        assert pypto.index_put_(leaf, [0], 1)[0] == 1
+    with torch.inference_mode():
+        assert pypto.index_put_(frozen, [0], 1)[0] == 1
+
+
+def test_an_overwritten_saved_tensor_is_noticed():
+    x, index = torch.ones(3, requires_grad=True), T([0])
+    saved = x.exp()
+    pypto.index_put_(saved, index, 1)
+    result = pypto.index_put(x, index, 1)
+    index += 1
+    for output in (saved, result):
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            output.sum().backward()
+
+
+@forms
+@cases
+def test_torch_func(put, name, add):
+    indices, shape, options = CASES[name]
+    inputs = (torch.randn(4, 3, 2), torch.randn(shape))
+
+    def function(x, values):
+        return put(x, indices, values, add, **options)
+
+    expected = torch.autograd.functional.jacobian(function, inputs)
+    torch.testing.assert_close(
+        torch.func.grad(lambda v: function(inputs[0] * 1, v).sum())(inputs[1]),
+        expected[1].flatten(0, -len(shape) - 1).sum(0),
+    )
+    if name != "empty":
+        torch.testing.assert_close(torch.func.jacrev(function, (0, 1))(*inputs), expected)
+        torch.testing.assert_close(torch.func.jacfwd(function, (0, 1))(*inputs), expected)
+
+
+def test_a_captured_tensor_is_not_changed_under_a_transform():
+    captured = torch.zeros(3)
+    with pytest.raises(RuntimeError, match="captured Tensor"):
+        torch.func.grad(lambda v: pypto.index_put_(captured, [0], v).sum())(torch.ones(1))
+    assert not captured.any()

@@ -1,0 +1,170 @@
+"""Calls large enough to reach every CPU strategy, on every instruction set."""
+
+import math
+import platform
+
+import calls
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from oracle import assert_same, oracle
+from support import allocated, python
+
+import pypto_ext as pypto
+
+F32, BF16 = torch.float32, torch.bfloat16
+# strategy, threads, dtype, shape, positions, accumulate, options
+CASES = [
+    ("serial", 1, F32, [5000, 33], 700, True, {}),
+    ("serial", 1, F32, [20000, 257], 700, False, {}),
+    ("undo", 1, F32, [50], 3000, True, {}),
+    ("undo", 2, torch.float16, [40, 3], 9000, True, {}),
+    ("tables", 2, torch.int16, [300], 9000, True, {}),
+    ("tables", 3, torch.bool, [5000], 13000, True, {}),
+    ("columns", 3, F32, [20, 9001], 30, True, {}),
+    ("columns", 2, BF16, [8, 4099], 50, True, {"accumulate_dtype": F32}),
+    ("positions", 3, torch.uint8, [70000, 256], 900, False, {"unique_indices": True}),
+    ("buckets", 3, F32, [9000, 512], 900, False, {}),
+    ("buckets", 5, BF16, [60, 130], 2000, True, {}),
+    ("buckets", 2, BF16, [600, 520], 2000, True, {"accumulate_dtype": F32}),
+    ("buckets", 1, F32, [3000, 300], 4000, True, {}),
+    ("buckets", 2, torch.float64, [2**21], 9000, True, {}),
+    ("buckets", 4, torch.int8, [999], 17000, False, {}),
+    ("buckets", 1, F32, [2**23], 2**18, False, {}),
+]
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]}-{case[3]}")
+
+
+def draw_places(draw, places, count):
+    if draw == "unique":
+        return torch.randperm(places)[:count]
+    if draw == "zipf":
+        return (places ** torch.rand(count)).long() - 1
+    index = torch.randint(places, (count,))
+    if draw == "nearly sorted":
+        return index.sort().values.index_fill_(0, torch.tensor([count - 7]), index.min())
+    return {"uniform": index, "sorted": index.sort().values, "same": index[:1].repeat(count)}[draw]
+
+
+def make(case, draw="uniform"):
+    strategy, threads, dtype, shape, count, add, options = case
+    x = calls.random_data([min(1009, math.prod(shape))], dtype)
+    x = x.repeat(math.prod(shape) // len(x) + 1)[: math.prod(shape)].view(shape)
+    index = draw_places("unique" if "unique_indices" in options else draw, shape[0], count)
+    values = calls.random_data([count, *shape[1:]], dtype)
+    assert pypto.plan(x, index, values, add, "cpu", cores=threads, **options).strategy == strategy
+    return x, index, values, add, options
+
+
+@each_case
+def test_serial_order(case):
+    x, index, values, add, options = make(case, "zipf")
+    with calls.threads(case[1]):
+        result = pypto.index_put(x, index, values, add, **options)
+    assert_same(result, oracle(x, [index], values, add, **options))
+
+
+@each_case
+@pytest.mark.parametrize("draw", ["uniform", "sorted"])
+def test_a_late_bad_index_changes_nothing(case, draw):
+    x, index, values, add, options = make(case, draw)
+    index[-2] = len(x)
+    before = x.clone()
+    with calls.threads(case[1]), pytest.raises(IndexError, match=f"position {len(index) - 2}"):
+        pypto.index_put_(x, index, values, add, **options)
+    assert_same(x, before)
+
+
+@each_case
+def test_scratch_is_bounded(case):
+    x, index, values, add, options = make(case)
+    with calls.threads(case[1]):
+        plan = pypto.plan(x, index, values, add, "cpu", **options)
+        taken = allocated(lambda: pypto.index_put_(x, index, values, add, **options))
+    sums = len(index.unique()) * x[0].numel() * 4 if "accumulate_dtype" in options else 0
+    assert taken <= plan.scratch_bytes + sums
+    assert plan.scratch_bytes <= 16 * len(index) + case[1] * 2**21
+
+
+@settings(max_examples=120)
+@given(
+    st.sampled_from(CASES),
+    st.sampled_from(["uniform", "zipf", "sorted", "nearly sorted", "same"]),
+    st.sampled_from([1, 2, 3, 8]),
+    st.randoms(use_true_random=True),
+)
+def test_large_calls_match_one_thread(case, draw, threads, rng):
+    torch.manual_seed(rng.randrange(100))
+    x, index, values, add, options = make(case, draw)
+    options = {**options, **(calls.draw_tiling(rng, 1) if rng.random() < 0.3 else {})}
+    keep = torch.ones(len(index), dtype=torch.bool)
+    if rng.random() < 0.3:
+        keep = torch.rand(len(index)) < rng.choice([0, 0.5, 0.99])
+        index, options["skip_out_of_bounds"] = index.masked_fill(~keep, -1), True
+    elif rng.random() < 0.3:
+        index = index - len(x) * (torch.rand(len(index)) < 0.5)
+    wide = options.get("accumulate_dtype", x.dtype)
+    with calls.threads(1):
+        expected = x.to(wide).index_put((index[keep],), values[keep].to(wide), add).to(x.dtype)
+    if rng.random() < 0.3:
+        x, values = calls.relaid(rng, x), calls.relaid(rng, values)
+    indices = [index.to(rng.choice([torch.int, torch.long]))]
+    if rng.random() < 0.3 and len(x) % 2 == 0 and not options.get("skip_out_of_bounds"):
+        x, indices = x.unflatten(0, (-1, 2)), [indices[0] // 2, indices[0] % 2]
+    with calls.threads(threads):
+        pypto.index_put_(x, indices, values, add, **options)
+    assert_same(x.reshape(expected.shape), expected)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("dtype", [torch.uint8, BF16, F32, torch.complex64], ids=str)
+@pytest.mark.parametrize("density", [0.01, 0.6, 1])
+def test_large_masks(threads, dtype, density):
+    x, mask = calls.random_data([7, 201, 203], dtype), torch.rand(7, 201, 203) < density
+    values = calls.random_data([int(mask.sum())], dtype)
+    assert pypto.plan(x, mask, values[0], target="cpu").strategy == "mask_fill"
+    with calls.threads(threads):
+        assert_same(pypto.index_put(x, mask, values[0]), x.masked_fill(mask, values[0]))
+        assert_same(pypto.index_put(x, mask, values), x.masked_scatter(mask, values))
+        assert_same(pypto.index_put(x.mT, mask.mT, values), x.mT.index_put((mask.mT,), values))
+        assert allocated(lambda: pypto.index_put_(x, mask, values)) <= 4 * len(values)
+
+
+@pytest.mark.parametrize("shape", [[64, 500, 32], [300, 2000], [2, 3000, 5]], ids=str)
+def test_leading_none_on_threads(shape):
+    x, index = torch.randn(shape), torch.randint(shape[1], (4000,))
+    values = torch.randn(shape[0], 4000, *shape[2:])
+    with calls.threads(3):
+        result = pypto.index_put(x, [None, index], values, True)
+    assert_same(result, oracle(x, [None, index], values, True))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, F32], ids=str)
+def test_streaming_into_unaligned_rows(dtype):
+    x = calls.unaligned(torch.zeros(2**24 // 1027 + 1, 1027, dtype=dtype))
+    index = torch.randint(len(x), (300,))
+    for values in (calls.random_data([300, 1027], dtype), calls.random_data([300, 1], dtype)):
+        expected = oracle(x, [index], values)
+        assert_same(pypto.index_put_(x, index, values).clone(), expected)
+
+
+def test_scratch_does_not_grow_with_the_table():
+    x = torch.zeros(4096, 1024, dtype=torch.complex64).conj()[:, ::2]
+    index, values = torch.tensor([5, 9]), torch.ones(2, 512, dtype=torch.complex64)
+    assert allocated(lambda: pypto.index_put_(x, index, values, True)) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="x86 instruction sets")
+@pytest.mark.parametrize(("capability", "name"), [("default", "baseline"), ("avx2", "avx2")])
+def test_other_instruction_sets(capability, name):
+    if name == "avx2" and torch.ops.pypto._instruction_set() == "baseline":
+        pytest.skip("this processor has no AVX2")
+    env = {"ATEN_CPU_CAPABILITY": capability}
+    chosen = python(
+        "-c", "import torch, pypto_ext; print(torch.ops.pypto._instruction_set())", env=env
+    )
+    assert chosen.stdout.strip() == name
+    files = ["tests/test_results.py", __file__]
+    python("-m", "pytest", "-qx", "-m", "not (slow or sim or npu)", *files, env=env)

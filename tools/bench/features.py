@@ -1,0 +1,88 @@
+"""What the options, the drop-in, the functional form and compiled graphs cost."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+import pypto_ext
+
+from . import peers
+from .table import Row
+from .timing import Call, duration, take_turns
+from .workloads import Case, make_case, standard
+
+
+def _compare(name: str, ours: Call, other: Call, sets: int, seconds: float) -> Row:
+    times = take_turns({"this": ours, "other": other}, sets, seconds)
+    return {"name": name, "threads": torch.get_num_threads(), "seconds": times}
+
+
+def _padded(case: Case) -> Case:
+    """The same call with a random quarter of its positions set to -1."""
+    padding = [torch.rand(case.workload.n) < 0.25 for _ in case.indices]
+    indices = [
+        tuple(part if part is None else part.masked_fill(pad, -1) for part in index)
+        for index, pad in zip(case.indices, padding, strict=True)
+    ]
+    return dataclasses.replace(case, indices=indices)
+
+
+def _compiled_view(seconds: float) -> Row:
+    def write(cache: Tensor, index: Tensor, rows: Tensor) -> None:
+        cache[1].index_put_((index,), rows)
+
+    cache, index, rows = torch.zeros(2, 16384, 1024), torch.tensor([3, 7]), torch.rand(2, 1024)
+    ours = torch.compile(write, backend="pypto", fullgraph=True)
+    theirs = torch.compile(write, fullgraph=True)
+    ours(cache, index, rows)
+    assert torch.equal(cache[1, index], rows)
+    return _compare(
+        "2 rows into cache[1] of 128 MiB, compiled / compiled PyTorch",
+        lambda _: ours(cache, index, rows),
+        lambda _: theirs(cache, index, rows),
+        1,
+        seconds,
+    )
+
+
+def _variants(case: Case, seconds: float) -> Iterator[Row]:
+    name, sets = case.workload.name, len(case.indices)
+    plain = peers.ours(case).call
+    if name in ("kv_decode", "kv_prefill", "embedding_grad", "histogram"):
+        padded = peers.ours(_padded(case), skip_out_of_bounds=True).call
+        yield _compare(f"{name}: a quarter padded / unpadded", padded, plain, sets, seconds)
+    if name == "embedding_grad_bf16":
+        wide = peers.ours(case, accumulate_dtype=torch.float32).call
+        yield _compare(f"{name}: accumulate_dtype / plain", wide, plain, sets, seconds)
+    if name in ("tiny", "kv_decode", "embedding_grad", "histogram"):
+        with pypto_ext.enabled():
+            drop_in = peers.pytorch(case).call
+            yield _compare(f"{name}: drop-in / wrapper", drop_in, plain, sets, seconds)
+    if name in ("kv_prefill", "histogram"):
+        add = case.workload.accumulate
+        yield _compare(
+            f"{name}: functional / clone and in place",
+            lambda i: pypto_ext.index_put(case.table, case.indices[i], case.values, add),
+            lambda i: pypto_ext.index_put_(case.table.clone(), case.indices[i], case.values, add),
+            sets,
+            seconds,
+        )
+
+
+def measure(seconds: float) -> Iterator[Row]:
+    for workload in standard():
+        yield from _variants(make_case(workload), seconds)
+    yield _compiled_view(seconds)
+
+
+def render(rows: list[Row]) -> str:
+    lines = ["| comparison | first | second | ratio of times |", "|---|--:|--:|--:|"]
+    for row in rows:
+        this, other = row["seconds"]["this"], row["seconds"]["other"]
+        ratio = f"{this / other:.2f}" if this / other > 0.1 else f"1/{other / this:.0f}"
+        lines.append(f"| {row['name']} | {duration(this)} | {duration(other)} | {ratio} |")
+    return "\n".join(lines)

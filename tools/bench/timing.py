@@ -1,0 +1,57 @@
+"""Times several ways of doing one job, taking turns, so that drift in the machine hits all."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import statistics
+import time
+from collections.abc import Callable, Collection
+
+# Does the job with index set number i.
+Call = Callable[[int], object]
+
+_TURN_SECONDS = 0.003
+_MIN_ROUNDS = 7
+_FAR_BEHIND = 2.5
+
+
+def take_turns(
+    calls: dict[str, Call], sets: int, seconds: float, keep: Collection[str] | None = None
+) -> dict[str, float]:
+    """Returns the median seconds for one call of each.
+
+    With `keep`, any other that is far behind the best of the others leaves after three rounds,
+    since it would only evict their data.
+    """
+    numbers = itertools.cycle(range(sets))
+
+    def turn(call: Call, repeats: int) -> float:
+        chosen = list(itertools.islice(numbers, repeats))
+        start = time.perf_counter()
+        for number in chosen:
+            call(number)
+        return (time.perf_counter() - start) / repeats
+
+    repeats = {}
+    for name, call in calls.items():
+        turn(call, 1)
+        repeats[name] = max(1, int(_TURN_SECONDS / turn(call, 1)))
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    active = list(calls)
+    order = random.Random(0)
+    deadline = time.perf_counter() + seconds
+    for rounds in itertools.count(1):
+        for name in order.sample(active, len(active)):
+            samples[name].append(turn(calls[name], repeats[name]))
+        medians = {name: statistics.median(times) for name, times in samples.items()}
+        if rounds == 3 and keep is not None:
+            best = min((medians[name] for name in active if name not in keep), default=0)
+            active = [n for n in active if n in keep or medians[n] < _FAR_BEHIND * best]
+        if rounds >= _MIN_ROUNDS and time.perf_counter() > deadline:
+            break
+    return medians
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.3g} us" if seconds < 0.9995e-3 else f"{seconds * 1e3:.3g} ms"

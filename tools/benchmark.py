@@ -1,0 +1,85 @@
+"""Times pypto_ext beside PyTorch and its other peers. Run it on an idle machine."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from bench import chart, features, peers, sweep, table, workloads
+
+SUITES = {"table": table, "sweep": sweep, "features": features}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", nargs="?", choices=SUITES, default="table")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--only", default="", metavar="REGEX", help="workloads to run, by name")
+    parser.add_argument("--seconds", type=float, help="time for each row (3; 0.2 in the sweep)")
+    parser.add_argument("--no-peers", action="store_true", help="compare with PyTorch alone")
+    parser.add_argument("--json", type=Path, help="write every time to this file")
+    parser.add_argument("--chart", type=Path, help="draw the table into this .svg or .png")
+    arguments = parser.parse_args()
+    if arguments.chart and arguments.suite != "table":
+        parser.error("--chart goes with the table")
+    return arguments
+
+
+def describe_machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{model.group(1) if model else platform.machine()}, {os.cpu_count()} cores, "
+        f"{torch.ops.pypto._instruction_set()}, torch {torch.__version__}"
+    )
+
+
+def run(arguments: argparse.Namespace) -> Iterator[table.Row]:
+    is_sweep = arguments.suite == "sweep"
+    seconds = arguments.seconds or (0.2 if is_sweep else 3)
+    if arguments.suite == "features":
+        for threads in arguments.threads:
+            torch.set_num_threads(threads)
+            yield from features.measure(seconds)
+        return
+    for workload in sweep.workloads() if is_sweep else workloads.standard():
+        if not re.search(arguments.only, workload.name):
+            continue
+        case = workloads.make_case(workload)
+        for threads in arguments.threads:
+            torch.set_num_threads(threads)
+            if is_sweep:
+                yield sweep.measure(case, seconds)
+            else:
+                yield table.measure(case, seconds, not arguments.no_peers)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    machine = describe_machine()
+    print(machine)
+    if arguments.suite == "table" and not arguments.no_peers and peers.missing():
+        print(f"Left out, for want of the bench extra: {', '.join(peers.missing())}")
+    rows = []
+    for row in run(arguments):
+        rows.append(row)
+        print(f"[{len(rows)}] {row['name']}, {row['threads']} thread(s)", file=sys.stderr)
+    if not rows:
+        sys.exit(f"no workload's name matches {arguments.only!r}")
+    for threads in arguments.threads:
+        print(f"\n{threads} thread(s)\n")
+        print(SUITES[arguments.suite].render([row for row in rows if row["threads"] == threads]))
+    if arguments.json:
+        arguments.json.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
+    if arguments.chart:
+        chart.draw(rows, machine, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

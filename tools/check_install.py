@@ -1,0 +1,78 @@
+"""Installs the committed project in each supported way, and runs the reference example.
+
+Each installation has a new environment outside the checkout, which sees this one's torch.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+EXAMPLE = """
+import sys, time, torch
+start = time.perf_counter()
+import pypto_ext as pypto
+seconds = time.perf_counter() - start
+assert pypto.__file__.startswith(sys.prefix)
+x = torch.tensor([[1, 1, 1], [1, 1, 1], [0, 0, 0]], dtype=pypto.DT_INT32)
+values = torch.tensor([[0, 1, 0], [0, 2, 0]], dtype=pypto.DT_INT32)
+pypto.index_put_(x, (torch.tensor([1, 2]),), values, True)
+assert x.tolist() == [[1, 1, 1], [1, 2, 1], [0, 2, 0]]
+origin = "shipped build" if "_prebuilt" in pypto._native.build_dir.parts else "cache"
+print(f"right; import took {seconds:.3f} s, from the {origin}")
+"""
+
+
+def run(folder: Path, *command: object) -> str:
+    env = {**os.environ, "PYPTO_EXT_CACHE": str(folder / "cache")}
+    done = subprocess.run(
+        list(map(str, command)), cwd=folder, env=env, capture_output=True, text=True
+    )
+    if done.returncode != 0:
+        sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout.strip()
+
+
+def new_environment(folder: Path) -> Path:
+    """Linking to the packages here saves installing torch again."""
+    venv.create(folder, with_pip=False)
+    site = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "pypto_ext" not in entry.name:
+            (site / entry.name).symlink_to(entry)
+    if (ninja := Path(sysconfig.get_path("scripts")) / "ninja").exists():
+        (folder / "bin" / "ninja").symlink_to(ninja)
+    return folder / "bin" / "python"
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        clone = folder / "clone"
+        run(folder, "git", "clone", "--quiet", ROOT, clone)
+        run(folder, sys.executable, "-m", "build", "--outdir", "dist", clone)
+        ways: dict[str, list[object]] = {
+            "a checkout": [clone],
+            "git": [f"git+file://{clone}"],
+            "a wheel": [next(folder.glob("dist/*.whl"))],
+            "an sdist": [next(folder.glob("dist/*.tar.gz"))],
+            "--no-build-isolation": ["--no-build-isolation", clone],
+        }
+        for number, (way, arguments) in enumerate(ways.items()):
+            python = new_environment(folder / f"env{number}")
+            installed = run(folder, python, "-m", "pip", "install", *arguments).splitlines()[-1]
+            assert "torch" not in installed, installed
+            report = run(folder, python, "-c", EXAMPLE)
+            assert ("shipped" in report) == ("--no-build-isolation" in arguments), report
+            run(folder, python.with_name("pypto-ext"), "--version")
+            print(f"{way}: {report}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
