@@ -118,7 +118,7 @@ def find_compiler() -> list[str]:
     if not shutil.which(command[0]):
         raise ImportError(
             f"pypto_ext has no build for torch {torch.__version__}, and the C++ compiler "
-            f"'{command[0]}' was not found. Install g++ 10 or newer (apt install g++, "
+            f"'{command[0]}' was not found. Install one for C++20 (apt install g++, "
             "dnf install gcc-c++, or conda install cxx-compiler), or set CXX to one."
         )
     return command

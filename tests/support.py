@@ -40,9 +40,3 @@ def allocated(function):
         function()
     events = profile.profiler.kineto_results.events()
     return sum(max(event.nbytes(), 0) for event in events if event.name() == "[memory]")
-
-
-def needs_torch(version, feature):
-    return pytest.mark.skipif(
-        torch.__version__ < version, reason=f"{feature} needs torch {version}"
-    )

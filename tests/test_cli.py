@@ -22,7 +22,27 @@ def test_plan(capsys):
     code, text = command(capsys, RAGGED)
     assert code == 0
     # expecttest takes only ASCII.
-    assert_expected_inline(text.translate(str.maketrans("─│┌┬┐├┼┤└┴┘▂▄█", "-|+++++++++248")), """""")
+    assert_expected_inline(
+        text.translate(str.maketrans("─│┌┬┐├┼┤└┴┘▂▄█", "-|+++++++++248")), """\
+target a2, strategy tiles
+values [10, 40]
+tile   [4, 16], 160 bytes with its indices
+UB     34,816 of 196,608 bytes (18%)
+tiles  9
+cores  9, each with 16 to 64 elements
+load   884884442
+
+down: dimension 0 of values (10); across: dimension 1 of values (40)
+  0      16     32
+  +------+------+------+
+0 | 4x16 | 4x16 | 4x8  |
+  +------+------+------+
+4 | 4x16 | 4x16 | 4x8  |
+  +------+------+------+
+8 | 2x16 | 2x16 | 2x8  |
+  +------+------+------+
+"""
+    )
 
 
 def test_plan_as_json_and_svg(capsys, tmp_path):
@@ -67,8 +87,8 @@ def test_run(tmp_path):
     (tmp_path / "script.py").write_text(
         "import sys, torch, neighbour\n"
         "x = torch.zeros(3)\n"
-        "x[torch.tensor([0])] = 1\n"
-        "x[x == 0] = 2\n"
+        "x[torch.tensor([0])] = torch.ones(1)\n"
+        "x.index_put_((x == 0,), torch.tensor(2.0))\n"
         "print(__name__, sys.argv[1:], x.tolist())\n"
         "sys.exit(3)\n"
     )

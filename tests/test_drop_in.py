@@ -45,8 +45,8 @@ def test_it_nests_and_restores():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: Z(3).__setitem__(T([0, 1]), 1),
-        lambda: Z(3, 3).__setitem__((slice(None), T([0, 1])), 1),
+        lambda: Z(3).__setitem__(T([0, 1]), Z(2)),
+        lambda: Z(3, 3).__setitem__((slice(None), T([0, 1])), Z(2)),
         lambda: Z(3).__setitem__(T([True, False, True]), T([1.0, 2])),
         lambda: torch.index_put(Z(3), (T([0]),), T(1.0)),
         lambda: Z(3, requires_grad=True)[T([0, 0])].sum().backward(),
@@ -108,7 +108,7 @@ def test_results_errors_and_warnings_are_pytorchs(reason, make):
 def test_a_bad_index_damages_nothing():
     x = Z(4)
     with pypto.enabled(), pytest.raises(IndexError):
-        x[T([0, 1, 9, 2])] = 1
+        x[T([0, 1, 9, 2])] = torch.ones(4)
     assert not x.any()
     x.untyped_storage().resize_(0)
     with pypto.enabled(), pytest.raises(RuntimeError, match="its storage has 0"):

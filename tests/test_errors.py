@@ -52,7 +52,9 @@ def test_every_rule_of_the_contract():
     for bad in (-1, 3):
         call = (Z(3), torch.tensor([0, bad]), Z(2))
         texts.append(message(IndexError, pypto.index_put_, *call, strict=True))
-    assert_expected_inline("\n".join(texts), """\
+    assert_expected_inline(
+        "\n".join(texts),
+        """\
 RuntimeError: strict: input has dtype Double; expected an 8, 16, 32 or 64-bit integer, bfloat16, float16 or float32
 RuntimeError: strict: values has dtype Half; expected input's, Float
 RuntimeError: strict: input has 0 dimensions; expected 1 to 4
@@ -72,7 +74,8 @@ RuntimeError: strict: values has shape [4]; expected [2, 4]
 RuntimeError: strict: values has shape [2, 1]; expected [2, 4]
 RuntimeError: tile_shape [64, 1024] needs 262656 bytes of unified buffer for its indices and values, but a2 has 196608; [47, 1024] would fit
 index -1 is out of bounds for dimension 0 with size 3 (indices, position 1); strict: expected a value in [0, 3)
-index 3 is out of bounds for dimension 0 with size 3 (indices, position 1); strict: expected a value in [0, 3)""")
+index 3 is out of bounds for dimension 0 with size 3 (indices, position 1); strict: expected a value in [0, 3)""",
+    )
 
 
 def test_options():
@@ -87,7 +90,9 @@ def test_options():
         refusal(Z(3), [], Z(1)),
         refusal(Z(3), [None], Z(1)),
     ]
-    assert_expected_inline("\n".join(texts), """\
+    assert_expected_inline(
+        "\n".join(texts),
+        """\
 RuntimeError: tile_shape is []; expected 1 to 4 entries
 RuntimeError: tile_shape is [1, 1, 1, 1, 1]; expected 1 to 4 entries
 RuntimeError: tile_shape is [2, 0]; expected positive entries
@@ -98,7 +103,8 @@ RuntimeError: accumulate_dtype is Float; expected a floating dtype wider than in
 RuntimeError: accumulate_dtype is Long; expected a floating dtype wider than input's, Float
 RuntimeError: accumulate_dtype is Double but input has dtype Long; expected a floating dtype
 RuntimeError: indices holds no tensor; at least one index is needed
-RuntimeError: indices holds no tensor; at least one index is needed""")
+RuntimeError: indices holds no tensor; at least one index is needed""",
+    )
 
 
 @pytest.mark.parametrize(
@@ -138,6 +144,9 @@ def test_operands_that_cannot_be_read():
         assert "layout Sparse" in message(NotImplementedError, put, Z(3).to_sparse(), index(1), 1)
         assert "on meta" in message(RuntimeError, put, Z(3), index(1), Z(1, device="meta"))
         assert "on meta" in message(RuntimeError, put, Z(3), index(1).to("meta"), 1)
+        for dtype in (torch.long, torch.bool):
+            unreal = torch._efficientzerotensor(3, dtype=dtype)
+            assert "no memory" in message(RuntimeError, put, Z(3), unreal, 1)
 
 
 def test_absurd_counts_are_refused_before_any_work():

@@ -61,6 +61,13 @@ def test_gradcheck(put, name, add):
     assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
 
 
+@forms
+def test_vectorised_jacobians(put):
+    inputs = [torch.randn(n, dtype=torch.double, requires_grad=True) for n in (3, 2)]
+    batched = {"check_batched_grad": True, "check_batched_forward_grad": True}
+    assert gradcheck(lambda x, v: put(x, T([1, 1]), v), inputs, check_forward_ad=True, **batched)
+
+
 @cases
 def test_devices_agree_with_the_cpu(device, name, add):
     indices, shape, options = CASES[name]
@@ -146,6 +153,11 @@ def test_torch_func(put, name, add):
     if name != "empty":
         torch.testing.assert_close(torch.func.jacrev(function, (0, 1))(*inputs), expected)
         torch.testing.assert_close(torch.func.jacfwd(function, (0, 1))(*inputs), expected)
+
+
+def test_what_pytorch_cannot_do_for_a_custom_operator_raises():
+    with pytest.raises(RuntimeError, match="custom .* operator"):
+        torch.func.functionalize(pypto.index_put_)(torch.zeros(3), T([0]), T(1.0))
 
 
 def test_a_captured_tensor_is_not_changed_under_a_transform():

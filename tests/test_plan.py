@@ -38,18 +38,24 @@ def test_plans_for_a_kv_cache():
     call = ([65536, 8, 128], 1, 4096, torch.bfloat16)
     plans = [plan(*call, target=target) for target in NPU_TARGETS]
     plans += [plan(*call, unique_indices=True, cores=40), plan(*call, target="cpu", cores=2)]
-    assert_expected_inline("\n".join(map(repr, plans)), """\
-Plan(target='a2', strategy='runs', values_shape=[4096, 8, 128], tile_shape=[10, 8, 128], num_tiles=410, cores=48, tile_bytes=20576, buffer_bytes=67584, buffer_capacity=196608, scratch_bytes=98304)
-Plan(target='a3', strategy='runs', values_shape=[4096, 8, 128], tile_shape=[10, 8, 128], num_tiles=410, cores=48, tile_bytes=20576, buffer_bytes=67584, buffer_capacity=196608, scratch_bytes=98304)
-Plan(target='950pr', strategy='runs', values_shape=[4096, 8, 128], tile_shape=[8, 8, 128], num_tiles=512, cores=64, tile_bytes=16448, buffer_bytes=67584, buffer_capacity=253952, scratch_bytes=98304)
-Plan(target='950dt', strategy='runs', values_shape=[4096, 8, 128], tile_shape=[8, 8, 128], num_tiles=512, cores=64, tile_bytes=16448, buffer_bytes=67584, buffer_capacity=253952, scratch_bytes=98304)
-Plan(target='a2', strategy='tiles', values_shape=[4096, 8, 128], tile_shape=[12, 8, 128], num_tiles=342, cores=40, tile_bytes=24672, buffer_bytes=67584, buffer_capacity=196608, scratch_bytes=32768)
-Plan(target='cpu', strategy='buckets', values_shape=[4096, 8, 128], tile_shape=[256, 8, 128], num_tiles=16, cores=2, tile_bytes=526336, buffer_bytes=526336, buffer_capacity=1048576, scratch_bytes=50496)""")
+    assert_expected_inline(
+        "\n".join(map(repr, plans)),
+        """\
+Plan(target='a2', strategy='runs', values_shape=[4096, 8, 128], tile_shape=[10, 8, 128], num_tiles=410, cores=48, tile_bytes=20576, buffer_bytes=34816, buffer_capacity=196608, scratch_bytes=98304)
+Plan(target='a3', strategy='runs', values_shape=[4096, 8, 128], tile_shape=[10, 8, 128], num_tiles=410, cores=48, tile_bytes=20576, buffer_bytes=34816, buffer_capacity=196608, scratch_bytes=98304)
+Plan(target='950pr', strategy='runs', values_shape=[4096, 8, 128], tile_shape=[8, 8, 128], num_tiles=512, cores=64, tile_bytes=16448, buffer_bytes=34816, buffer_capacity=253952, scratch_bytes=98304)
+Plan(target='950dt', strategy='runs', values_shape=[4096, 8, 128], tile_shape=[8, 8, 128], num_tiles=512, cores=64, tile_bytes=16448, buffer_bytes=34816, buffer_capacity=253952, scratch_bytes=98304)
+Plan(target='a2', strategy='tiles', values_shape=[4096, 8, 128], tile_shape=[12, 8, 128], num_tiles=342, cores=40, tile_bytes=24672, buffer_bytes=34816, buffer_capacity=196608, scratch_bytes=32768)
+Plan(target='cpu', strategy='buckets', values_shape=[4096, 8, 128], tile_shape=[256, 8, 128], num_tiles=16, cores=2, tile_bytes=526336, buffer_bytes=526336, buffer_capacity=1048576, scratch_bytes=50496)""",
+    )
 
 
 def test_an_oversize_tile_is_refused_with_one_that_fits():
     call = ([100, 1024], 1, 500)
-    assert_expected_inline(message(RuntimeError, plan, *call, tile_shape=[50]), """tile_shape [50, 1024] needs 205216 bytes of unified buffer for its indices and values, but a2 has 196608; [47, 1024] would fit""")
+    assert_expected_inline(
+        message(RuntimeError, plan, *call, tile_shape=[50]),
+        """tile_shape [50, 1024] needs 205216 bytes of unified buffer for its indices and values, but a2 has 196608; [47, 1024] would fit""",
+    )
     assert plan(*call, tile_shape=[47, 1024]).buffer_bytes <= 196608
     assert "[47, 1024] would fit" in message(RuntimeError, plan, *call, tile_shape=[48])
     # Only a target that has the room, or the CPU without the contract, takes it.

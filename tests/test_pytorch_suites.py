@@ -17,6 +17,8 @@ def test_opcheck(name, add):
     indices, shape, options = CASES[name]
     x, values = torch.randn(4, 3, 2), torch.randn(shape)
     torch.library.opcheck(torch.ops.pypto.index_put_.default, (x, indices, values, add), options)
+    arguments = (x, indices, values.requires_grad_(), add)
+    torch.library.opcheck(torch.ops.pypto.index_put_.default, arguments, options)
     arguments = (x.requires_grad_(), indices, values.requires_grad_(), add)
     torch.library.opcheck(torch.ops.pypto.index_put.default, arguments, options)
 

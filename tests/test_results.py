@@ -1,6 +1,7 @@
 """The promises about results, on every device."""
 
 import math
+import warnings
 
 import calls
 import pytest
@@ -162,11 +163,11 @@ def test_an_index_that_is_a_negative_view(device):
     assert pypto.index_put_(torch.zeros(3).to(device), index, 1).tolist() == [0, 0, 1]
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("put", [pypto.index_put_, torch.ops.pypto.index_put_])
 def test_a_warning_made_an_error_comes_before_the_write(put):
     x = torch.zeros(2)
-    with pytest.raises(UserWarning, match="is uint8"):
+    with warnings.catch_warnings(), pytest.raises(UserWarning, match="is uint8"):
+        warnings.simplefilter("error")
         put(x, [T([1, 0], dtype=torch.uint8)], T(1.0))
     assert not x.any()
 

@@ -16,10 +16,13 @@ def test_schemas():
     """Exported programs name these, so they may only ever gain optional arguments."""
     names = ("index_put_", "index_put", "_index_put_backward")
     schemas = [str(getattr(torch.ops.pypto, name).default._schema) for name in names]
-    assert_expected_inline("\n".join(schemas), """\
+    assert_expected_inline(
+        "\n".join(schemas),
+        """\
 pypto::index_put_(Tensor(a!) self, Tensor?[] indices, Tensor values, bool accumulate=False, *, int[]? tile_shape=None, int? view_shape=None, bool strict=False, bool skip_out_of_bounds=False, bool unique_indices=False, ScalarType? accumulate_dtype=None) -> ()
 pypto::index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False, *, int[]? tile_shape=None, int? view_shape=None, bool strict=False, bool skip_out_of_bounds=False, bool unique_indices=False, ScalarType? accumulate_dtype=None) -> Tensor
-pypto::_index_put_backward(Tensor grad, Tensor?[] indices, SymInt[] values_shape, bool accumulate, bool skip_out_of_bounds, bool unique_indices) -> Tensor""")
+pypto::_index_put_backward(Tensor grad, Tensor?[] indices, SymInt[] values_shape, bool accumulate, bool skip_out_of_bounds, bool unique_indices) -> Tensor""",
+    )
 
 
 @pytest.mark.parametrize("indices", [T([0, 2]), [T([0, 2])], (T([0, 2]),), [0, 2], ([0, 2],)])

@@ -67,10 +67,14 @@ void index_put_autograd_(c10::DispatchKeySet keys, const Arguments& a) {
   }
   if (history) torch::autograd::rebase_history(a.self, std::move(history));
   if (!has_tangent(a)) return;
-  if (a.self._fw_grad(kLevel).defined()) {
-    put_tangents(a, index_put_);
-  } else {
+  const Tensor& tangent = a.self._fw_grad(kLevel);
+  if (!tangent.defined()) {
     a.self._set_fw_grad(put_tangents(a, index_put), kLevel, /*is_inplace_op=*/true);
+  } else if (tangent.key_set().has(c10::DispatchKey::Batched)) {
+    // The older vmap, behind torch.autograd.functional, takes only operators that return a tensor.
+    tangent.copy_(put_tangents(a, index_put));
+  } else {
+    put_tangents(a, index_put_);
   }
 }
 

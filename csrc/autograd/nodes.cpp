@@ -60,7 +60,7 @@ variable_list IndexPutBackward::apply(variable_list&& grads) {
     result[1] = index_put_backward(grad, indices, shape_, options_);
     // A masked fill can write a real value into a complex tensor.
     const torch::autograd::Edge& edge = next_edge(1);
-    const auto dtype = edge.function->input_metadata(edge.input_nr).options().dtype();
+    auto dtype = edge.function->input_metadata(edge.input_nr).options().dtype();
     if (grad.is_complex() && !c10::isComplexType(dtype.toScalarType())) {
       result[1] = at::real(result[1]);
     }

@@ -25,6 +25,7 @@ void check_plain(const Tensor& tensor, const char* name) {
 
 // Reading past a storage that was shrunk after the tensor was made would crash.
 void check_storage(const Tensor& tensor, const char* name) {
+  TORCH_CHECK(!tensor._is_zerotensor(), name, " is a ZeroTensor, which has no memory; clone it");
   if (tensor.is_meta() || !tensor.has_storage() || tensor.numel() == 0) return;
   int64_t elements = tensor.numel();
   if (!tensor.is_contiguous()) {

@@ -7,6 +7,7 @@ import importlib.metadata
 import importlib.util
 import platform
 import time
+from collections.abc import Callable
 
 import torch
 
@@ -60,6 +61,7 @@ def _describe(device: torch.device) -> str:
 
 def _time(device: torch.device) -> None:
     wait = torch.get_device_module(device).synchronize
+    puts: list[Callable[..., object]] = [pypto_ext.index_put_, torch.Tensor.index_put_]
     jobs = {
         "KV cache, 4096 tokens": (torch.bfloat16, 65536, 1024, torch.randperm(65536)[:4096], False),
         "embedding gradient": (torch.float32, 50257, 768, torch.randint(50257, (8192,)), True),
@@ -69,7 +71,7 @@ def _time(device: torch.device) -> None:
         call = (table, (index.to(device),), torch.ones_like(table[: len(index)]), add)
         best = [float("inf")] * 2
         for _ in range(10):
-            for which, put in enumerate((pypto_ext.index_put_, torch.Tensor.index_put_)):
+            for which, put in enumerate(puts):
                 wait()
                 start = time.perf_counter()
                 put(*call)
