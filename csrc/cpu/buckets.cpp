@@ -125,7 +125,11 @@ class BucketSort {
         block.to[i] = records[2 * (begin + i)];
         block.from[i] = records[2 * (begin + i) + 1];
       }
-      writer.write(block, columns);
+      if (count == list.size()) {
+        writer.write_whole(block, columns);
+      } else {
+        writer.write(block, columns);
+      }
     }
   }
 

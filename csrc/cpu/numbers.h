@@ -29,7 +29,7 @@ inline T load(const char* from) {
 }
 
 template <class T>
-inline void store(char* to, T value) {
+inline void store(char* to, const T& value) {
   std::memcpy(to, &value, sizeof(T));
 }
 

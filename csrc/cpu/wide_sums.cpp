@@ -1,6 +1,7 @@
 #include "cpu/wide_sums.h"
 
 #include <numeric>
+#include <utility>
 
 #include "cpu/pieces.h"
 
@@ -39,21 +40,44 @@ WideKernels WideSums::kernels_for(const Row& row) const {
   return fast ? *fast : general_wide(job_.number, *job_.wide);
 }
 
+int64_t WideSums::slot_of(int64_t place) {
+  if (2 * place_of_slot_.size() >= table_.size()) grow();
+  Entry& entry = find(place);
+  if (entry.place == kNowhere) {
+    entry = {place, std::ssize(place_of_slot_)};
+    place_of_slot_.push_back(place);
+  }
+  return entry.slot;
+}
+
+void WideSums::free_slots() {
+  // Taking the places out in reverse leaves every earlier one where a search finds it.
+  for (; !place_of_slot_.empty(); place_of_slot_.pop_back()) {
+    find(place_of_slot_.back()).place = kNowhere;
+  }
+}
+
+void WideSums::split_off_singles(Block& block, Block& singles) {
+  singles.count = 0;
+  // Rounding twice equals rounding once only by way of a type with twice the precision.
+  if (size_of(*job_.wide) < 4) return;
+  int64_t slots[kBlockPositions];
+  int16_t hits[kBlockPositions] = {};
+  for (int64_t i = 0; i < block.count; ++i) ++hits[slots[i] = slot_of(block.to[i])];
+  free_slots();
+  const int64_t count = std::exchange(block.count, 0);
+  for (int64_t i = 0; i < count; ++i) {
+    Block& kept = hits[slots[i]] == 1 ? singles : block;
+    kept.to[kept.count] = block.to[i];
+    kept.from[kept.count++] = block.from[i];
+  }
+  if (rehearsing_) singles.count = 0;
+}
+
 void WideSums::add(const Block& block, Range columns) {
   int64_t slots[kBlockPositions];
   const int64_t known = std::ssize(place_of_slot_);
-  if (table_.empty()) grow();
-  for (int64_t i = 0; i < block.count; ++i) {
-    Entry& entry = find(block.to[i]);
-    if (entry.place != kNowhere) {
-      slots[i] = entry.slot;
-      continue;
-    }
-    slots[i] = std::ssize(place_of_slot_);
-    entry = {block.to[i], slots[i]};
-    place_of_slot_.push_back(block.to[i]);
-    if (2 * place_of_slot_.size() > table_.size()) grow();
-  }
+  for (int64_t i = 0; i < block.count; ++i) slots[i] = slot_of(block.to[i]);
 
   const int64_t wide_bytes = size_of(*job_.wide);
   const int64_t slot_bytes = columns.size() * wide_bytes;
@@ -97,10 +121,7 @@ void WideSums::flush(Range columns) {
           between(row, row.input_step, row.negate_input, wide_bytes, false));
     });
   }
-  // Taking the places out in reverse leaves every earlier one where a search finds it.
-  for (; !place_of_slot_.empty(); place_of_slot_.pop_back()) {
-    find(place_of_slot_.back()).place = kNowhere;
-  }
+  free_slots();
 }
 
 void WideSums::end_rehearsal() {

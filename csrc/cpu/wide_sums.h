@@ -12,6 +12,9 @@ class WideSums {
   explicit WideSums(const Job& job) : job_(job) {}
 
   void add(const Block& block, Range columns);
+  // For a block that is all that its places will get: moves the positions whose place is selected
+  // only once into `singles`. A plain addition gives those the same result, and needs no slot.
+  void split_off_singles(Block& block, Block& singles);
   // Rounds the sums into input and frees their slots.
   void flush(Range columns);
   void end_rehearsal();
@@ -24,6 +27,8 @@ class WideSums {
 
   Entry& find(int64_t place);
   void grow();
+  int64_t slot_of(int64_t place);
+  void free_slots();
   WideKernels kernels_for(const Row& row) const;
 
   const Job& job_;

@@ -9,6 +9,19 @@ namespace pypto::cpu {
 void Writer::write(const Block& block, Range columns) {
   if (block.count == 0) return;
   if (sums_) return sums_->add(block, columns);
+  write_rows(block, columns);
+}
+
+void Writer::write_whole(Block& block, Range columns) {
+  if (sums_) {
+    Block singles;
+    sums_->split_off_singles(block, singles);
+    if (singles.count > 0) write_rows(singles, columns);
+  }
+  write(block, columns);
+}
+
+void Writer::write_rows(const Block& block, Range columns) {
   RowsKernel kernel = nullptr;
   int64_t kernel_length = 0;
   for_each_piece(job_, columns, [&](const Piece& piece) {

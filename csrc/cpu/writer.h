@@ -12,12 +12,15 @@ class Writer {
       : job_(job), input_(input), sums_(sums) {}
 
   void write(const Block& block, Range columns);
+  // For a block that is all that its places will get, after a flush. It uses up the block.
+  void write_whole(Block& block, Range columns);
   // Must follow the last block that selects any of the places written so far.
   void flush(Range columns);
   // Reads, writes and flushes. Stops and returns false at a bad index.
   bool write_positions(Range positions, Range columns);
 
  private:
+  void write_rows(const Block& block, Range columns);
   ScatterKernel scatter_kernel() const;
   bool scatter(ScatterKernel kernel, Range positions, Range columns);
 

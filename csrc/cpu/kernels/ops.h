@@ -51,24 +51,37 @@ struct Copy {
   }
 };
 
-// A bfloat16 is the upper half of a float32, so the even and the odd elements can be added and
-// rounded where they stand, in about half the instructions that unpacking them takes. The low half
-// of a sum that is NaN is zero, so rounding leaves it NaN.
+// A bfloat16 is the upper half of a float32, so the even and the odd elements can be widened and
+// rounded where they stand, in about half the instructions that keeping them in order takes.
 template <int Bytes>
-PYPTO_INLINE void add_bfloat16(char* to, const char* from) {
+struct BFloat16Pairs {
   using Words = typename Lanes<uint32_t, Bytes>::Vector;
   using Floats = typename Lanes<float, Bytes>::Vector;
-  constexpr uint32_t kUpper = 0xffff0000;
-  Words a, b;
-  std::memcpy(&a, to, Bytes);
-  std::memcpy(&b, from, Bytes);
-  Words odd = Words(Floats(a & kUpper) + Floats(b & kUpper));
-  Words even = Words(Floats(a << 16) + Floats(b << 16));
-  odd += 0x7fff + (odd >> 16 & 1);
-  even += 0x7fff + (even >> 16 & 1);
-  a = (odd & kUpper) | even >> 16;
-  std::memcpy(to, &a, Bytes);
-}
+  static constexpr uint32_t kUpper = 0xffff0000;
+
+  // The even elements, and the odd ones.
+  Floats first;
+  Floats second;
+
+  static PYPTO_INLINE BFloat16Pairs widen(const char* from) {
+    Words words;
+    std::memcpy(&words, from, Bytes);
+    return {Floats(words << 16), Floats(words & kUpper)};
+  }
+
+  PYPTO_INLINE BFloat16Pairs operator+(const BFloat16Pairs& other) const {
+    return {first + other.first, second + other.second};
+  }
+
+  // The low half of a sum that is NaN is zero, so rounding leaves it NaN.
+  PYPTO_INLINE void narrow(char* to) const {
+    Words low = Words(first), high = Words(second);
+    low += 0x7fff + (low >> 16 & 1);
+    high += 0x7fff + (high >> 16 & 1);
+    const Words words = (high & kUpper) | low >> 16;
+    std::memcpy(to, &words, Bytes);
+  }
+};
 
 template <class T>
 struct Add {
@@ -87,7 +100,10 @@ struct Add {
       }
     } else if constexpr (std::is_same_v<T, c10::BFloat16> && kCount >= 4) {
       constexpr int kStep = Bytes < kVector ? Bytes : kVector;
-      for (int i = 0; i < Bytes; i += kStep) add_bfloat16<kStep>(to + i, from + i);
+      using Pairs = BFloat16Pairs<kStep>;
+      for (int i = 0; i < Bytes; i += kStep) {
+        (Pairs::widen(to + i) + Pairs::widen(from + i)).narrow(to + i);
+      }
     } else if constexpr (std::is_same_v<T, c10::Half> && kCount >= 4) {
       using Vector = at::vec::Vectorized<T>;
       constexpr int kStep = kCount < int(Vector::size()) ? kCount : int(Vector::size());

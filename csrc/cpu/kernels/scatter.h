@@ -13,50 +13,73 @@ constexpr int kGroup = 8;
 // How far ahead the indices and values are requested, in positions.
 constexpr int64_t kAheadPositions = 256;
 
-template <class Index, int Count>
-struct IndexReader {
-  const char* data[Count];
-  int64_t step[Count];
-  uint64_t size[Count];
-  uint64_t stride[Count];
-  uint64_t wrap[Count];
+// A job's operands, in registers. If all are contiguous, `Dense` is the size of a row, and the
+// steps are constants; otherwise it is 0, and they take more registers than x86 has.
+template <class Index, int Count, int Dense>
+struct Operands {
+  char* input;
+  const char* values;
+  int64_t values_step;
+  int64_t prefetch_end;
+  IndexRun runs[Count];
 
-  explicit IndexReader(const Scatter& job) {
+  PYPTO_INLINE explicit Operands(const Scatter& job)
+      : input(job.input),
+        values(job.values),
+        values_step(Dense ? Dense : job.values_step),
+        prefetch_end(job.prefetch ? job.count - kAheadRows - kGroup : 0) {
     for (int k = 0; k < Count; ++k) {
-      const IndexRun& run = job.indices[k];
-      data[k] = run.data;
-      step[k] = run.step;
-      size[k] = run.size;
-      stride[k] = run.stride;
-      wrap[k] = run.wrap ? run.size : 0;
+      runs[k] = job.indices[k];
+      if (Dense) runs[k].step = sizeof(Index);
     }
+    if (Dense) runs[Count - 1].stride = Dense;
   }
 
-  PYPTO_INLINE int64_t entry(int k, int64_t i) const { return load<Index>(data[k] + i * step[k]); }
+  PYPTO_INLINE const char* row(int64_t i) const { return values + i * values_step; }
+
+  PYPTO_INLINE uint64_t entry(int k, int64_t i) const {
+    return int64_t(load<Index>(runs[k].data + i * runs[k].step));
+  }
 
   // Gives up at the first entry outside [0, size).
   PYPTO_INLINE bool plain_offset(int64_t i, uint64_t& offset) const {
     offset = 0;
     for (int k = 0; k < Count; ++k) {
       const uint64_t index = entry(k, i);
-      if (__builtin_expect(index >= size[k], 0)) return false;
-      offset += index * stride[k];
+      if (__builtin_expect(index >= uint64_t(runs[k].size), 0)) return false;
+      offset += index * runs[k].stride;
     }
     return true;
   }
 
-  // Has no branch, since negative or padded entries come in no predictable order.
+  // Has no branch on the entry, since negative or padded ones come in no predictable order.
   template <bool Wrap>
   PYPTO_INLINE bool any_offset(int64_t i, uint64_t& offset) const {
     bool inside = true;
     offset = 0;
     for (int k = 0; k < Count; ++k) {
       uint64_t index = entry(k, i);
-      if constexpr (Wrap) index += wrap[k] & uint64_t(int64_t(index) >> 63);
-      inside &= index < size[k];
-      offset += index * stride[k];
+      if (Wrap && runs[k].wrap) index += runs[k].size & (int64_t(index) >> 63);
+      inside &= index < uint64_t(runs[k].size);
+      offset += index * runs[k].stride;
     }
     return inside;
+  }
+
+  // Requests what later groups will need.
+  PYPTO_INLINE void look_ahead(int64_t i) const {
+    for (int k = 0; k < Count; ++k) prefetch(runs[k].data, (i + kAheadPositions) * runs[k].step);
+    prefetch(values, (i + kAheadPositions) * values_step);
+    if (values_step > kLine / kGroup) {
+      prefetch(values, (i + kAheadPositions + kGroup / 2) * values_step);
+    }
+    if (i >= prefetch_end) return;
+#pragma GCC unroll 8
+    for (int j = 0; j < kGroup; ++j) {
+      uint64_t offset;
+      any_offset<false>(i + kAheadRows + j, offset);
+      prefetch<2>(input, offset);
+    }
   }
 };
 
@@ -67,83 +90,75 @@ PYPTO_INLINE bool all_equal(const uint64_t (&offsets)[kGroup]) {
   return differences == 0;
 }
 
-template <class Writer, class Index, int Count>
-bool scatter(const Scatter& job) {
-  const IndexReader<Index, Count> indices(job);
-  char* const input = job.input;
-  const char* const values = job.values;
-  const int64_t step = job.values_step;
+// The common case. Returns how far it got before an entry that is negative or out of bounds.
+template <class Writer, class Index, int Count, int Dense>
+__attribute__((noinline)) int64_t write_plain_groups(const Scatter& job) {
+  const Operands<Index, Count, Dense> operands(job);
+  char* const input = operands.input;
   const int64_t count = job.count;
-  const int64_t prefetch_end = job.prefetch ? count - kAheadRows - kGroup : 0;
   int64_t i = 0;
-
-  const auto look_ahead = [&]() __attribute__((always_inline)) {
-    for (int k = 0; k < Count; ++k) {
-      prefetch(indices.data[k], (i + kAheadPositions) * indices.step[k]);
-    }
-    prefetch(values, (i + kAheadPositions) * step);
-    if (step > kLine / kGroup) prefetch(values, (i + kAheadPositions + kGroup / 2) * step);
-    if (i < prefetch_end) {
-#pragma GCC unroll 8
-      for (int j = 0; j < kGroup; ++j) {
-        uint64_t offset;
-        indices.template any_offset<false>(i + kAheadRows + j, offset);
-        prefetch<2>(input, offset);
-      }
-    }
-  };
-
-  // The common case, until the first entry that is negative or out of bounds.
   for (; i + kGroup <= count; i += kGroup) {
-    look_ahead();
+    operands.look_ahead(i);
     uint64_t offsets[kGroup];
-    bool plain = true;
 #pragma GCC unroll 8
-    for (int j = 0; j < kGroup; ++j) plain = plain && indices.plain_offset(i + j, offsets[j]);
-    if (!plain) break;
+    for (int j = 0; j < kGroup; ++j) {
+      if (!operands.plain_offset(i + j, offsets[j])) return i;
+    }
     if (__builtin_expect(offsets[0] == offsets[kGroup - 1], 0) && all_equal(offsets)) {
       // One place over and over: its sum stays in a register, and waits for no store.
       char row[Writer::kBytes];
       std::memcpy(row, input + offsets[0], sizeof(row));
-#pragma GCC unroll 8
-      for (int j = 0; j < kGroup; ++j) Writer::write(row, values + (i + j) * step);
+      for (int j = 0; j < kGroup; ++j) Writer::write(row, operands.row(i + j));
       std::memcpy(input + offsets[0], row, sizeof(row));
       continue;
     }
 #pragma GCC unroll 8
-    for (int j = 0; j < kGroup; ++j) Writer::write(input + offsets[j], values + (i + j) * step);
+    for (int j = 0; j < kGroup; ++j) Writer::write(input + offsets[j], operands.row(i + j));
   }
+  return i;
+}
 
+template <class Writer, class Index, int Count>
+bool scatter(const Scatter& job) {
+  constexpr int kBytes = Writer::kBytes;
+  const IndexRun& last = job.indices[Count - 1];
+  const bool dense = job.values_step == kBytes && last.stride == kBytes &&
+                     last.step == sizeof(Index) && job.indices[0].step == sizeof(Index);
+  int64_t i = dense ? write_plain_groups<Writer, Index, Count, kBytes>(job)
+                    : write_plain_groups<Writer, Index, Count, 0>(job);
+
+  const Operands<Index, Count, 0> operands(job);
+  const int64_t count = job.count;
   if (job.skip) {
     // Ignored rows land here, each in a slot of its own so that their sums form no chain.
-    alignas(kLine) char sink[kGroup][16] = {};
+    alignas(kLine) char sink[kGroup][kBytes] = {};
     for (; i + kGroup <= count; i += kGroup) {
-      look_ahead();
+      operands.look_ahead(i);
       uintptr_t addresses[kGroup];
 #pragma GCC unroll 8
       for (int j = 0; j < kGroup; ++j) {
         uint64_t offset;
-        const bool inside = indices.template any_offset<false>(i + j, offset);
-        uintptr_t place = reinterpret_cast<uintptr_t>(input) + offset;
+        const bool inside = operands.template any_offset<false>(i + j, offset);
+        uintptr_t place = reinterpret_cast<uintptr_t>(operands.input) + offset;
         uintptr_t spare = reinterpret_cast<uintptr_t>(sink[j]);
         asm("" : "+r"(place), "+r"(spare));  // Keeps the choice a conditional move.
         addresses[j] = inside ? place : spare;
       }
 #pragma GCC unroll 8
       for (int j = 0; j < kGroup; ++j) {
-        Writer::write(reinterpret_cast<char*>(addresses[j]), values + (i + j) * step);
+        Writer::write(reinterpret_cast<char*>(addresses[j]), operands.row(i + j));
       }
     }
   }
 
   for (; i < count; ++i) {
     uint64_t offset;
-    if (i < prefetch_end) {
-      indices.template any_offset<true>(i + kAheadRows, offset);
-      prefetch<2>(input, offset);
+    if (i < operands.prefetch_end) {
+      operands.template any_offset<true>(i + kAheadRows, offset);
+      prefetch<2>(operands.input, offset);
     }
-    if (indices.template any_offset<true>(i, offset)) {
-      Writer::write(input + offset, values + i * step);
+    if (operands.template any_offset<true>(i, offset)) {
+      Writer::write(operands.input + offset, operands.row(i));
     } else if (!job.skip) {
       return false;
     }
