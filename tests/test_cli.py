@@ -23,7 +23,8 @@ def test_plan(capsys):
     assert code == 0
     # expecttest takes only ASCII.
     assert_expected_inline(
-        text.translate(str.maketrans("─│┌┬┐├┼┤└┴┘▂▄█", "-|+++++++++248")), """\
+        text.translate(str.maketrans("─│┌┬┐├┼┤└┴┘▂▄█", "-|+++++++++248")),
+        """\
 target a2, strategy tiles
 values [10, 40]
 tile   [4, 16], 160 bytes with its indices
@@ -41,7 +42,7 @@ down: dimension 0 of values (10); across: dimension 1 of values (40)
   +------+------+------+
 8 | 2x16 | 2x16 | 2x8  |
   +------+------+------+
-"""
+""",
     )
 
 

@@ -60,7 +60,7 @@ void WideSums::free_slots() {
 void WideSums::split_off_singles(Block& block, Block& singles) {
   singles.count = 0;
   // Rounding twice equals rounding once only by way of a type with twice the precision.
-  if (size_of(*job_.wide) < 4) return;
+  if (rehearsing_ || size_of(*job_.wide) < 4) return;
   int64_t slots[kBlockPositions];
   int16_t hits[kBlockPositions] = {};
   for (int64_t i = 0; i < block.count; ++i) ++hits[slots[i] = slot_of(block.to[i])];
@@ -71,7 +71,6 @@ void WideSums::split_off_singles(Block& block, Block& singles) {
     kept.to[kept.count] = block.to[i];
     kept.from[kept.count++] = block.from[i];
   }
-  if (rehearsing_) singles.count = 0;
 }
 
 void WideSums::add(const Block& block, Range columns) {

@@ -99,9 +99,7 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
 
   int64_t count = schedule.threads > 1 ? schedule.threads * kBucketsPerThread : 2;
   if (rule.separate) {
-    // accumulate_dtype's sums take their room in the cache too.
-    const int64_t growth = 1 + problem.wide_bytes / problem.element_bytes;
-    const int64_t touched = wide_sums ? times(load.total_cost, growth) : layout.span_bytes;
+    const int64_t touched = wide_sums ? load.total_cost : layout.span_bytes;
     count = std::max(count, std::min(touched / kBucketBytes, kMaxSeparateBuckets));
   }
   rule.bits = std::max(1, log2_ceil(std::min(count, times(layout.positions, 2))));
