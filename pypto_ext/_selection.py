@@ -56,5 +56,7 @@ def pad_rank(tensor: Tensor, rank: int) -> Tensor:
     return tensor.reshape(shape[len(shape) - rank :])
 
 
-def on_meta(tensor: Tensor) -> Tensor:
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+def on_meta(tensor: Tensor, without_dim: int | None = None) -> Tensor:
+    """A meta tensor like this one, or like one sample along `without_dim`."""
+    shape = [size for dim, size in enumerate(tensor.shape) if dim != without_dim]
+    return torch.empty(shape, dtype=tensor.dtype, device="meta")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._selection import select
+from ._selection import on_meta, select
 
 Dim = int | None
 OptionalTensors = Sequence[Tensor | None]
@@ -23,14 +23,8 @@ class _Batched(NamedTuple):
     rank: int
 
 
-def _sample(tensor: Tensor, dim: Dim) -> Tensor:
-    """A meta tensor like one sample."""
-    shape = [size for number, size in enumerate(tensor.shape) if number != dim]
-    return torch.empty(shape, dtype=tensor.dtype, device="meta")
-
-
 def _samples(indices: OptionalTensors, dims: Sequence[Dim]) -> list[Tensor | None]:
-    return [i if i is None else _sample(i, dim) for i, dim in zip(indices, dims, strict=True)]
+    return [i if i is None else on_meta(i, dim) for i, dim in zip(indices, dims, strict=True)]
 
 
 def _batch_first(tensor: Tensor, dim: Dim, size: int) -> Tensor:
@@ -84,9 +78,9 @@ def _put(
             "batched. Use pypto_ext.index_put, which returns a new tensor for each sample."
         )
     # Errors, the contract and the tile all speak of one sample.
-    sample = _sample(input, input_dim)
+    sample = on_meta(input, input_dim)
     torch.ops.pypto.index_put_(
-        sample, _samples(indices, index_dims), _sample(values, values_dim), accumulate, **options
+        sample, _samples(indices, index_dims), on_meta(values, values_dim), accumulate, **options
     )
     options.update(tile_shape=None, view_shape=None)
     if options.pop("strict", False):

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parent.parent
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 def run(*command, env=None, cwd=ROOT, check=True, timeout=900):

@@ -5,7 +5,7 @@ import shlex
 import sys
 
 import pytest
-from support import ROOT, python, run
+from support import LOOPBACK, ROOT, python, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -44,7 +44,7 @@ def test_console_blocks(page):
     """What follows a command is its output, in which ... stands for anything."""
     for block in blocks(page, "console"):
         for command, shown in re.findall(r"^\$ python (.*)\n((?:[^$].*\n)*)", block, re.M):
-            done = run(sys.executable, *shlex.split(command), check=False)
+            done = run(sys.executable, *shlex.split(command), env=LOOPBACK, check=False)
             pattern = ".*".join(re.escape(part) for part in shown.split("..."))
             assert re.fullmatch(pattern, done.stdout + done.stderr, re.S), done.stdout + done.stderr
 

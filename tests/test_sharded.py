@@ -4,10 +4,9 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import python
+from support import LOOPBACK, python
 
 pytestmark = pytest.mark.slow
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 def test_four_ranks(tmp_path):
