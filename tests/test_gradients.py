@@ -156,7 +156,7 @@ def test_torch_func(put, name, add):
 
 
 def test_what_pytorch_cannot_do_for_a_custom_operator_raises():
-    with pytest.raises(RuntimeError, match="custom .* operator"):
+    with pytest.raises(RuntimeError, match=r"custom .* operator"):
         torch.func.functionalize(pypto.index_put_)(torch.zeros(3), T([0]), T(1.0))
 
 
