@@ -41,11 +41,11 @@ def test_python_blocks(page, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", runnable("console"))
 def test_console_blocks(page):
-    """What follows a command is its output, in which ... stands for anything."""
+    """What follows a command is its output, in which ... stands for anything or nothing."""
     for block in blocks(page, "console"):
         for command, shown in re.findall(r"^\$ python (.*)\n((?:[^$].*\n)*)", block, re.M):
             done = run(sys.executable, *shlex.split(command), env=LOOPBACK, check=False)
-            pattern = ".*".join(re.escape(part) for part in shown.split("..."))
+            pattern = ".*".join(re.escape(part) for part in re.split(r"\.{3}\n?", shown))
             assert re.fullmatch(pattern, done.stdout + done.stderr, re.S), done.stdout + done.stderr
 
 
