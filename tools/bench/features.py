@@ -52,7 +52,7 @@ def _compiled_view(seconds: float) -> Row:
 def _variants(case: Case, seconds: float) -> Iterator[Row]:
     name, sets = case.workload.name, len(case.indices)
     plain = peers.ours(case).call
-    if name in ("kv_decode", "kv_prefill", "embedding_grad", "histogram"):
+    if name in ("kv_decode", "kv_prefill", "embedding_grad", "histogram", "confusion"):
         padded = peers.ours(_padded(case), skip_out_of_bounds=True).call
         yield _compare(f"{name}: a quarter padded / unpadded", padded, plain, sets, seconds)
     if name == "embedding_grad_bf16":

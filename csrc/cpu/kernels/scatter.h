@@ -13,6 +13,13 @@ constexpr int kGroup = 8;
 // How far ahead the indices and values are requested, in positions.
 constexpr int64_t kAheadPositions = 256;
 
+// Second loops for contiguous operands are not worth their build time for x86 without AVX2.
+#if defined(__x86_64__) && !defined(__AVX2__)
+constexpr bool kDenseLoops = false;
+#else
+constexpr bool kDenseLoops = true;
+#endif
+
 // A job's operands, in registers. If all are contiguous, `Dense` is the size of a row, and the
 // steps are constants; otherwise it is 0, and they take more registers than x86 has.
 template <class Index, int Count, int Dense>
@@ -64,6 +71,23 @@ struct Operands {
       offset += index * runs[k].stride;
     }
     return inside;
+  }
+
+  // The address of the place, or `fallback` if an entry is outside [0, size).
+  PYPTO_INLINE uintptr_t address_or(int64_t i, char* fallback) const {
+    uintptr_t address = reinterpret_cast<uintptr_t>(input);
+    uintptr_t spare = reinterpret_cast<uintptr_t>(fallback);
+    uint64_t entries[Count];
+    for (int k = 0; k < Count; ++k) {
+      entries[k] = entry(k, i);
+      address += entries[k] * runs[k].stride;
+    }
+    for (int k = 0; k < Count; ++k) {
+      // Keeps each choice a conditional move. GCC makes a joint test of two entries a branch.
+      asm("" : "+r"(address), "+r"(spare));
+      address = entries[k] < uint64_t(runs[k].size) ? address : spare;
+    }
+    return address;
   }
 
   // Requests what later groups will need.
@@ -118,39 +142,43 @@ __attribute__((noinline)) int64_t write_plain_groups(const Scatter& job) {
   return i;
 }
 
+// Goes on from position `i`, ignoring what is out of bounds. Returns how far whole groups reach.
+template <class Writer, class Index, int Count, int Dense>
+__attribute__((noinline)) int64_t write_padded_groups(const Scatter& job, int64_t i) {
+  const Operands<Index, Count, Dense> operands(job);
+  const int64_t count = job.count;
+  // Ignored rows land here, each in a slot of its own so that their sums form no chain.
+  alignas(kLine) char sink[kGroup][Writer::kBytes] = {};
+  for (; i + kGroup <= count; i += kGroup) {
+    operands.look_ahead(i);
+    uintptr_t addresses[kGroup];
+#pragma GCC unroll 8
+    for (int j = 0; j < kGroup; ++j) addresses[j] = operands.address_or(i + j, sink[j]);
+#pragma GCC unroll 8
+    for (int j = 0; j < kGroup; ++j) {
+      Writer::write(reinterpret_cast<char*>(addresses[j]), operands.row(i + j));
+    }
+  }
+  return i;
+}
+
+template <class Writer, class Index, int Count, int Dense>
+PYPTO_INLINE int64_t write_groups(const Scatter& job) {
+  const int64_t i = write_plain_groups<Writer, Index, Count, Dense>(job);
+  return job.skip ? write_padded_groups<Writer, Index, Count, Dense>(job, i) : i;
+}
+
 template <class Writer, class Index, int Count>
 bool scatter(const Scatter& job) {
   constexpr int kBytes = Writer::kBytes;
   const IndexRun& last = job.indices[Count - 1];
   const bool dense = job.values_step == kBytes && last.stride == kBytes &&
                      last.step == sizeof(Index) && job.indices[0].step == sizeof(Index);
-  int64_t i = dense ? write_plain_groups<Writer, Index, Count, kBytes>(job)
-                    : write_plain_groups<Writer, Index, Count, 0>(job);
+  int64_t i = dense ? write_groups<Writer, Index, Count, kDenseLoops ? kBytes : 0>(job)
+                    : write_groups<Writer, Index, Count, 0>(job);
 
   const Operands<Index, Count, 0> operands(job);
   const int64_t count = job.count;
-  if (job.skip) {
-    // Ignored rows land here, each in a slot of its own so that their sums form no chain.
-    alignas(kLine) char sink[kGroup][kBytes] = {};
-    for (; i + kGroup <= count; i += kGroup) {
-      operands.look_ahead(i);
-      uintptr_t addresses[kGroup];
-#pragma GCC unroll 8
-      for (int j = 0; j < kGroup; ++j) {
-        uint64_t offset;
-        const bool inside = operands.template any_offset<false>(i + j, offset);
-        uintptr_t place = reinterpret_cast<uintptr_t>(operands.input) + offset;
-        uintptr_t spare = reinterpret_cast<uintptr_t>(sink[j]);
-        asm("" : "+r"(place), "+r"(spare));  // Keeps the choice a conditional move.
-        addresses[j] = inside ? place : spare;
-      }
-#pragma GCC unroll 8
-      for (int j = 0; j < kGroup; ++j) {
-        Writer::write(reinterpret_cast<char*>(addresses[j]), operands.row(i + j));
-      }
-    }
-  }
-
   for (; i < count; ++i) {
     uint64_t offset;
     if (i < operands.prefetch_end) {
