@@ -148,12 +148,14 @@ def _words(words: list[str]) -> str:
 
 
 def _units(sources: dict[str, bytes]) -> dict[str, bytes]:
-    """One file for each folder, which includes its sources: most of the time goes on torch's
-    headers, and this way they are read once a folder."""
+    """A few files that include all the sources, since much of the time goes on reading torch's
+    headers. Only the planner and the folders with flags of their own stand apart."""
+    apart = ("autograd", "cpu", "python", "tiling")
     units: dict[str, bytes] = {}
     for name in sources:
         if name.endswith(".cpp") and name != KERNELS:
-            unit = f"unit_{Path(name).parts[0].removesuffix('.cpp')}.cpp"
+            folder = Path(name).parts[0]
+            unit = f"unit_{folder if folder in apart else 'operators'}.cpp"
             units[unit] = units.get(unit, b"") + f'#include "{name}"\n'.encode()
     return units
 
