@@ -24,6 +24,20 @@ def test_padding_is_ignored(device, unique, strict):
     ]
 
 
+@pytest.mark.parametrize("accumulate", [False, True])
+@pytest.mark.parametrize("index_dtype", [torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("row", [[], [3]], ids=str)
+def test_either_of_two_long_indices_can_pad(accumulate, index_dtype, step, row):
+    rows, columns = torch.randint(-2, 11, (2, 3001 * step), dtype=index_dtype)[:, ::step]
+    x, values = torch.randn(9, 7, *row), torch.randn(3001, *row)
+    keep = (rows >= 0) & (rows < 9) & (columns >= 0) & (columns < 7)
+    with calls.threads(1):
+        expected = x.index_put((rows[keep], columns[keep]), values[keep], accumulate)
+        pypto.index_put_(x, (rows, columns), values, accumulate, skip_out_of_bounds=True)
+    assert_same(x, expected)
+
+
 def test_everything_can_be_skipped(device):
     for rows in (0, 3):
         x = torch.zeros(rows, 2, device=device)
