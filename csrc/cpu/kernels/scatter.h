@@ -147,16 +147,21 @@ template <class Writer, class Index, int Count, int Dense>
 __attribute__((noinline)) int64_t write_padded_groups(const Scatter& job, int64_t i) {
   const Operands<Index, Count, Dense> operands(job);
   const int64_t count = job.count;
+  // Beside contiguous operands, x86 has registers for four addresses. The others spill anyway.
+  constexpr int kBatch = Dense ? 4 : kGroup;
   // Ignored rows land here, each in a slot of its own so that their sums form no chain.
-  alignas(kLine) char sink[kGroup][Writer::kBytes] = {};
+  alignas(kLine) char sink[kBatch][Writer::kBytes] = {};
   for (; i + kGroup <= count; i += kGroup) {
     operands.look_ahead(i);
-    uintptr_t addresses[kGroup];
+#pragma GCC unroll 2
+    for (int first = 0; first < kGroup; first += kBatch) {
+      uintptr_t addresses[kBatch];
 #pragma GCC unroll 8
-    for (int j = 0; j < kGroup; ++j) addresses[j] = operands.address_or(i + j, sink[j]);
+      for (int j = 0; j < kBatch; ++j) addresses[j] = operands.address_or(i + first + j, sink[j]);
 #pragma GCC unroll 8
-    for (int j = 0; j < kGroup; ++j) {
-      Writer::write(reinterpret_cast<char*>(addresses[j]), operands.row(i + j));
+      for (int j = 0; j < kBatch; ++j) {
+        Writer::write(reinterpret_cast<char*>(addresses[j]), operands.row(i + first + j));
+      }
     }
   }
   return i;
