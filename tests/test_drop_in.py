@@ -1,13 +1,13 @@
 """enable(): PyTorch's own calls, with their own meaning."""
 
-import runpy
 import warnings
 
 import calls
 import pytest
 import torch
+from clients import example
 from oracle import assert_same
-from support import ROOT, python
+from support import python
 
 import pypto_ext as pypto
 
@@ -130,10 +130,6 @@ def test_importing_changes_nothing_and_enabling_is_silent():
     )
     done = python("-W", "error", "-c", script)
     assert done.stdout == done.stderr == ""
-
-
-def example(name):
-    return runpy.run_path(ROOT / "examples" / name)["make_step"]
 
 
 def test_the_graph_network_trains_the_same():
