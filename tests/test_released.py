@@ -1,0 +1,41 @@
+"""Programs exported with each released format still load, run and compile.
+
+The archives come from tools/export_programs.py. None may be exported again.
+"""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import pypto_ext  # noqa: F401
+
+T = torch.tensor
+ARCHIVES = sorted(Path(__file__).parent.glob("released/format*/torch*/*.pt2"))
+X = [[1.0, -1], [0, 0], [0, 0], [0, 0]]
+# The index, then the result, x afterwards, and the buffer afterwards.
+RIGHT = {
+    "cache": ([2, -1], [[1, -1], [0, 0], [1, 2], [0, 0]], X, [[1, 2, 0], [1, 2, 1]]),
+    "input": ([3, 3], [[2, -2], [0, 0], [0, 0], [8, 12]], [*X[:3], [4, 6]], None),
+    "functional": ([1, -1], [[-1, -1], [-1, 2], [-1, 0], [-1, 4]], X, None),
+}
+
+
+def test_the_archives_are_there():
+    assert len([path for path in ARCHIVES if "format1" in path.parts]) == 12
+
+
+@pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: "/".join(path.parts[-3:]))
+@pytest.mark.parametrize("backend", [None, "inductor"])
+def test_an_exported_program_opens(path, backend):
+    if torch.__version__ < path.parent.name.removeprefix("torch"):
+        pytest.skip("PyTorch does not read the archives of its later releases")
+    index, result, after, written = RIGHT[path.stem.removesuffix("-decomposed")]
+    module = torch.export.load(path).module()
+    torch.compiler.reset()
+    run = torch.compile(module, backend=backend) if backend else module
+    x = T(X)
+    assert run(x, T(index), T([[1.0, 2], [3, 4]])).tolist() == result
+    assert x.tolist() == after
+    if written:
+        assert module.rows.nonzero().tolist() == written
