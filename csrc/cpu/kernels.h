@@ -118,6 +118,9 @@ struct Kernels {
   int64_t (*count_true)(const uint8_t* mask, int64_t step, int64_t count);
   void (*fill_masked)(char* input, const uint8_t* mask, int64_t count, const char* value,
                       int64_t element_bytes);
+  // Stores each element of `after` that differs from `before`, and no other.
+  void (*store_changes)(char* input, const char* before, const char* after, int64_t bytes,
+                        int64_t element_bytes);
 };
 
 namespace baseline {

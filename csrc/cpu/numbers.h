@@ -36,7 +36,9 @@ inline void store(char* to, const T& value) {
 template <class T>
 inline T sum(T a, T b) {
   if constexpr (std::is_same_v<T, Flag>) {
-    return Flag((uint8_t(a) | uint8_t(b)) != 0);
+    // Adding false leaves the byte as it is, as adding zero does to an integer.
+    const int set = uint8_t(b) != 0;
+    return Flag((uint8_t(a) & (set - 1)) | set);
   } else if constexpr (std::is_arithmetic_v<T>) {
     return T(a + b);
   } else {

@@ -42,13 +42,38 @@ bool by_columns(const Job& job) {
          });
 }
 
+// Input may change meanwhile where other workers write, so the draft is compared with a second
+// copy.
 bool with_undo(const Job& job) {
   const int64_t bytes = job.layout().span_bytes;
-  const Runtime::Buffer saved = job.runtime.allocate(bytes);
-  std::memcpy(saved.get(), job.input, bytes);
-  if (Writer(job, job.input).write_positions(all_positions(job), all_columns(job))) return true;
-  std::memcpy(job.input, saved.get(), bytes);
-  return false;
+  const int64_t pitch = tiling::scratch_bytes(job.schedule) / 2;
+  const Runtime::Buffer copies = job.runtime.allocate(2 * pitch);
+  char* const before = copies.get();
+  char* const draft = before + pitch;
+  std::memcpy(before, job.input, bytes);
+  std::memcpy(draft, before, bytes);
+  if (!Writer(job, draft).write_positions(all_positions(job), all_columns(job))) return false;
+  job.kernels.store_changes(job.input, before, draft, bytes, job.element_bytes);
+  return true;
+}
+
+// Adds some elements of every table to input, a piece at a time.
+void add_tables(const Job& job, const char* tables, int64_t pitch, Range elements) {
+  constexpr int64_t kPieceBytes = 4 * tiling::kKiB;
+  alignas(tiling::kLine) char before[kPieceBytes], after[kPieceBytes];
+  const int64_t size = job.element_bytes;
+  const int64_t first = 0;
+  for (int64_t at = elements.begin * size; at < elements.end * size; at += kPieceBytes) {
+    const int64_t bytes = std::min(kPieceBytes, elements.end * size - at);
+    std::memcpy(before, job.input + at, bytes);
+    std::memcpy(after, before, bytes);
+    const Row row{bytes / size, size, size, false, false, false, false};
+    const RowsKernel add = job.kernels.rows(job.number, true, row);
+    for (int64_t table = 0; table < job.schedule.threads; ++table) {
+      add({after, &first, 0}, {tables + table * pitch + at, &first, 0}, 1, row);
+    }
+    job.kernels.store_changes(job.input + at, before, after, bytes, size);
+  }
 }
 
 bool with_tables(const Job& job) {
@@ -67,14 +92,8 @@ bool with_tables(const Job& job) {
   if (!inside) return false;
 
   job.runtime.parallel(threads, [&](int64_t thread) {
-    const Range part = tiling::even_part(bytes / job.element_bytes, threads, thread);
-    if (part.size() == 0) return;
-    const Row row{part.size(), job.element_bytes, job.element_bytes, false, false, false, false};
-    const RowsKernel add = job.kernels.rows(job.number, true, row);
-    for (int64_t table = 0; table < threads; ++table) {
-      add({job.input, &part.begin, job.element_bytes},
-          {tables.get() + table * pitch, &part.begin, job.element_bytes}, 1, row);
-    }
+    add_tables(job, tables.get(), pitch,
+               tiling::even_part(bytes / job.element_bytes, threads, thread));
   });
   return true;
 }

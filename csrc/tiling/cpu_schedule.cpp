@@ -33,6 +33,9 @@ constexpr int64_t kColdTableBytes = 16 * kMiB;
 constexpr int64_t kMinStreamBytes = 16 * kKiB;
 // Only whole lines can be streamed, so a row that may start anywhere must span several.
 constexpr int64_t kMinRaggedStreamRow = kKiB;
+// Copying a table twice and storing its changes takes as long as checking this many times its bytes
+// of indices.
+constexpr int64_t kUndoPasses = 8;
 
 // Rows up to this size are cheap enough that the indices and the sorting dominate.
 constexpr int64_t kNarrowBytes = 32;
@@ -185,9 +188,9 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   }
   schedule.threads = std::clamp<int64_t>(load.place_cost / (4 * kLine), 1, threads);
   if (schedule.threads > 1 && choose(Strategy::Columns)) return;
-  // The copy reads and writes the table; a checking pass would read the indices.
-  const bool copy_is_cheaper =
-      times(layout.span_bytes, 1 + schedule.checkers) <= layout.positions * load.index_bytes;
+  // The checkers would share one pass over the indices.
+  const bool copy_is_cheaper = times(layout.span_bytes, kUndoPasses * schedule.checkers) <=
+                               layout.positions * load.index_bytes;
   const bool one_mask = problem.mask_bytes > 0 && problem.indexed.size() == 1;
   const bool can_fail = !problem.skip && !one_mask;
   if (can_fail && load.narrow && plain_table && copy_is_cheaper && choose(Strategy::Undo)) return;
@@ -240,7 +243,7 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
   const BucketRule& rule = schedule.buckets;
   switch (schedule.strategy) {
-    case Strategy::Undo: return layout.span_bytes;
+    case Strategy::Undo: return 2 * round_up(layout.span_bytes, kLine);
     case Strategy::Tables: return schedule.threads * round_up(layout.span_bytes, kLine);
     case Strategy::Buckets:
       // The places, the sorted list, and each sorter's counts.

@@ -6,10 +6,11 @@
 
 namespace pypto::tiling {
 
-// Each gives serial order with no atomics, and writes nothing if an index is bad.
+// Each gives serial order with no atomics, stores only to selected places, and stores nothing if an
+// index is bad.
 enum class Strategy {
   Serial,     // check every index, then write in order on one thread
-  Undo,       // keep a copy of a small table, so that one pass both checks and writes
+  Undo,       // one pass checks and writes a copy of a small table, which a bad index discards
   Tables,     // exact sums: each thread adds its positions into a table of its own
   Columns,    // each thread writes its own columns of every place
   Positions,  // no place is selected twice: each thread writes its own positions

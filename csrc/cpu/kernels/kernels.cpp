@@ -1,4 +1,5 @@
 // Compiled once for each instruction set, with PYPTO_ISA naming the namespace of its table.
+#include "cpu/kernels/changes.h"
 #include "cpu/kernels/locate.h"
 #include "cpu/kernels/masks.h"
 #include "cpu/kernels/rows.h"
@@ -22,6 +23,6 @@ constexpr const char* kName = "baseline";
 }  // namespace
 
 const Kernels PYPTO_ISA::kKernels = {kName, locate, select_rows, select_scatter, select_wide,
-                                     tally, deal,   count_true,  fill_masked};
+                                     tally, deal,   count_true,  fill_masked,    store_changes};
 
 }  // namespace pypto::cpu
