@@ -1,6 +1,5 @@
 #include "cpu/runtime.h"
 
-#include <ATen/Parallel.h>
 #include <ATen/Version.h>
 #include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
@@ -21,10 +20,7 @@ void ask_for_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] int64_t by
 class TorchRuntime final : public Runtime {
  public:
   void parallel(int64_t count, const std::function<void(int64_t)>& task) override {
-    if (count == 1) return task(0);
-    at::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) task(i);
-    });
+    run_tasks(count, task);
   }
 
   Buffer allocate(int64_t bytes) override {
@@ -54,7 +50,5 @@ const Kernels& chosen_kernels() {
   }();
   return *kernels;
 }
-
-int64_t available_threads() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
 
 }  // namespace pypto::cpu

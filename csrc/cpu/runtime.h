@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/job.h"
+#include "cpu/threads.h"
 
 namespace pypto::cpu {
 
@@ -9,8 +10,5 @@ Runtime& torch_runtime();
 
 // The best build that the processor and ATEN_CPU_CAPABILITY allow.
 const Kernels& chosen_kernels();
-
-// 1 inside a parallel region, where PyTorch would run tasks one after another.
-int64_t available_threads();
 
 }  // namespace pypto::cpu

@@ -1,0 +1,93 @@
+#include "cpu/threads.h"
+
+#include <ATen/Parallel.h>
+#include <c10/util/ScopeExit.h>
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <cfenv>
+#include <fstream>
+#include <sstream>
+
+namespace pypto::cpu {
+namespace {
+
+// GNU OpenMP's workers do not survive a fork, and a child that asks for them waits for ever. So the
+// forking thread ends its workers first, and either process starts new ones when it needs them.
+// That also spares PyTorch's own operators in the child a pool that only we had started.
+class ForkGuard {
+ public:
+  ForkGuard() {
+#if AT_PARALLEL_OPENMP
+    pause_ = find_pause();
+    // Whatever ran before this library was loaded may have started workers.
+    pool_is_lost_ = is_forked();
+    pthread_atfork([] { paused_ = !pool_is_lost_ && pause_ && pause_(kSoftPause) == 0; }, nullptr,
+                   [] { pool_is_lost_ = !paused_; });
+#endif
+  }
+
+  static bool pool_is_lost() { return pool_is_lost_.load(std::memory_order_relaxed); }
+
+ private:
+  using Pause = int (*)(int kind);
+  static constexpr int kSoftPause = 1;
+
+#if AT_PARALLEL_OPENMP
+  // From the runtime that runs our tasks: a process may hold several, and older ones lack it.
+  static Pause find_pause() {
+    Dl_info found;
+    if (!dladdr(reinterpret_cast<void*>(&omp_get_max_threads), &found)) return nullptr;
+    void* const runtime = dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    return runtime ? reinterpret_cast<Pause>(dlsym(runtime, "omp_pause_resource_all")) : nullptr;
+  }
+#endif
+
+  // Linux flags a process that has forked and not started another program: proc(5), field 9.
+  static bool is_forked() {
+    constexpr unsigned kForkedWithoutExec = 0x40;
+    std::string line, field;
+    std::getline(std::ifstream("/proc/self/stat"), line);
+    std::istringstream fields(line.substr(line.rfind(')') + 1));
+    for (int number = 3; number < 9; ++number) fields >> field;
+    unsigned flags = 0;
+    fields >> flags;
+    return flags & kForkedWithoutExec;
+  }
+
+  static inline Pause pause_ = nullptr;
+  static inline thread_local bool paused_ = false;
+  static inline std::atomic<bool> pool_is_lost_ = false;
+} const fork_guard;
+
+}  // namespace
+
+int64_t available_threads() {
+  return ForkGuard::pool_is_lost() || at::in_parallel_region() ? 1 : at::get_num_threads();
+}
+
+void run_tasks(int64_t count, const std::function<void(int64_t)>& task) {
+  if (count == 1 || ForkGuard::pool_is_lost()) {
+    for (int64_t i = 0; i < count; ++i) task(i);
+    return;
+  }
+  // Flushing denormals is a mode of one thread. A worker keeps the mode that it started in.
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  const pthread_t caller = pthread_self();
+  at::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
+    const bool is_worker = !pthread_equal(pthread_self(), caller);
+    std::fenv_t own;
+    if (is_worker) {
+      std::fegetenv(&own);
+      std::fesetenv(&callers);
+    }
+    const auto restore = c10::make_scope_exit([&] {
+      if (is_worker) std::fesetenv(&own);
+    });
+    for (int64_t i = begin; i < end; ++i) task(i);
+  });
+}
+
+}  // namespace pypto::cpu
