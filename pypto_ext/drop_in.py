@@ -5,19 +5,38 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 
-_lock = threading.Lock()
-_state = (False, False)
+
+@dataclass(eq=False)
+class _Layer:
+    """What an open block asks for, or at the bottom, what holds outside all blocks."""
+
+    cpu: bool
+    npu: bool
+    # A block also keeps the NPU on if the layer under it does.
+    inherits: bool = False
 
 
-def _switch(cpu: bool, npu: bool) -> tuple[bool, bool]:
-    global _state
+# A block that is a generator's can be closed by the garbage collector, and so under the lock.
+_lock = threading.RLock()
+_layers = [_Layer(False, False)]
+
+
+def _apply() -> None:
+    npu = False
+    for layer in _layers:
+        npu = layer.npu or (layer.inherits and npu)
+    torch.ops.pypto._set_drop_in(_layers[-1].cpu, npu)
+
+
+def _switch(cpu: bool, npu: bool) -> None:
     with _lock:
-        torch.ops.pypto._set_drop_in(cpu, npu)
-        before, _state = _state, (cpu, npu)
-    return before
+        top = _layers[-1]
+        top.cpu, top.npu, top.inherits = cpu, npu, False
+        _apply()
 
 
 def enable(*, npu: bool = False) -> None:
@@ -36,12 +55,17 @@ def disable() -> None:
 
 @contextlib.contextmanager
 def enabled(*, npu: bool = False) -> Iterator[None]:
-    """Turns the drop-in on inside a `with` block, then restores what was there before."""
-    before = _switch(True, npu or _state[1])
+    """Turns the drop-in on until this block and any that overlap it have ended."""
+    layer = _Layer(True, npu, inherits=True)
     try:
+        with _lock:
+            _layers.append(layer)
+            _apply()
         yield
     finally:
-        _switch(*before)
+        with _lock:
+            _layers.remove(layer)
+            _apply()
 
 
 def drop_in_counts() -> dict[str, int]:

@@ -1,5 +1,7 @@
 """enable(): PyTorch's own calls, with their own meaning."""
 
+import asyncio
+import itertools
 import warnings
 
 import calls
@@ -39,6 +41,31 @@ def test_it_nests_and_restores():
         pypto.disable()
     assert is_on()
     pypto.disable()
+    assert not is_on()
+
+
+@pytest.mark.parametrize("order", itertools.permutations(range(3)), ids=str)
+def test_blocks_that_overlap_end_in_any_order(order):
+    blocks = [pypto.enabled() for _ in order]
+    for block in blocks:
+        block.__enter__()
+    for number in order:
+        assert is_on()
+        blocks[number].__exit__(None, None, None)
+    assert not is_on()
+
+
+def test_blocks_in_async_tasks():
+    async def task(pauses):
+        with pypto.enabled():
+            for _ in range(pauses):
+                await asyncio.sleep(0)
+            return is_on()
+
+    async def both():
+        return await asyncio.gather(task(1), task(3))
+
+    assert asyncio.run(both()) == [True, True]
     assert not is_on()
 
 
