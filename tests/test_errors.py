@@ -149,6 +149,17 @@ def test_operands_that_cannot_be_read():
             assert "no memory" in message(RuntimeError, put, Z(3), unreal, 1)
 
 
+def test_a_negative_storage_offset_is_refused():
+    def before_its_storage(dtype):
+        return torch.ops.inductor._reinterpret_tensor(Z(4, dtype=dtype), [2], [1], -1)
+
+    floats, longs = before_its_storage(torch.float), before_its_storage(torch.long)
+    for call in [(floats, [index(2)], Z(2)), (Z(2), [longs], Z(2)), (Z(2), [index(2)], floats)]:
+        for put in (pypto.index_put_, pypto.index_put, torch.index_put_):
+            with pypto.enabled():
+                assert "storage offset -1" in message(RuntimeError, put, *call)
+
+
 def test_absurd_counts_are_refused_before_any_work():
     one = index(1, 1)
     grid = [one.expand(2**20, 1), one.expand(1, 2**20)]

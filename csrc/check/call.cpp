@@ -23,10 +23,12 @@ void check_plain(const Tensor& tensor, const char* name) {
                               tensor.scalar_type(), "); expected a plain dtype");
 }
 
-// Reading past a storage that was shrunk after the tensor was made would crash.
+// Reading before a storage, or past one that was shrunk after the tensor was made, would crash.
 void check_storage(const Tensor& tensor, const char* name) {
   TORCH_CHECK(!tensor._is_zerotensor(), name, " is a ZeroTensor, which has no memory; clone it");
   if (tensor.is_meta() || !tensor.has_storage() || tensor.numel() == 0) return;
+  TORCH_CHECK(tensor.storage_offset() >= 0, name, " has storage offset ", tensor.storage_offset(),
+              ", and so starts before its storage; expected at least 0");
   int64_t elements = tensor.numel();
   if (!tensor.is_contiguous()) {
     elements = 1;
