@@ -31,6 +31,11 @@ def _batch_first(tensor: Tensor, dim: Dim, size: int) -> Tensor:
     return tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
 
 
+def _batches_first(indices: OptionalTensors, dims: Sequence[Dim], size: int) -> list[Tensor | None]:
+    pairs = zip(indices, dims, strict=True)
+    return [index if index is None else _batch_first(index, dim, size) for index, dim in pairs]
+
+
 def _pad_samples(batch: Tensor, rank: int) -> Tensor:
     """Gives each sample `rank` dimensions. Only a masked fill's one value can have more."""
     shape = [1] * rank + list(batch.shape[1:])
@@ -83,19 +88,40 @@ def _put(
         sample, _samples(indices, index_dims), on_meta(values, values_dim), accumulate, **options
     )
     options.update(tile_shape=None, view_shape=None)
-    if options.pop("strict", False):
-        skip = options.get("skip_out_of_bounds", False)
-        rows = [
-            i if i is None else _batch_first(i, dim, size)
-            for i, dim in zip(indices, index_dims, strict=True)
-        ]
-        torch.ops.pypto._check_bounds(sample.shape, rows, True, skip)
+    if options.pop("strict", False) and not options.get("skip_out_of_bounds"):
+        rows = _batches_first(indices, index_dims, size)
+        indices = torch.ops.pypto._strict_indices(sample.shape, rows)
+        index_dims = [0] * len(rows)
 
     call = _batch(_batch_first(input, input_dim, size), indices, index_dims)
     rows_of_values = _pad_samples(_batch_first(values, values_dim, size), call.rank)
     source = rows_of_values.movedim(0, call.values_dim).to(input.device, input.dtype)
     put = torch.ops.pypto.index_put_ if in_place else torch.ops.pypto.index_put
     return put(call.input, call.indices, source, accumulate, **options), call.input_dim
+
+
+def _strict_indices(sizes: Sequence[int], indices: Sequence[Tensor]) -> list[Tensor]:
+    """Checks a batch of indices. It returns them so that no compiler can drop the check."""
+    torch.ops.pypto._check_bounds(sizes, indices, True, False)
+    return _copies(sizes, indices)
+
+
+def _copies(sizes: Sequence[int], indices: Sequence[Tensor]) -> list[Tensor]:
+    return [index.clone(memory_format=torch.contiguous_format) for index in indices]
+
+
+_library = torch.library.Library("pypto", "FRAGMENT")
+_library.define("_strict_indices(SymInt[] sizes, Tensor[] indices) -> Tensor[]")
+_library.impl("_strict_indices", _strict_indices, "CompositeExplicitAutograd")
+_library.impl("_strict_indices", _copies, "Meta")
+
+
+@torch.library.register_vmap("pypto::_strict_indices")
+def _strict(
+    info: Any, dims: tuple[Any, ...], sizes: Sequence[int], indices: Sequence[Tensor]
+) -> tuple[list[Tensor], list[int]]:
+    rows = _batches_first(indices, dims[1], info.batch_size)
+    return torch.ops.pypto._strict_indices(sizes, rows), [0] * len(rows)
 
 
 @torch.library.register_vmap("pypto::index_put_")

@@ -72,3 +72,17 @@ def test_the_contract_holds_for_each_sample():
     with pytest.raises(IndexError, match="index -1"):
         put(x, torch.tensor([[0], [-1]]), values)
     assert put(x, torch.tensor([[0], [2]]), values).flatten().tolist() == [1, 0, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("outer", [0, None])
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_the_contract_holds_in_nested_batches(outer, backend):
+    inner = torch.vmap(lambda *args: pypto.index_put(*args, strict=True))
+    put = torch.vmap(inner, (0, outer, 0))
+    torch.compiler.reset()
+    put = torch.compile(put, backend=backend, fullgraph=True) if backend else put
+    x, values, index = torch.zeros(2, 2, 3), torch.ones(2, 2, 1), torch.tensor([[0], [2]])
+    index = index if outer is None else index.repeat(2, 1, 1)
+    assert put(x, index, values).tolist() == [[[1, 0, 0], [0, 0, 1]]] * 2
+    with pytest.raises(IndexError, match="index -1"):
+        put(x, index - 1, values)
