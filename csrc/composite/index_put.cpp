@@ -1,5 +1,6 @@
 // Kernels that serve any device, written with other operators.
 #include <ATen/ops/index_put.h>
+#include <ATen/ops/searchsorted.h>
 #include <torch/library.h>
 
 #include "check/bounds.h"
@@ -18,6 +19,39 @@ Tensor as_signed(const Tensor& tensor) {
     case at::kUInt64: return tensor.view(at::kLong);
     default: return tensor;
   }
+}
+
+// PyTorch lets any of the positions that select one place win. Giving each of them the last one's
+// value leaves it no choice, so the result and the gradient are those of serial order.
+Tensor last_values(const Tensor& self, const Indices& indices, const Tensor& values) {
+  bool can_repeat = false;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const Tensor& index = index_at(indices, i);
+    can_repeat |= index.defined() && index.scalar_type() != at::kBool && index.numel() > 1;
+  }
+  if (!can_repeat || values.numel() <= 1) return values;
+  const auto selection = check_indices<int64_t>(self.sizes(), indices, count_on_device);
+  const std::vector<Tensor> entries = integer_indices(selection, self.device());
+  auto entry = entries.begin();
+  Tensor places;
+  for (const Index& index : selection.indices) {
+    for (int64_t i = 0; i < std::max<int64_t>(index.dims(), 1); ++i, ++entry) {
+      const int64_t size = index.dims() ? self.size(index.dim + i) : 1;
+      const Tensor given = entry->to(at::kLong).reshape(-1);
+      const Tensor wrapped = given.add(given.lt(0), size);
+      places = places.defined() ? wrapped.add(places, size) : wrapped;
+    }
+  }
+  const auto [sorted, order] = places.sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
+  const Tensor ends = at::searchsorted(sorted, places, /*out_int32=*/false, /*right=*/true);
+  const int64_t dim = selection.position_dim;
+  Indices last;
+  last.resize(dim);
+  last.push_back(order.index_select(0, ends.sub(1)));
+  return values.expand(selection.shape)
+      .flatten(dim, dim + selection.position_rank - 1)
+      .index(last)
+      .reshape(selection.shape);
 }
 
 // An index or a single value on another device brought a call on the CPU here.
@@ -72,8 +106,9 @@ void index_put_foreign_(const Arguments& a) {
     check_bounds(sizes, check_indices<int64_t>(sizes, a.indices, count_on_device), options.strict);
   }
   Tensor self = as_signed(a.self);
-  const bool alike = a.values.dtype() == a.self.dtype();
-  at::index_put_(self, indices, alike ? as_signed(a.values) : a.values, options.accumulate);
+  Tensor values = a.values.dtype() == a.self.dtype() ? as_signed(a.values) : a.values;
+  if (!options.accumulate && !options.unique_indices) values = last_values(self, indices, values);
+  at::index_put_(self, indices, values, options.accumulate);
 }
 
 TORCH_LIBRARY_IMPL(pypto, CompositeExplicitAutograd, m) {
