@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 
 import pypto_ext as pypto
 
@@ -158,6 +158,42 @@ def test_torch_func(put, name, add):
 def test_what_pytorch_cannot_do_for_a_custom_operator_raises():
     with pytest.raises(RuntimeError, match=r"custom .* operator"):
         torch.func.functionalize(pypto.index_put_)(torch.zeros(3), T([0]), T(1.0))
+
+
+def test_tangents_that_overlap_are_read_as_copies():
+    x, tangent = T([1.0, 2, 3]), T([10.0, 20, 30])
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, tangent)
+        pypto.index_put_(dual, T([1, 2, 0]), forward_ad.make_dual(T([4.0, 5, 6]), tangent))
+        assert [t.tolist() for t in forward_ad.unpack_dual(dual)] == [[6, 4, 5], [30, 10, 20]]
+        # The tangent of values is input itself.
+        pypto.index_put_(dual, T([1, 2, 0]), forward_ad.make_dual(T([7.0, 8, 9]), x))
+        assert [t.tolist() for t in forward_ad.unpack_dual(dual)] == [[9, 7, 8], [5, 6, 4]]
+
+
+@pytest.mark.parametrize("fault", ["leaf", "inference", "index"])
+def test_a_forward_mode_call_that_raises_changes_nothing(fault):
+    x = torch.zeros(3)
+    with torch.inference_mode(fault == "inference"):
+        tangent = torch.zeros(3, requires_grad=fault == "leaf")
+    with forward_ad.dual_level(), pytest.raises((RuntimeError, IndexError), match=fault):
+        dual, values = forward_ad.make_dual(x, tangent), forward_ad.make_dual(T(1.0), T(1.0))
+        pypto.index_put_(dual, T([0, 3 if fault == "index" else 1]), values)
+    assert not x.any() and not tangent.any()
+
+
+def test_a_batch_of_tangents_that_does_not_fit_changes_nothing():
+    x = torch.zeros(3)
+
+    def push(of_values):
+        def put(x, values):
+            return pypto.index_put_(x, T([0]), values)
+
+        return torch.func.jvp(put, (x, T(1.0)), (torch.zeros(3), of_values))
+
+    with pytest.raises(RuntimeError, match=r"captured Tensor|not batched"):
+        torch.vmap(push)(torch.ones(2))
+    assert not x.any()
 
 
 def test_a_captured_tensor_is_not_changed_under_a_transform():

@@ -1,20 +1,16 @@
 // The Autograd and ADInplaceOrView keys: history, tangents and the version counter.
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/functorch/TensorWrapper.h>
-#include <ATen/ops/zeros.h>
-#include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/VariableTypeUtils.h>
 #include <torch/library.h>
 
 #include "autograd/nodes.h"
+#include "autograd/tangents.h"
 
 namespace pypto::autograd {
 namespace {
 
 using NodePointer = decltype(torch::autograd::Edge::function);
-
-// Forward mode has a single level.
-constexpr uint64_t kLevel = 0;
 
 bool differentiable(const Tensor& tensor) {
   return torch::autograd::isDifferentiableType(tensor.scalar_type());
@@ -34,17 +30,6 @@ bool has_tangent(const Arguments& a) {
          differentiable(a.self);
 }
 
-// The operator is linear, so the tangent is the same call on the tangents.
-template <class Put>
-auto put_tangents(const Arguments& a, Put put) {
-  Tensor self = a.self._fw_grad(kLevel);
-  Tensor values = a.values._fw_grad(kLevel);
-  if (!self.defined()) self = at::zeros_like(a.self._fw_primal(kLevel).detach());
-  if (!values.defined()) values = at::zeros({}, a.self.options());
-  return put({self, derivative_indices(a.indices), values, derivative_options(a.options)},
-             std::nullopt);
-}
-
 // torch.func makes this check only for operators that return the tensor they change. Without it
 // the gradient would be lost in silence.
 void refuse_captured(const Tensor& self) {
@@ -61,21 +46,13 @@ void index_put_autograd_(c10::DispatchKeySet keys, const Arguments& a) {
   const bool tracked = a.self.requires_grad() || a.values.requires_grad();
   if (tracked) torch::autograd::check_inplace(a.self, differentiable(a.self));
   NodePointer history = make_history(a);
+  const auto update_tangent = has_tangent(a) ? prepare_tangent_update(a) : nullptr;
   {
     const at::AutoDispatchBelowAutograd below;
     index_put_(a, keys & c10::after_autograd_keyset);
   }
   if (history) torch::autograd::rebase_history(a.self, std::move(history));
-  if (!has_tangent(a)) return;
-  const Tensor& tangent = a.self._fw_grad(kLevel);
-  if (!tangent.defined()) {
-    a.self._set_fw_grad(put_tangents(a, index_put), kLevel, /*is_inplace_op=*/true);
-  } else if (tangent.key_set().has(c10::DispatchKey::Batched)) {
-    // The older vmap, behind torch.autograd.functional, takes only operators that return a tensor.
-    tangent.copy_(put_tangents(a, index_put));
-  } else {
-    put_tangents(a, index_put_);
-  }
+  if (update_tangent) update_tangent();
 }
 
 Tensor index_put_autograd(c10::DispatchKeySet keys, const Arguments& a) {
@@ -87,7 +64,7 @@ Tensor index_put_autograd(c10::DispatchKeySet keys, const Arguments& a) {
   }();
   if (history) torch::autograd::set_history(result, history);
   if (has_tangent(a)) {
-    result._set_fw_grad(put_tangents(a, index_put), kLevel, /*is_inplace_op=*/false);
+    result._set_fw_grad(tangent_of_result(a), kLevel, /*is_inplace_op=*/false);
   }
   return result;
 }
