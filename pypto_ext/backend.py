@@ -110,6 +110,11 @@ def _we_take_setitem(input: Any, key: Any, value: Any) -> bool:
     )
 
 
+def _renamed(keywords: Any) -> dict[str, Any]:
+    """ATen calls the first argument `self`, and torch's functions `input`."""
+    return {"input" if name == "self" else name: value for name, value in keywords.items()}
+
+
 def _replacement(node: fx.Node) -> Callable[..., Any] | None:
     if node.op not in ("call_method", "call_function"):
         return None
@@ -122,7 +127,7 @@ def _replacement(node: fx.Node) -> Callable[..., Any] | None:
     )
     if node.target in _SETITEM:
         return _setitem if _we_take_setitem(*args) else None
-    if not _we_take_call(*args, **kwargs):
+    if not _we_take_call(*args, **_renamed(kwargs)):
         return None
     return _put_ if node.target in _IN_PLACE else _put
 
@@ -135,6 +140,7 @@ def rewrite(module: fx.GraphModule) -> None:
         for node in graph_module.graph.nodes:
             if replacement := _replacement(node):
                 node.op, node.target = "call_function", replacement
+                node.kwargs = _renamed(node.kwargs)
         graph_module.recompile()
 
 
