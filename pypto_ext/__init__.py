@@ -1,6 +1,6 @@
 """A fast, reproducible index_put_ for PyTorch, on CPUs and Ascend NPUs."""
 
-from . import _native, _vmap, npu, sim  # noqa: F401  (each registers its kernels)
+from . import _native, _vmap, compile, npu, sim  # noqa: F401  (each registers its kernels)
 from .drop_in import disable, drop_in_counts, enable, enabled
 from .dtypes import (
     DT_BF16,

@@ -155,9 +155,10 @@ def test_torch_func(put, name, add):
         torch.testing.assert_close(torch.func.jacfwd(function, (0, 1))(*inputs), expected)
 
 
-def test_what_pytorch_cannot_do_for_a_custom_operator_raises():
-    with pytest.raises(RuntimeError, match=r"custom .* operator"):
-        torch.func.functionalize(pypto.index_put_)(torch.zeros(3), T([0]), T(1.0))
+def test_functionalize():
+    x = torch.zeros(2, 2)
+    result = torch.func.functionalize(lambda x: pypto.index_put_(x[1], T([0]), 1) + 1)(x)
+    assert (result.tolist(), x.tolist()) == ([2, 1], [[0, 0], [1, 0]])
 
 
 def test_tangents_that_overlap_are_read_as_copies():

@@ -44,6 +44,10 @@ Tensor unexpanded(const Tensor& tensor) {
   return result;
 }
 
+Tensor apart_from(const Tensor& input, const Tensor& operand) {
+  return Memory(input).meets(operand) ? copy_to(operand, operand.device()) : operand;
+}
+
 void refuse_overlap(const Arguments& a, const Selection<int64_t>& selection) {
   if (selection.mask_fill) return;
   at::assert_no_overlap(a.self, a.values);

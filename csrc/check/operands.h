@@ -10,6 +10,9 @@ namespace pypto {
 // otherwise copied.
 std::optional<Tensor> prepare_operands(const Arguments& arguments, Selection<int64_t>& selection);
 
+// The operand, or a copy of it if it may share memory with input.
+Tensor apart_from(const Tensor& input, const Tensor& operand);
+
 // Raises where PyTorch would for an operand that shares memory with input.
 void refuse_overlap(const Arguments& arguments, const Selection<int64_t>& selection);
 

@@ -1,0 +1,88 @@
+// The Functionalize key. With a kernel here PyTorch does not trace the write through
+// `auto_functionalized`, which loses track of storage offsets, but replays views as it does for its
+// own operators.
+#include <ATen/FunctionalTensorWrapper.h>
+#include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/library.h>
+
+#include "check/sizes.h"
+#include "compiled/put_in_view.h"
+
+namespace pypto {
+namespace {
+
+namespace wrappers = at::functionalization::impl;
+
+// The operators that make a view from its base. PyTorch does not tell, so they are watched at work.
+std::vector<std::string> view_operators(at::FunctionalTensorWrapper& view) {
+  static thread_local std::vector<std::string> names;
+  static thread_local int depth = 0;
+  const auto enter = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    if (depth++ == 0) names.emplace_back(call.name());
+    return nullptr;
+  };
+  const auto leave = [](const at::RecordFunction&, at::ObserverContext*) { --depth; };
+  names.clear();
+  const at::RecordFunctionGuard recording(true);
+  const auto handle = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(enter, leave).scopes({at::RecordScope::FUNCTION}));
+  const auto stop = c10::make_scope_exit([&] { at::removeCallback(handle); });
+  view.regenerate_from_base();
+  return names;
+}
+
+bool may_name_an_element_twice(const Tensor& view) {
+  std::vector<std::pair<c10::SymInt, c10::SymInt>> dims;
+  for (int64_t dim = 0; dim < view.dim(); ++dim) {
+    const c10::SymInt size = view.sym_size(dim), stride = view.sym_stride(dim);
+    if (!known(size) || !known(stride)) return true;
+    if (size > 1) dims.emplace_back(stride, size);
+  }
+  std::sort(dims.begin(), dims.end(), [](auto& a, auto& b) { return a.first < b.first; });
+  c10::SymInt reach = 0;
+  for (const auto& [stride, size] : dims) {
+    if (stride <= reach) return true;
+    reach += stride * (size - 1);
+  }
+  return false;
+}
+
+// PyTorch carries a view's new value back to its base, which fails where two elements of the view
+// are one in memory, and for `unfold` zeroes what lies between the windows.
+bool replay_would_fail(const Tensor& view) {
+  if (!wrappers::isFunctionalTensor(view) || wrappers::isBaseTensor(view)) return false;
+  wrappers::sync(view);
+  bool any_strides = false;
+  for (const std::string& name : view_operators(*wrappers::unsafeGetFunctionalWrapper(view))) {
+    if (name == "aten::unfold") return true;
+    any_strides |= name == "aten::expand" || name == "aten::as_strided";
+  }
+  return any_strides && may_name_an_element_twice(view);
+}
+
+void put_through_base_(const Arguments& a) {
+  auto* storage = static_cast<at::functionalization::FunctionalStorageImpl*>(
+      a.self.storage().unsafeGetStorageImpl());
+  const Tensor base = wrappers::to_functional_tensor(storage->base());
+  base.copy_(put_in_view(base, a));
+  // This changes no value. It counts the write, and notes whether gradients were on.
+  at::FunctionalTensorWrapper* view = wrappers::unsafeGetFunctionalWrapper(a.self);
+  view->replace_(Tensor(view->value()));
+  storage->add_update(wrappers::from_functional_tensor(base), {});
+  wrappers::sync(a.self);
+}
+
+void put_as_copy_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
+  if (replay_would_fail(a.self)) return put_through_base_(a);
+  // The copy gives the new value the strides and the offset of the old one.
+  a.self.copy_(index_put(a));
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(pypto, Functionalize, m) {
+  m.impl("index_put_", TORCH_FN(as_kernel<put_as_copy_>));
+}
+
+}  // namespace pypto

@@ -1,0 +1,10 @@
+"""The operators under torch.compile, torch.export and AOTInductor.
+
+A write is traced as `x.copy_(index_put(x, ...))`, which is right under any backend. For Inductor, a
+pass then makes it a write in place again. That part is imported when Inductor first meets a write.
+"""
+
+from . import format1, tracing
+
+format1.allow()
+tracing.watch()

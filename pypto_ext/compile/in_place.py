@@ -1,0 +1,207 @@
+"""Finds the calls of `index_put` that can write into their input, in Inductor's functional graph.
+
+An update of a view is traced as `scatter(base, index_put(view(base), ...))`, nested once for each
+view. `plan` folds that into one node, which still looks functional to Inductor's own pass for
+working in place. After that pass, `carry_out` makes it a write.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+from torch.fx.node import has_side_effect, map_aggregate
+
+from . import order, views
+from .views import aten, operand
+
+_PUT = torch.ops.pypto.index_put.default
+_STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
+
+
+@has_side_effect
+def _planned(view: Tensor, whole: Tensor, *args: Any, **options: Any) -> Tensor:
+    """Stands for the value of `whole` after a write into `view`. Both name the same memory."""
+    return aten.copy.default(whole, whole)
+
+
+# Inductor may give these the memory of their first operand.
+_MAY_REUSE = {
+    _planned,
+    aten.index_put.default,
+    aten._unsafe_index_put.default,
+    *views.VIEW_OF_SCATTER,
+}
+
+
+def _find(graph: Graph, target: Any) -> list[Node]:
+    return list(graph.find_nodes(op="call_function", target=target))
+
+
+def _source(node: Node) -> Node:
+    """The earliest node whose memory this one may have."""
+    while views.is_view(node) or node.target in _MAY_REUSE:
+        node = operand(node)
+    return node
+
+
+def _write_back(node: Node) -> Node | None:
+    """The copy_ that gives an input its final value, if the program updates it."""
+    copies = [u for u in node.users if u.target is aten.copy_.default and u.args[0] is node]
+    return copies[0] if views.is_input(node) and len(copies) == 1 else None
+
+
+def _fold(put: Node) -> tuple[list[Node], Node] | None:
+    """The nodes from `put` to the new value of the whole tensor, and the node of its old value."""
+    owner = views.path_to(operand(put))[0]
+    part = views.region(operand(put))
+    steps, parent, best = [put], operand(put), None
+    while part is not None:
+        step = steps[-1]
+        is_whole = all(view.target in views.REARRANGEMENTS for view in views.path_to(parent)[1:])
+        if is_whole and not views.is_view(step) and views.same_layout(step.meta["val"], part):
+            best = (list(steps), parent)
+        if len(step.users) != 1:
+            break
+        (user,) = step.users
+        if user.target in views.REARRANGEMENTS:
+            part = views.apply(user.target, part, user.args[1:], user.kwargs)
+        elif user.target in views.VIEW_OF_SCATTER and user.args[1] is step:
+            parent = operand(user)
+            if views.path_to(parent)[0] is not owner:
+                break
+            around = views.region(parent)
+            view = views.VIEW_OF_SCATTER[user.target]
+            replaced = views.apply(view, around, user.args[2:], user.kwargs)
+            part = around if views.same_region(replaced, part) else None
+        else:
+            break
+        steps.append(user)
+    return best
+
+
+def _can_address(put: Node, steps: list[Node], aliases: Collection[Node]) -> bool:
+    """Whether strides and an offset from the owner's start are sure to name the right memory."""
+    path = views.path_to(operand(put))
+    whole, part = path[0].meta["val"], views.region(path[-1])
+    if part is None or any(t.is_conj() or t.is_neg() for t in (whole, part)):
+        return False
+    if any(views.equal(stride, 0) for stride in whole.stride()):
+        return False
+    # as_strided counts from the start of a storage that Inductor need not keep.
+    if any(node.target in _STRIDED for node in (*path[1:], *steps)):
+        starts = [node.meta["val"].storage_offset() for node in (path[0], _source(path[0]))]
+        if not all(views.equal(start, 0) for start in starts):
+            return False
+    # Inductor takes a complex view, or one of another dtype, for a tensor of its own, and would
+    # not keep its readers ahead of the write.
+    for alias in aliases:
+        if any(not views.is_view(user) and user not in steps for user in alias.users):
+            tensors = [view.meta.get("val") for view in views.path_to(alias)[1:]]
+            if any(
+                isinstance(t, Tensor) and (t.is_complex() or t.dtype != whole.dtype)
+                for t in tensors
+            ):
+                return False
+    return True
+
+
+def _plan_one(put: Node) -> None:
+    owner = views.path_to(operand(put))[0]
+    write_back = _write_back(_source(owner))
+    if write_back is None and views.is_input(owner):
+        return
+    if write_back is not None and put not in order.needs(write_back, put):
+        return
+    folded = _fold(put)
+    if folded is None:
+        return
+    steps, whole = folded
+    twins = (
+        put.graph.find_nodes(op="get_attr", target=owner.target) if owner.op == "get_attr" else []
+    )
+    aliases = views.with_views([owner, *twins])
+    if not _can_address(put, steps, aliases) or not order.can_precede(whole, put):
+        return
+
+    late = [read for read in order.reads_after(put, aliases) if read[1] not in steps]
+    for alias, reader in late:
+        # Copying what is read later pays only where it saves copying an input there and back.
+        can_copy = write_back and reader.target not in _STRIDED and order.can_precede(alias, put)
+        if not (can_copy or order.can_precede(reader, put)):
+            return
+    order.move_before(whole, put)
+    order.keep_ahead(late, put)
+
+    with put.graph.inserting_before(put):
+        args = (put.args[0], whole, *put.args[1:])
+        planned = put.graph.call_function(_planned, args, put.kwargs)
+    planned.meta.update(val=steps[-1].meta["val"], stack_trace=put.meta.get("stack_trace"))
+    steps[-1].replace_all_uses_with(planned)
+    for step in reversed(steps):
+        put.graph.erase_node(step)
+
+
+def _keep_results(write_back: Node, aliasing_outputs: Collection[int]) -> None:
+    """Copies what now lives in an input's memory, but must outlast that input's next change.
+
+    Inductor drops the clone in `x[i] = v; return x.clone()`, taking the write itself for a copy.
+    """
+    graph = write_back.graph
+    writes = [write for write in _find(graph, _planned) if _source(write) is write_back.args[0]]
+    late = order.reads_after(write_back, views.with_views(writes))
+    order.keep_ahead([read for read in late if read[1].op != "output"], write_back)
+
+    heirs = views.with_views(writes, also=_MAY_REUSE)
+    (output,) = graph.find_nodes(op="output")
+    positions = itertools.count()
+
+    def kept(result: Any) -> Any:
+        if next(positions) in aliasing_outputs or not isinstance(result, Node):
+            return result
+        if result not in heirs:
+            return result
+        return order.copy(result, write_back if order.can_precede(result, write_back) else output)
+
+    output.args = map_aggregate(output.args, kept)
+
+
+def plan(graph: Graph, aliasing_outputs: Collection[int]) -> None:
+    """`aliasing_outputs` are the positions of the results that the program means to be views."""
+    waiting = set(_find(graph, _PUT))
+    while waiting:
+        # Planning one may bring later ones forward.
+        put = min(waiting)
+        waiting.remove(put)
+        _plan_one(put)
+    for input in dict.fromkeys(map(_source, _find(graph, _planned))):
+        if write_back := _write_back(input):
+            _keep_results(write_back, aliasing_outputs)
+
+
+def carry_out(graph: Graph, write: Any) -> None:
+    """Puts `write(owner, view, indices, values, ...)` in the place of each planned node."""
+    planned = _find(graph, _planned)
+    for node in planned:
+        view, _, *rest = node.args
+        owner, *path = views.path_to(operand(node, 1))
+        result = owner
+        with graph.inserting_before(node):
+            call = graph.call_function(write, (owner, view, *rest), node.kwargs)
+            call.meta["stack_trace"] = node.meta.get("stack_trace")
+            for step in path:
+                parent, result = result, graph.node_copy(step)
+                result.update_arg(0, parent)
+        node.replace_all_uses_with(result)
+        graph.erase_node(node)
+    for copy in _find(graph, aten.copy_.default) if planned else ():
+        input, value = operand(copy), operand(copy, 1)
+        if views.path_to(value)[0] is input and views.same_region(
+            *map(views.region, (input, value))
+        ):
+            copy.replace_all_uses_with(input)
+            graph.erase_node(copy)

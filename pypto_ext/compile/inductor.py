@@ -1,0 +1,128 @@
+"""Our place in Inductor: the pass in `in_place`, and the code for a write that it finds.
+
+All of Inductor's names that we use are here, and are looked up before anything is changed. If one
+is missing, writes stay as they were traced: right, and a copy.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._functorch._aot_autograd.schemas import OutputType
+from torch._guards import TracingContext
+from torch._inductor.fx_passes import post_grad
+from torch._inductor.ir import ConcatKernel, ExternKernel, NonOwningLayout, TensorBox
+from torch._inductor.lowering import fallback_handler, mutate_to, register_lowering
+from torch._inductor.virtualized import V
+from torch.fx import Graph
+
+from . import in_place, views
+
+_PUT_IN_VIEW = torch.ops.pypto._put_in_view_.default
+_SCHEMA = torch.ops.pypto.index_put_.default._schema
+_ALIASING = (OutputType.alias_of_input, OutputType.is_input)
+_realize, _copy = ExternKernel.realize_input, ExternKernel.copy_input
+_with_strides = ExternKernel.require_exact_strides
+_context = TracingContext.try_get
+
+_library = torch.library.Library("pypto", "FRAGMENT")
+
+
+def _options(args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+    """index_put_'s arguments after `self`, all by position."""
+    rest = _SCHEMA.arguments[1 + len(args) :]
+    return [*args, *(keywords.get(argument.name, argument.default_value) for argument in rest)]
+
+
+def _write(owner: Tensor, view: Tensor, *args: Any, **keywords: Any) -> None:
+    _PUT_IN_VIEW(view, view.shape, view.stride(), 0, view.dtype, *_options(args, keywords))
+    torch.autograd.graph.increment_version(owner)
+
+
+def _expression(size: int | torch.SymInt) -> Any:
+    return size.node.expr if isinstance(size, torch.SymInt) else size
+
+
+def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
+    """The box's own memory, or a copy if that has other strides or is shared."""
+    stored = _realize(box)
+    buffer = V.graph.get_buffer(stored.get_name())
+    # A concatenation has its parts computed straight into its own memory.
+    if isinstance(buffer, ConcatKernel) or isinstance(
+        getattr(buffer, "layout", 0), NonOwningLayout
+    ):
+        stored = _copy(stored)
+    stored = _with_strides(stored, [_expression(stride) for stride in like.stride()])
+    return stored if isinstance(stored, TensorBox) else TensorBox(stored)
+
+
+def _lower_write(box: TensorBox, view: TensorBox, *args: Any, **keywords: Any) -> None:
+    """Passes the owner of the memory, since Inductor may answer a view with a copy."""
+    node = views.operand(V.graph.current_node, 1)
+    owner = views.path_to(node)[0]
+    with V.graph.fake_mode, enable_python_dispatcher():
+        whole, part = views.region(owner), views.region(node)
+    if whole is None or part is None:
+        raise RuntimeError(f"pypto_ext has lost track of the view {node.format_node()}")
+    base = box if views.is_input(owner) else _laid_out(box, whole)
+    # What reads the old value is computed lazily, and the call below would ask for it too late.
+    V.graph.mark_buffer_mutated(base.get_name())
+    start = part.storage_offset() * part.itemsize - whole.storage_offset() * whole.itemsize
+    fallback_handler(_PUT_IN_VIEW, add_to_fallback_set=False)(
+        base,
+        [_expression(size) for size in part.shape],
+        [_expression(stride) for stride in part.stride()],
+        _expression(start),
+        part.dtype,
+        *_options(args, keywords),
+    )
+    name = box.maybe_get_name()
+    if name == base.get_name():
+        return
+    if name in V.graph.graph_inputs or name in V.graph.constants:
+        # Inductor has done an earlier write in place, so the box is the input's own.
+        mutate_to(box, base)
+    else:
+        box.data = base.data
+
+
+def _aliasing_outputs(graph: Graph) -> set[int]:
+    """The results that AOTAutograd knows to be inputs, or views of them."""
+    (output,) = graph.find_nodes(op="output")
+    known = getattr(_context(), "fw_metadata", None)
+    # A subgraph has no such results, and no such entry.
+    if known is None or "user_visible_output_idxs" not in output.meta:
+        return set()
+    kinds = [info.output_type for info in known.output_info]
+    first = min(known.num_mutated_inp_runtime_indices, len(output.args[0]) - len(kinds))
+    return {first + position for position, kind in enumerate(kinds) if kind in _ALIASING}
+
+
+def install() -> None:
+    # Users set the pass hooks in Inductor's config for themselves, and none runs late enough.
+    theirs = post_grad.reinplace_inplaceable_ops
+    # index_put_ on a view of `owner`, as a node of the graph. No compiled code calls it.
+    rest = str(_SCHEMA).split(" self,", 1)[1]
+    _library.define(f"_write_(Tensor(a!) owner, Tensor view,{rest}")
+    _library.impl("_write_", _write, "CompositeExplicitAutograd")
+    write = torch.ops.pypto._write_.default
+    register_lowering(write, type_promotion_kind=None)(_lower_write)
+
+    @functools.wraps(theirs)
+    def ours(*args: Any, **keywords: Any) -> Any:
+        (graph,) = (value for value in (*args, *keywords.values()) if isinstance(value, Graph))
+        if not graph.find_nodes(op="call_function", target=torch.ops.pypto.index_put.default):
+            return theirs(*args, **keywords)
+        with V.fake_mode, enable_python_dispatcher():
+            in_place.plan(graph, _aliasing_outputs(graph))
+        result = theirs(*args, **keywords)
+        with V.fake_mode, enable_python_dispatcher():
+            in_place.carry_out(graph, write)
+        return result
+
+    post_grad.reinplace_inplaceable_ops = ours

@@ -1,0 +1,61 @@
+"""Noticing that a compiler has met our operators, without importing one ourselves."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import _native
+
+_library = torch.library.Library("pypto", "IMPL")
+
+
+@functools.cache
+def _cache_tag() -> str:
+    digest = hashlib.sha256(_native.build_dir.name.encode())
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(path.read_bytes())
+    return f"+pypto_ext-{digest.hexdigest()[:12]}"
+
+
+@functools.cache
+def _join_inductor() -> None:
+    try:
+        from . import inductor
+
+        inductor.install()
+    except (ImportError, AttributeError) as error:
+        warnings.warn(
+            f"pypto_ext does not know the Inductor of torch {torch.__version__} ({error}). "
+            "Compiled writes are right, but copy the tensor that they update.",
+            stacklevel=1,
+        )
+
+
+def _notice(
+    mode: Any, op: Any, types: Sequence[type], args: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """Every compiler runs the operators on fake tensors before it looks in its caches."""
+    # Those caches outlive a release of this package, and know nothing of how it is traced.
+    config = torch.compiler.config
+    if _cache_tag() not in config.cache_key_tag:
+        config.cache_key_tag += _cache_tag()
+    if "torch._inductor.fx_passes.post_grad" in sys.modules:
+        _join_inductor()
+    return mode.__torch_dispatch__(op, types, args, options)
+
+
+def watch() -> None:
+    try:
+        from torch._subclasses.fake_tensor import FakeTensorMode
+    except ImportError:
+        return
+    for name in ("pypto::index_put_", "pypto::index_put"):
+        torch.library.register_torch_dispatch(name, FakeTensorMode, _notice, lib=_library)
