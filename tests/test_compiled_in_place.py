@@ -1,5 +1,6 @@
 """Inductor's code updates an input in place, and is right without our pass too."""
 
+import contextlib
 import random
 
 import programs
@@ -130,8 +131,8 @@ class Cache(torch.nn.Module):
 
     def forward(self, x, index, values):
         old = self.rows[1, :2] * 2
-        pypto.index_put_(self.rows[1], index, values, True, tile_shape=[2])
-        pypto.index_put_(x[1:], [None, index], values.T)
+        pypto.index_put_(self.rows[1], index, values, True, accumulate_dtype=torch.float64)
+        pypto.index_put_(x[1:], [None, index], values.T, tile_shape=[2])
         return old + self.rows[1, :2]
 
 
@@ -158,7 +159,7 @@ def test_a_package_from_aotinductor(tmp_path):
         assert torch.equal(package(ours[layer], index, values), module(eager[layer], index, values))
         assert torch.equal(ours, eager)
     assert allocated(lambda: package(ours[0], index, values)) < 1024
-    # The package's C interface turns every exception into a RuntimeError.
-    with pytest.raises((IndexError, RuntimeError)):
+    # A package raises RuntimeError for every exception, and in torch 2.7 only prints it.
+    with pytest.raises(RuntimeError) if torch.__version__ >= "2.8" else contextlib.nullcontext():
         package(ours[0], T([0, 512]), values)
     assert torch.equal(ours, eager)

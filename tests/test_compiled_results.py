@@ -105,12 +105,12 @@ def test_after_another_write_into_an_offset_input(put, compiled):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_after_another_write_into_an_input_with_gaps(put, compiled, dynamic):
     def program(x, i):
-        x.index_fill_(0, i + 1, 5)
+        x[x == 0] = 5
         put(x[:, 1], [i], 7)
 
     a = Z(2, 3)
     compiled(program, dynamic=dynamic)(a[:, :2], FIRST)
-    assert a.tolist() == [[0, 7, 0], [5, 5, 0]]
+    assert a.tolist() == [[5, 7, 0], [5, 5, 0]]
 
 
 def test_operands_that_are_clones_of_input(put, compiled):

@@ -15,6 +15,17 @@
 namespace pypto {
 namespace {
 
+// A dtype is passed by its name in Python, since torch 2.7's AOTInductor passes the wrong one.
+at::ScalarType dtype_named(const std::string& name) {
+  const auto found = c10::getStringToDtypeMap().find(name);
+  TORCH_CHECK(found != c10::getStringToDtypeMap().end(), "there is no dtype ", name);
+  return found->second;
+}
+
+std::string name_of(std::optional<at::ScalarType> dtype) {
+  return dtype ? std::string(c10::getDtypeNames(*dtype).first) : "";
+}
+
 Tensor view_of(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
                int64_t byte_offset, at::ScalarType dtype) {
   if (byte_offset == 0 && dtype == base.scalar_type() && sizes == base.sizes() &&
@@ -34,15 +45,15 @@ Tensor view_of(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef stri
 }
 
 void put_in_view_(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
-                  int64_t byte_offset, at::ScalarType dtype, const Indices& indices,
+                  int64_t byte_offset, std::string dtype, const Indices& indices,
                   const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
                   std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
-                  bool unique_indices, std::optional<at::ScalarType> accumulate_dtype) {
+                  bool unique_indices, std::string accumulate_dtype) {
   // The compiled function keeps the history and counts the version.
   const at::AutoDispatchBelowADInplaceOrView below;
-  const Options options{accumulate,         tile_shape,     view_shape,      strict,
-                        skip_out_of_bounds, unique_indices, accumulate_dtype};
-  const Tensor self = view_of(base, sizes, strides, byte_offset, dtype);
+  Options options{accumulate, tile_shape, view_shape, strict, skip_out_of_bounds, unique_indices};
+  if (!accumulate_dtype.empty()) options.accumulate_dtype = dtype_named(accumulate_dtype);
+  const Tensor self = view_of(base, sizes, strides, byte_offset, dtype_named(dtype));
   check_tensors<int64_t>({self, indices, values, options});
   // Inductor drops a clone that it thinks idle, so overlap here is no fault of the program's.
   Indices separate = indices.copy();
@@ -55,11 +66,11 @@ void put_in_view_(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef s
 
 // `base_strides` are those that the view's own refer to. A compiler may have chosen others since.
 Tensor put_in_copy(const Tensor& base, c10::IntArrayRef base_strides, c10::IntArrayRef sizes,
-                   c10::IntArrayRef strides, int64_t byte_offset, at::ScalarType dtype,
+                   c10::IntArrayRef strides, int64_t byte_offset, std::string dtype,
                    const Indices& indices, const Tensor& values, bool accumulate,
                    at::OptionalIntArrayRef tile_shape, std::optional<int64_t> view_shape,
                    bool strict, bool skip_out_of_bounds, bool unique_indices,
-                   std::optional<at::ScalarType> accumulate_dtype) {
+                   std::string accumulate_dtype) {
   const Tensor result = base.new_empty_strided(base.sizes(), base_strides).copy_(base);
   put_in_view_(result, sizes, strides, byte_offset, dtype, indices, values, accumulate, tile_shape,
                view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype);
@@ -82,9 +93,9 @@ void describe_copy(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 Tensor put_in_view(const Tensor& base, const Arguments& a) {
   using Sizes = c10::SymIntArrayRef;
   static const auto op = find_operator<Tensor(
-      const Tensor&, Sizes, Sizes, Sizes, c10::SymInt, at::ScalarType, const Indices&,
-      const Tensor&, bool, at::OptionalIntArrayRef, std::optional<int64_t>, bool, bool, bool,
-      std::optional<at::ScalarType>)>("pypto::_put_in_view");
+      const Tensor&, Sizes, Sizes, Sizes, c10::SymInt, std::string, const Indices&, const Tensor&,
+      bool, at::OptionalIntArrayRef, std::optional<int64_t>, bool, bool, bool, std::string)>(
+      "pypto::_put_in_view");
   const Tensor& view = a.self;
   TORCH_CHECK_NOT_IMPLEMENTED(view.is_conj() == base.is_conj() && view.is_neg() == base.is_neg(),
                               "input is a conjugate or negative view that is also unfolded or "
@@ -94,18 +105,18 @@ Tensor put_in_view(const Tensor& base, const Arguments& a) {
                                base.sym_storage_offset() * base.element_size();
   const Options& o = a.options;
   return op.call(base, base.sym_strides(), view.sym_sizes(), view.sym_strides(),
-                 distance.guard_int(__FILE__, __LINE__), view.scalar_type(), a.indices, a.values,
-                 o.accumulate, o.tile_shape, o.view_shape, o.strict, o.skip_out_of_bounds,
-                 o.unique_indices, o.accumulate_dtype);
+                 distance.guard_int(__FILE__, __LINE__), name_of(view.scalar_type()), a.indices,
+                 a.values, o.accumulate, o.tile_shape, o.view_shape, o.strict, o.skip_out_of_bounds,
+                 o.unique_indices, name_of(o.accumulate_dtype));
 }
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   using c10::DispatchKey;
   using torch::CppFunction;
   const std::string rest =
-      "SymInt[] sizes, SymInt[] strides, SymInt byte_offset, ScalarType dtype, Tensor?[] indices, "
+      "SymInt[] sizes, SymInt[] strides, SymInt byte_offset, str dtype, Tensor?[] indices, "
       "Tensor values, bool accumulate, int[]? tile_shape, int? view_shape, bool strict, "
-      "bool skip_out_of_bounds, bool unique_indices, ScalarType? accumulate_dtype)";
+      "bool skip_out_of_bounds, bool unique_indices, str accumulate_dtype)";
   m.def(("_put_in_view_(Tensor(a!) base, " + rest + " -> ()").c_str());
   m.def(("_put_in_view(Tensor base, SymInt[] base_strides, " + rest + " -> Tensor").c_str());
   const auto add = [&](const char* name, DispatchKey key, auto kernel) {

@@ -33,14 +33,15 @@ _context = TracingContext.try_get
 _library = torch.library.Library("pypto", "FRAGMENT")
 
 
-def _options(args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
-    """index_put_'s arguments after `self`, all by position."""
-    rest = _SCHEMA.arguments[1 + len(args) :]
-    return [*args, *(keywords.get(argument.name, argument.default_value) for argument in rest)]
+def _rest(dtype: torch.dtype, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+    """_put_in_view_'s arguments from `dtype` on, given index_put_'s after `self`."""
+    named = _SCHEMA.arguments[1 + len(args) :]
+    *others, wide = [*args, *(keywords.get(each.name, each.default_value) for each in named)]
+    return [str(dtype).removeprefix("torch."), *others, str(wide or "").removeprefix("torch.")]
 
 
 def _write(owner: Tensor, view: Tensor, *args: Any, **keywords: Any) -> None:
-    _PUT_IN_VIEW(view, view.shape, view.stride(), 0, view.dtype, *_options(args, keywords))
+    _PUT_IN_VIEW(view, view.shape, view.stride(), 0, *_rest(view.dtype, args, keywords))
     torch.autograd.graph.increment_version(owner)
 
 
@@ -78,8 +79,7 @@ def _lower_write(box: TensorBox, view: TensorBox, *args: Any, **keywords: Any) -
         [_expression(size) for size in part.shape],
         [_expression(stride) for stride in part.stride()],
         _expression(start),
-        part.dtype,
-        *_options(args, keywords),
+        *_rest(part.dtype, args, keywords),
     )
     name = box.maybe_get_name()
     if name == base.get_name():
