@@ -241,6 +241,19 @@ def test_a_clone_of_the_updated_input_is_a_tensor_of_its_own(put, compiled):
     assert [result.tolist() for result in results] == [[7, 0], [7], [8]]
 
 
+@pytest.mark.filterwarnings("ignore:Torchinductor does not support code generation for complex")
+@pytest.mark.parametrize("view", [lambda z: z, torch.conj], ids=["in place", "on a copy"])
+def test_a_returned_view_of_an_offset_input(put, compiled, view):
+    def program(z, i, v, start):
+        put(view(z), [i], v)
+        return z[start:]
+
+    step = compiled(program, dynamic=True)
+    for offset in (3, 4):
+        z = torch.arange(9).cfloat()[offset : offset + 4]
+        assert step(z, T([2]), T([20 + 0j]), 2).tolist() == [20, offset + 3]
+
+
 def test_a_clone_that_is_saved_for_the_backward_pass(put, compiled):
     @compiled
     def step(x, i, weights):
@@ -264,6 +277,26 @@ def test_a_new_tensor_from_an_input_that_is_overwritten(backend):
     x, y = torch.ones(2), T([2.0, 3])
     assert torch.compile(program, backend=backend)(x, y, FIRST).tolist() == [7, 1]
     assert (x.tolist(), y.tolist()) == ([2, 3], [5, 3])
+
+
+@torch.library.custom_op("tests::double_", mutates_args=["x"])
+def double_(x: torch.Tensor) -> None:
+    x.mul_(2)
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_after_another_custom_operator(put, compiled, again):
+    def program(x, i):
+        y = x + 1
+        before = y.clone() if again else x
+        for each in (x, y):
+            double_(each[1])
+            put(each[1], [i], 7)
+        return y, before + y
+
+    x, eager = torch.ones(2, 2), torch.ones(2, 2)
+    torch.testing.assert_close(compiled(program)(x, FIRST), program(eager, FIRST))
+    assert x.tolist() == [[1, 1], [7, 2]]
 
 
 def test_a_concatenation_and_its_parts_stay_apart(put, compiled):

@@ -75,8 +75,12 @@ void put_through_base_(const Arguments& a) {
 
 void put_as_copy_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
   if (replay_would_fail(a.self)) return put_through_base_(a);
-  // The copy gives the new value the strides and the offset of the old one.
-  a.self.copy_(index_put(a));
+  // The copy gives the new value the strides and the offset of the old one, if that has no flags.
+  const auto as_stored = [&](Tensor tensor) {
+    if (a.self.is_conj()) tensor = tensor._conj();
+    return a.self.is_neg() ? tensor._neg_view() : tensor;
+  };
+  as_stored(a.self).copy_(as_stored(index_put(a)));
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ working in place. After that pass, `carry_out` makes it a write.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -40,6 +40,27 @@ _MAY_REUSE = {
 
 def _find(graph: Graph, target: Any) -> list[Node]:
     return list(graph.find_nodes(op="call_function", target=target))
+
+
+def _replay(path: list[Node], start: Node, before: Node) -> Node:
+    """Makes the same views of another tensor."""
+    with start.graph.inserting_before(before):
+        for view in path:
+            parent, start = start, start.graph.node_copy(view)
+            start.update_arg(0, parent)
+    return start
+
+
+def _change_results(graph: Graph, change: Callable[[int, Node, Node], Node]) -> None:
+    """Replaces each result with `change(its position, the result, the output node)`."""
+    (output,) = graph.find_nodes(op="output")
+    positions = itertools.count()
+
+    def visit(result: Any) -> Any:
+        position = next(positions)
+        return change(position, result, output) if isinstance(result, Node) else result
+
+    output.args = map_aggregate(output.args, visit)
 
 
 def _source(node: Node) -> Node:
@@ -121,9 +142,8 @@ def _plan_one(put: Node) -> None:
     if folded is None:
         return
     steps, whole = folded
-    twins = (
-        put.graph.find_nodes(op="get_attr", target=owner.target) if owner.op == "get_attr" else []
-    )
+    # AOTInductor may fetch one buffer more than once.
+    twins = [node for node in put.graph.find_nodes(op="get_attr") if node.target == owner.target]
     aliases = views.with_views([owner, *twins])
     if not _can_address(put, steps, aliases) or not order.can_precede(whole, put):
         return
@@ -155,19 +175,27 @@ def _keep_results(write_back: Node, aliasing_outputs: Collection[int]) -> None:
     writes = [write for write in _find(graph, _planned) if _source(write) is write_back.args[0]]
     late = order.reads_after(write_back, views.with_views(writes))
     order.keep_ahead([read for read in late if read[1].op != "output"], write_back)
-
     heirs = views.with_views(writes, also=_MAY_REUSE)
-    (output,) = graph.find_nodes(op="output")
-    positions = itertools.count()
 
-    def kept(result: Any) -> Any:
-        if next(positions) in aliasing_outputs or not isinstance(result, Node):
-            return result
-        if result not in heirs:
+    def keep(position: int, result: Node, output: Node) -> Node:
+        if position in aliasing_outputs or result not in heirs:
             return result
         return order.copy(result, write_back if order.can_precede(result, write_back) else output)
 
-    output.args = map_aggregate(output.args, kept)
+    _change_results(graph, keep)
+
+
+def _return_views_of_input(write_back: Node, aliasing_outputs: Collection[int]) -> None:
+    """AOTAutograd takes the offset of such a result on trust, and a copy's is not the input's."""
+    input, value = operand(write_back), operand(write_back, 1)
+
+    def move(position: int, result: Node, output: Node) -> Node:
+        path = views.path_to(result)
+        if position not in aliasing_outputs or value not in path:
+            return result
+        return _replay(path[path.index(value) + 1 :], input, output)
+
+    _change_results(write_back.graph, move)
 
 
 def plan(graph: Graph, aliasing_outputs: Collection[int]) -> None:
@@ -183,25 +211,21 @@ def plan(graph: Graph, aliasing_outputs: Collection[int]) -> None:
             _keep_results(write_back, aliasing_outputs)
 
 
-def carry_out(graph: Graph, write: Any) -> None:
+def carry_out(graph: Graph, write: Any, aliasing_outputs: Collection[int]) -> None:
     """Puts `write(owner, view, indices, values, ...)` in the place of each planned node."""
-    planned = _find(graph, _planned)
-    for node in planned:
+    for node in _find(graph, _planned):
         view, _, *rest = node.args
         owner, *path = views.path_to(operand(node, 1))
-        result = owner
         with graph.inserting_before(node):
             call = graph.call_function(write, (owner, view, *rest), node.kwargs)
-            call.meta["stack_trace"] = node.meta.get("stack_trace")
-            for step in path:
-                parent, result = result, graph.node_copy(step)
-                result.update_arg(0, parent)
-        node.replace_all_uses_with(result)
+        call.meta["stack_trace"] = node.meta.get("stack_trace")
+        node.replace_all_uses_with(_replay(path, owner, node))
         graph.erase_node(node)
-    for copy in _find(graph, aten.copy_.default) if planned else ():
+    for copy in _find(graph, aten.copy_.default):
         input, value = operand(copy), operand(copy, 1)
-        if views.path_to(value)[0] is input and views.same_region(
-            *map(views.region, (input, value))
-        ):
+        is_own = views.path_to(value)[0] is input
+        if is_own and views.same_region(views.region(input), views.region(value)):
             copy.replace_all_uses_with(input)
             graph.erase_node(copy)
+        elif copy is _write_back(input):
+            _return_views_of_input(copy, aliasing_outputs)

@@ -16,6 +16,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch._aot_autograd.schemas import OutputType
 from torch._guards import TracingContext
 from torch._inductor.fx_passes import post_grad
+from torch._inductor.graph import GraphLowering
 from torch._inductor.ir import ConcatKernel, ExternKernel, NonOwningLayout, TensorBox
 from torch._inductor.lowering import fallback_handler, mutate_to, register_lowering
 from torch._inductor.virtualized import V
@@ -28,7 +29,8 @@ _SCHEMA = torch.ops.pypto.index_put_.default._schema
 _ALIASING = (OutputType.alias_of_input, OutputType.is_input)
 _realize, _copy = ExternKernel.realize_input, ExternKernel.copy_input
 _with_strides = ExternKernel.require_exact_strides
-_context = TracingContext.try_get
+_context, _name = TracingContext.try_get, TensorBox.maybe_get_name
+_buffer, _mark_mutated = GraphLowering.get_buffer, GraphLowering.mark_buffer_mutated
 
 _library = torch.library.Library("pypto", "FRAGMENT")
 
@@ -36,7 +38,8 @@ _library = torch.library.Library("pypto", "FRAGMENT")
 def _rest(dtype: torch.dtype, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
     """_put_in_view_'s arguments from `dtype` on, given index_put_'s after `self`."""
     named = _SCHEMA.arguments[1 + len(args) :]
-    *others, wide = [*args, *(keywords.get(each.name, each.default_value) for each in named)]
+    values = [*args, *(keywords.get(each.name, each.default_value) for each in named)]
+    *others, wide = values
     return [str(dtype).removeprefix("torch."), *others, str(wide or "").removeprefix("torch.")]
 
 
@@ -52,11 +55,10 @@ def _expression(size: int | torch.SymInt) -> Any:
 def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
     """The box's own memory, or a copy if that has other strides or is shared."""
     stored = _realize(box)
-    buffer = V.graph.get_buffer(stored.get_name())
+    buffer = _buffer(V.graph, stored.get_name())
     # A concatenation has its parts computed straight into its own memory.
-    if isinstance(buffer, ConcatKernel) or isinstance(
-        getattr(buffer, "layout", 0), NonOwningLayout
-    ):
+    layout = getattr(buffer, "layout", None)
+    if isinstance(buffer, ConcatKernel) or isinstance(layout, NonOwningLayout):
         stored = _copy(stored)
     stored = _with_strides(stored, [_expression(stride) for stride in like.stride()])
     return stored if isinstance(stored, TensorBox) else TensorBox(stored)
@@ -64,15 +66,14 @@ def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
 
 def _lower_write(box: TensorBox, view: TensorBox, *args: Any, **keywords: Any) -> None:
     """Passes the owner of the memory, since Inductor may answer a view with a copy."""
-    node = views.operand(V.graph.current_node, 1)
-    owner = views.path_to(node)[0]
+    owner, node = (views.operand(V.graph.current_node, position) for position in (0, 1))
     with V.graph.fake_mode, enable_python_dispatcher():
-        whole, part = views.region(owner), views.region(node)
-    if whole is None or part is None:
+        whole, part = owner.meta["val"], views.region(node, owner)
+    if part is None:
         raise RuntimeError(f"pypto_ext has lost track of the view {node.format_node()}")
     base = box if views.is_input(owner) else _laid_out(box, whole)
     # What reads the old value is computed lazily, and the call below would ask for it too late.
-    V.graph.mark_buffer_mutated(base.get_name())
+    _mark_mutated(V.graph, base.get_name())
     start = part.storage_offset() * part.itemsize - whole.storage_offset() * whole.itemsize
     fallback_handler(_PUT_IN_VIEW, add_to_fallback_set=False)(
         base,
@@ -81,7 +82,7 @@ def _lower_write(box: TensorBox, view: TensorBox, *args: Any, **keywords: Any) -
         _expression(start),
         *_rest(part.dtype, args, keywords),
     )
-    name = box.maybe_get_name()
+    name = _name(box)
     if name == base.get_name():
         return
     if name in V.graph.graph_inputs or name in V.graph.constants:
@@ -116,13 +117,14 @@ def install() -> None:
     @functools.wraps(theirs)
     def ours(*args: Any, **keywords: Any) -> Any:
         (graph,) = (value for value in (*args, *keywords.values()) if isinstance(value, Graph))
-        if not graph.find_nodes(op="call_function", target=torch.ops.pypto.index_put.default):
+        if not any(getattr(node.target, "namespace", "") == "pypto" for node in graph.nodes):
             return theirs(*args, **keywords)
+        aliasing_outputs = _aliasing_outputs(graph)
         with V.fake_mode, enable_python_dispatcher():
-            in_place.plan(graph, _aliasing_outputs(graph))
+            in_place.plan(graph, aliasing_outputs)
         result = theirs(*args, **keywords)
         with V.fake_mode, enable_python_dispatcher():
-            in_place.carry_out(graph, write)
+            in_place.carry_out(graph, write, aliasing_outputs)
         return result
 
     post_grad.reinplace_inplaceable_ops = ours

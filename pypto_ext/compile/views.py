@@ -91,12 +91,13 @@ def apply(view: Any, tensor: Any, args: Any, kwargs: Any) -> Any:
     return result
 
 
-def region(node: Node) -> Tensor | None:
-    """The node as a view of its owner's fake tensor, or None if that cannot be known.
+def region(node: Node, start: Node | None = None) -> Tensor | None:
+    """The node as a view of the fake tensor of `start`, or else its owner's. None if unknown.
 
     The views are made again, since passes that drop a clone leave the recorded ones out of date.
     """
-    owner, *views = path_to(node)
+    path = path_to(node)
+    owner, *views = path[path.index(start) :] if start else path
     tensor = owner.meta.get("val")
     for view in views:
         if view.meta.get("unbacked_bindings"):
