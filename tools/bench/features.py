@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -31,17 +31,26 @@ def _padded(case: Case) -> Case:
     return dataclasses.replace(case, indices=indices)
 
 
-def _compiled_view(seconds: float) -> Row:
-    def write(cache: Tensor, index: Tensor, rows: Tensor) -> None:
-        cache[1].index_put_((index,), rows)
+def _into_view(cache: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+    cache[1].index_put_((index,), rows)
+    return rows
 
-    cache, index, rows = torch.zeros(2, 16384, 1024), torch.tensor([3, 7]), torch.rand(2, 1024)
-    ours = torch.compile(write, backend="pypto", fullgraph=True)
-    theirs = torch.compile(write, fullgraph=True)
-    ours(cache, index, rows)
-    assert torch.equal(cache[1, index], rows)
+
+def _between_reads(cache: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+    old = cache[:2] * 2
+    cache[index] = rows
+    return old + cache[:2]
+
+
+def _compiled(name: str, step: Callable[..., Tensor], shape: list[int], seconds: float) -> Row:
+    index, rows = torch.tensor([1, 7]), torch.rand(2, shape[-1])
+    ours = torch.compile(step, backend="pypto", fullgraph=True)
+    theirs = torch.compile(step, fullgraph=True)
+    cache, eager = torch.ones(shape), torch.ones(shape)
+    assert torch.equal(ours(cache, index, rows), step(eager, index, rows))
+    assert torch.equal(cache, eager)
     return _compare(
-        "2 rows into cache[1] of 128 MiB, compiled / compiled PyTorch",
+        f"{name}, compiled / compiled PyTorch",
         lambda _: ours(cache, index, rows),
         lambda _: theirs(cache, index, rows),
         1,
@@ -76,7 +85,8 @@ def _variants(case: Case, seconds: float) -> Iterator[Row]:
 def measure(seconds: float) -> Iterator[Row]:
     for workload in standard():
         yield from _variants(make_case(workload), seconds)
-    yield _compiled_view(seconds)
+    yield _compiled("2 rows into cache[1] of 128 MiB", _into_view, [2, 16384, 1024], seconds)
+    yield _compiled("2 rows into 128 MiB between reads", _between_reads, [32768, 1024], seconds)
 
 
 def render(rows: list[Row]) -> str:
