@@ -160,6 +160,25 @@ def test_a_negative_storage_offset_is_refused():
                 assert "storage offset -1" in message(RuntimeError, put, *call)
 
 
+@pytest.mark.parametrize(
+    ("offset", "dtype", "words"),
+    [
+        (-8, "float32", "invalid storage offset"),
+        (8, "float32", "out of bounds for storage"),
+        (8, "int32", "out of bounds for storage"),
+        (2, "float32", "a multiple of 4"),
+        (0, "real", "no dtype real"),
+    ],
+)
+def test_compiled_code_cannot_name_a_view_outside_its_storage(offset, dtype, words):
+    storage = Z(4)
+    rest = ([index(1)], torch.ones(1), False, None, None, False, False, False, "")
+    with pytest.raises(RuntimeError, match=words):
+        torch.ops.pypto._put_in_view_(storage[1:], [2], [1], offset, dtype, *rest)
+    torch.ops.pypto._put_in_view_(storage[1:], [2], [1], 4, "float32", *rest)
+    assert storage.tolist() == [0, 0, 1, 0]
+
+
 def test_absurd_counts_are_refused_before_any_work():
     one = index(1, 1)
     grid = [one.expand(2**20, 1), one.expand(1, 2**20)]

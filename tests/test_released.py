@@ -26,7 +26,7 @@ def test_the_archives_are_there():
 
 
 @pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: "/".join(path.parts[-3:]))
-@pytest.mark.parametrize("backend", [None, "inductor"])
+@pytest.mark.parametrize("backend", [None, pytest.param("inductor", marks=pytest.mark.slow)])
 def test_an_exported_program_opens(path, backend):
     if torch.__version__ < path.parent.name.removeprefix("torch"):
         pytest.skip("PyTorch does not read the archives of its later releases")

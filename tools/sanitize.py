@@ -32,7 +32,7 @@ def main() -> None:
     env["ASAN_OPTIONS"] = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0"
     commands = [["tests/calls.py", str(arguments.seed), str(arguments.calls)]]
     if not arguments.no_tests:
-        selection = ["-m", "not (slow or sim or npu)", "--ignore", "tests/test_compile.py"]
+        selection = ["-m", "not (slow or sim or npu)", "--ignore-glob", "tests/test_compile*"]
         commands.append(["-m", "pytest", "-q", "--capture=sys", *selection])
     for command in commands:
         if code := subprocess.run([sys.executable, *command], cwd=ROOT, env=env).returncode:
