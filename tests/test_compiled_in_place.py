@@ -71,6 +71,24 @@ def test_halves_of_one_tensor_and_a_real_part_are_updated_in_place():
     assert allocated(lambda: write(*call)) == 0
 
 
+@pytest.mark.parametrize("bounded", [False, True])
+@torch._dynamo.config.patch(capture_scalar_outputs=True)
+def test_a_layer_that_data_chooses_is_updated_in_place_only_if_it_is_bounded(bounded):
+    @torch.compile(fullgraph=True)
+    def write(cache, layers, i, v):
+        layer = layers.item()
+        torch._check(layer >= 0)
+        if bounded:
+            torch._check(layer < len(cache))
+        pypto.index_put_(cache[layer], i, v)
+
+    cache = torch.zeros(2, 3, 1024)
+    call = (cache[1], T(2), T([5]), T(1.0))
+    write(*call)
+    assert cache.nonzero().tolist() == [[1, 2, 5]]
+    assert (allocated(lambda: write(*call)) == 0) == bounded
+
+
 def test_a_users_own_pass_does_not_displace_ours():
     seen = []
     options = {"post_grad_custom_post_pass": lambda graph: seen.append(graph)}

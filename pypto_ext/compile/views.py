@@ -91,6 +91,14 @@ def apply(view: Any, tensor: Any, args: Any, kwargs: Any) -> Any:
     return result
 
 
+def _is_in_range(view: Node, tensor: Any) -> bool:
+    """No compiled code checks the index of a `select` if it comes from a tensor's data."""
+    if view.target is not aten.select.int or tensor is None or not isinstance(view.args[2], Node):
+        return True
+    index, size = view.args[2].meta["val"], tensor.size(view.args[1])
+    return _holds(index < size) and _holds(index >= -size)
+
+
 def region(node: Node, start: Node | None = None) -> Tensor | None:
     """The node as a view of the fake tensor of `start`, or else its owner's. None if unknown.
 
@@ -100,18 +108,22 @@ def region(node: Node, start: Node | None = None) -> Tensor | None:
     owner, *views = path[path.index(start) :] if start else path
     tensor = owner.meta.get("val")
     for view in views:
-        if view.meta.get("unbacked_bindings"):
+        if view.meta.get("unbacked_bindings") or not _is_in_range(view, tensor):
             return None
         tensor = apply(view.target, tensor, view.args[1:], view.kwargs)
     return tensor if isinstance(tensor, Tensor) else None
 
 
-def equal(a: int | torch.SymInt, b: int | torch.SymInt) -> bool:
+def _holds(condition: bool | torch.SymBool) -> bool:
     """The compiled function is guarded on the answer. False where that depends on data."""
     try:
-        return bool(a == b)
+        return bool(condition)
     except GuardOnDataDependentSymNode:
         return False
+
+
+def equal(a: int | torch.SymInt, b: int | torch.SymInt) -> bool:
+    return _holds(a == b)
 
 
 def same_layout(a: Tensor, b: Tensor) -> bool:
