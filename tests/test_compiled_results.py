@@ -254,6 +254,19 @@ def test_a_returned_view_of_an_offset_input(put, compiled, view):
         assert step(z, T([2]), T([20 + 0j]), 2).tolist() == [20, offset + 3]
 
 
+def test_an_input_with_a_history_is_returned_as_itself(put, compiled):
+    @compiled
+    def program(x, i):
+        put(x, [i], 7)
+        return x, x[1:]
+
+    leaf = torch.ones(2, requires_grad=True)
+    x = leaf * 3
+    whole, _ = program(x, FIRST)
+    assert whole.data_ptr() == x.data_ptr()
+    assert torch.autograd.grad(whole.sum(), leaf)[0].tolist() == [0, 3]
+
+
 def test_a_clone_that_is_saved_for_the_backward_pass(put, compiled):
     @compiled
     def step(x, i, weights):

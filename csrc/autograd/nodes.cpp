@@ -3,7 +3,11 @@
 #include <ATen/ops/real.h>
 #include <ATen/ops/zeros.h>
 
+#include "autograd/node_type.h"
+
 namespace pypto::autograd {
+
+const std::type_info& node_type() { return typeid(IndexPutBackward); }
 
 Options derivative_options(const Options& options) {
   Options result = options;

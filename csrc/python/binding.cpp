@@ -3,8 +3,10 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_cpp_function.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "autograd/node_type.h"
 #include "check/bounds.h"
 #include "ops.h"
 
@@ -102,6 +104,14 @@ void warn_in_python(const std::string& message) {
   }
 }
 
+// AOTAutograd takes a node with no Python class for a user's autograd.Function, and then returns a
+// copy where the program returns the input that it has updated.
+void give_the_node_a_class() {
+  static PyTypeObject type;
+  torch::autograd::_initFunctionPyTypeObject(type, "PyptoIndexPutBackward", nullptr, nullptr);
+  torch::autograd::registerCppFunction(autograd::node_type(), &type);
+}
+
 template <bool InPlace>
 PyMethodDef method(const char* name) {
   return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(try_index_put<InPlace>)),
@@ -117,5 +127,6 @@ PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__binding() {
   pypto::set_warn(pypto::warn_in_python);
+  pypto::give_the_node_a_class();
   return PyModule_Create(&pypto::definition);
 }
