@@ -87,8 +87,11 @@ def _we_take(input: Any, indices: Sequence[Any], values: Any, accumulate: Any) -
         return False
     if isinstance(values, Tensor) and values.dtype != input.dtype:
         return False
-    # Inductor fuses a masked fill with its neighbours.
-    one_value = not isinstance(values, Tensor) or _is_one(values.numel())
+    # Inductor fuses a masked fill with its neighbours. It cannot compile the gradient of the value,
+    # and the whole function would run in eager mode, with PyTorch's gradients.
+    one_value = not isinstance(values, Tensor) or (
+        _is_one(values.numel()) and not values.requires_grad
+    )
     return bool(accumulate) or not (one_value and [t.dtype for t in tensors] == [torch.bool])
 
 

@@ -190,6 +190,18 @@ def test_the_backend_trains_with_true_gradients():
     assert values.grad.tolist() == [0, 1]
 
 
+def test_a_masked_fill_with_a_gradient_keeps_the_graph_compiled():
+    def model(values, mask):
+        x = torch.zeros(3)
+        x[mask] = values[0] * 10
+        x[T([1, 1])] = values
+        return x.sum()
+
+    values = torch.ones(2, requires_grad=True)
+    torch.compile(model, backend="pypto")(values, M).backward()
+    assert values.grad.tolist() == [20, 1]
+
+
 class Cache(torch.nn.Module):
     def __init__(self):
         super().__init__()
