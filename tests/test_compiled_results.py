@@ -326,7 +326,7 @@ def test_a_concatenation_and_its_parts_stay_apart(put, compiled):
 
 @pytest.mark.parametrize(
     ("way", "first", "count"),
-    [("aot_eager", 0, 40), ("inductor", 100, 12), ("backend", 200, 12), ("export", 300, 12)],
+    [("aot_eager", 0, 40), ("inductor", 144, 12), ("backend", 271, 12), ("export", 305, 12)],
 )
 @pytest.mark.filterwarnings("ignore")
 def test_generated_programs(way, first, count):

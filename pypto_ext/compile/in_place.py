@@ -83,8 +83,8 @@ def _fold(put: Node) -> tuple[list[Node], Node] | None:
     steps, parent, best = [put], operand(put), None
     while part is not None:
         step = steps[-1]
-        is_whole = all(view.target in views.REARRANGEMENTS for view in views.path_to(parent)[1:])
-        if is_whole and not views.is_view(step) and views.same_layout(step.meta["val"], part):
+        fits = not views.is_view(step) and views.same_layout(step.meta["val"], part)
+        if fits and views.is_whole(parent):
             best = (list(steps), parent)
         if len(step.users) != 1:
             break

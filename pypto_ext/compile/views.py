@@ -30,6 +30,15 @@ REARRANGEMENTS = {
     aten.view_as_real.default,
 }
 
+# Views of some elements, once each.
+_PARTS = {
+    aten.select.int,
+    aten.slice.Tensor,
+    aten.split.Tensor,
+    aten.split_with_sizes.default,
+    operator.getitem,
+}
+
 # `scatter(parent, part, *args)` is the parent with `view(parent, *args)` replaced.
 VIEW_OF_SCATTER: dict[Any, Callable[..., Tensor]] = {
     aten.as_strided_scatter.default: aten.as_strided.default,
@@ -124,6 +133,17 @@ def _holds(condition: bool | torch.SymBool) -> bool:
 
 def equal(a: int | torch.SymInt, b: int | torch.SymInt) -> bool:
     return _holds(a == b)
+
+
+def is_whole(node: Node) -> bool:
+    """Whether the node names every element of its owner, once each."""
+    owner, *views = path_to(node)
+    if all(view.target in REARRANGEMENTS for view in views):
+        return True
+    if not all(view.target in REARRANGEMENTS | _PARTS for view in views):
+        return False
+    part, whole = node.meta["val"], owner.meta["val"]
+    return equal(part.numel() * part.itemsize, whole.numel() * whole.itemsize)
 
 
 def same_layout(a: Tensor, b: Tensor) -> bool:
