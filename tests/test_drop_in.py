@@ -44,7 +44,7 @@ def test_it_nests_and_restores():
     assert not is_on()
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)), ids=str)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
 def test_blocks_that_overlap_end_in_any_order(order):
     blocks = [pypto.enabled() for _ in order]
     for block in blocks:
