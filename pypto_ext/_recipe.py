@@ -19,7 +19,7 @@ import torch
 
 LIBRARY = "libpypto.so"
 BINDING = "_binding.so"
-KERNELS = "cpu/kernels/kernels.cpp"
+KERNELS = "core/kernels/kernels.cpp"
 
 _AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 _AVX512 = [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq"]
@@ -102,6 +102,7 @@ def compile_flags(sources: Path) -> list[str]:
         "-DNDEBUG",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         f"-I{sources}",
+        f"-I{sources}/torch",
         *(f"-isystem{path}" for path in cpp_extension.include_paths()),
     ]
 
@@ -150,11 +151,11 @@ def _words(words: list[str]) -> str:
 def _units(sources: dict[str, bytes]) -> dict[str, bytes]:
     """A few files that include all the sources, since much of the time goes on reading torch's
     headers. Only the planner and the folders with flags of their own stand apart."""
-    apart = ("autograd", "cpu", "python", "tiling")
+    apart = ("autograd", "cpu", "python", "plan")
     units: dict[str, bytes] = {}
     for name in sources:
         if name.endswith(".cpp") and name != KERNELS:
-            folder = Path(name).parts[0]
+            folder = Path(name).parent.name
             unit = f"unit_{folder if folder in apart else 'operators'}.cpp"
             units[unit] = units.get(unit, b"") + f'#include "{name}"\n'.encode()
     return units
@@ -166,7 +167,7 @@ def _ninja_file(names: list[str], compiler: list[str]) -> str:
     openmp = ["-fopenmp"] if torch.backends.openmp.is_available() else []
     own = {
         "unit_python.cpp": [f"-isystem{_python_headers()}"],
-        "unit_autograd.cpp": ["-isystemcsrc/autograd/shim"],
+        "unit_autograd.cpp": ["-isystemcsrc/torch/autograd/shim"],
         "unit_cpu.cpp": [*openmp, "-O3"],
     }
     units = {name: (name, own.get(name, openmp)) for name in names}

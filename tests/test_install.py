@@ -69,7 +69,7 @@ def test_a_build_belongs_to_one_torch_and_one_source(monkeypatch, tmp_path):
     shutil.copytree(_recipe.source_dir(), tmp_path / "csrc")
     monkeypatch.setattr(_recipe, "source_dir", lambda: tmp_path / "csrc")
     assert keys == {_recipe.build_key()}
-    (tmp_path / "csrc/ops.h").write_text("")
+    (tmp_path / "csrc/torch/ops.h").write_text("")
     keys.add(_recipe.build_key())
     monkeypatch.setattr(torch, "__version__", "2.99.0")
     keys.add(_recipe.build_key())

@@ -12,11 +12,8 @@ from pypto_ext import _native, _recipe
 
 pytestmark = pytest.mark.slow
 CSRC, TESTS = ROOT / "csrc", ROOT / "tests/cpp"
-PLANNER = sorted((CSRC / "tiling").glob("*.cpp"))
-STRATEGIES = [
-    CSRC / "cpu" / f"{name}.cpp"
-    for name in ("buckets", "general_rows", "positions", "strategies", "wide_sums", "writer")
-]
+PLANNER = sorted((CSRC / "core/plan").glob("*.cpp"))
+STRATEGIES = [*sorted((CSRC / "core/cpu").glob("*.cpp")), CSRC / "core/kernels/general_rows.cpp"]
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 
 

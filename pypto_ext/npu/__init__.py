@@ -1,4 +1,4 @@
-"""The Python half of the NPU kernel: the operators that csrc/npu calls once it has a plan.
+"""The Python half of the NPU kernel: the operators that csrc/torch/npu calls once it has a plan.
 
 Neither Triton nor torch_npu is imported until a tensor on such a device arrives.
 """
@@ -25,7 +25,7 @@ def _plain(tensor: Tensor) -> Tensor | None:
 
 def _launch(input: Tensor, indices: list[Tensor], values: Tensor, plan: str, *flags: bool) -> bool:
     backend = devices.current()
-    assert backend is not None, "csrc/npu launches only where _target named a target"
+    assert backend is not None, "csrc/torch/npu launches only where _target named a target"
     from . import launcher
 
     with backend.activate(input.device):

@@ -1,4 +1,4 @@
-"""Turns a plan from csrc/tiling into launches. It decides nothing of its own."""
+"""Turns a plan from csrc/core/plan into launches. It decides nothing of its own."""
 
 from __future__ import annotations
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <random>
 
-#include "cpu/job.h"
-#include "cpu/numbers.h"
+#include "core/cpu/job.h"
+#include "core/numbers.h"
 #include "expect.h"
 
 using namespace pypto;

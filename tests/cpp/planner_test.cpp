@@ -4,9 +4,9 @@
 #include <random>
 #include <utility>
 
+#include "core/plan/plan.h"
+#include "core/plan/shares.h"
 #include "expect.h"
-#include "tiling/plan.h"
-#include "tiling/shares.h"
 
 using namespace pypto::tiling;
 

@@ -1,0 +1,167 @@
+// A stable counting sort of the positions by destination, after which every place has one owner.
+// Each index is read once and sorted once, however many threads there are.
+#include "core/cpu/buckets.h"
+
+#include <atomic>
+#include <utility>
+
+#include "core/cpu/pieces.h"
+#include "core/cpu/writer.h"
+#include "core/plan/shares.h"
+
+namespace pypto::cpu {
+namespace {
+
+using tiling::kBlockPositions;
+using tiling::Share;
+
+class BucketSort {
+ public:
+  explicit BucketSort(const Job& job)
+      : job_(job),
+        rule_(job.schedule.buckets),
+        buckets_(int64_t{1} << rule_.bits),
+        record_bytes_(4 + std::max<int64_t>(rule_.carried_bytes, 4)),
+        scratch_(job.runtime.allocate(job.layout().positions * (4 + record_bytes_))),
+        records_(scratch_.get() + job.layout().positions * 4),
+        counts_(rule_.sorters * counts_stride()) {}
+
+  bool run() {
+    if (!tally()) return false;
+    std::vector<int64_t> totals(buckets_);
+    for (int64_t sorter = 0; sorter < rule_.sorters; ++sorter) {
+      for (int64_t bucket = 0; bucket < buckets_; ++bucket) {
+        totals[bucket] += counts(sorter)[bucket];
+      }
+    }
+    const auto shares = tiling::bucket_shares(job_.schedule, totals);
+    lay_out_lists(shares);
+    deal();
+    return run_writers(job_, [&](int64_t thread, Writer& writer) {
+      for (const Share& share : shares[thread]) write(share, writer);
+      return true;
+    });
+  }
+
+ private:
+  // One more bucket takes the skipped positions; the rest keeps sorters off each other's lines.
+  int64_t counts_stride() const { return buckets_ + 17; }
+  uint32_t* counts(int64_t sorter) { return counts_.data() + sorter * counts_stride(); }
+  int32_t* places() const { return reinterpret_cast<int32_t*>(scratch_.get()); }
+  BucketHash hash() const { return {rule_.shift, rule_.bits}; }
+  Range share_of(int64_t sorter) const {
+    return tiling::even_part(job_.layout().positions, rule_.sorters, sorter);
+  }
+
+  bool tally() {
+    std::atomic<bool> inside = true;
+    job_.runtime.parallel(rule_.sorters, [&](int64_t sorter) {
+      int64_t block[kBlockPositions];
+      const auto count = [&](Range run) {
+        if (!locate(job_, run, block) && !job_.skip) return false;
+        job_.kernels.tally(block, run.size(), hash(), places() + run.begin, counts(sorter));
+        return true;
+      };
+      if (!for_each_run(job_, share_of(sorter), kBlockPositions, count)) inside = false;
+    });
+    return inside;
+  }
+
+  // Names each list after its first bucket, and turns the counts into each sorter's cursors.
+  void lay_out_lists(const std::vector<std::vector<Share>>& shares) {
+    list_of_bucket_.resize(buckets_ + 1);
+    for (int64_t bucket = 0; bucket <= buckets_; ++bucket) list_of_bucket_[bucket] = bucket;
+    if (!rule_.separate) {
+      for (const auto& of_thread : shares) {
+        for (const Share& share : of_thread) merge(share.buckets);
+      }
+    }
+    starts_.resize(buckets_ + 1);
+    uint32_t next = 0;
+    for (int64_t list = 0; list <= buckets_; ++list) {
+      starts_[list] = next;
+      for (int64_t sorter = 0; sorter < rule_.sorters; ++sorter) {
+        next += std::exchange(counts(sorter)[list], next);
+      }
+    }
+  }
+
+  void merge(Range buckets) {
+    for (int64_t bucket = buckets.begin + 1; bucket < buckets.end; ++bucket) {
+      list_of_bucket_[bucket] = buckets.begin;
+      for (int64_t sorter = 0; sorter < rule_.sorters; ++sorter) {
+        counts(sorter)[buckets.begin] += std::exchange(counts(sorter)[bucket], 0);
+      }
+    }
+  }
+
+  void deal() {
+    job_.runtime.parallel(rule_.sorters, [&](int64_t sorter) {
+      const Range share = share_of(sorter);
+      job_.kernels.deal({places(), share.begin, share.size(), hash(), list_of_bucket_.data(),
+                         counts(sorter), records_, job_.values, *job_.values_step,
+                         rule_.carried_bytes});
+    });
+  }
+
+  void write(const Share& share, Writer& writer) const {
+    const Range all{starts_[share.buckets.begin], starts_[share.buckets.end]};
+    if (rule_.carried_bytes > 0) return write_carried(all);
+    if (!job_.wide) return write_list(all, share.columns, writer);
+    // Flushing after each list keeps the sums few enough to stay in cache.
+    for (int64_t list = share.buckets.begin; list < share.buckets.end; ++list) {
+      write_list({starts_[list], starts_[list + 1]}, share.columns, writer);
+      writer.flush(share.columns);
+    }
+  }
+
+  void write_list(Range list, Range columns, Writer& writer) const {
+    const auto* records = reinterpret_cast<const int32_t*>(records_);
+    const int64_t length = std::min(job_.schedule.tile.positions, kBlockPositions);
+    Block block;
+    for (int64_t begin = list.begin; begin < list.end; begin += length) {
+      const int64_t count = block.count = std::min(length, list.end - begin);
+      for (int64_t i = 0; i < count; ++i) {
+        block.to[i] = records[2 * (begin + i)];
+        block.from[i] = records[2 * (begin + i) + 1];
+      }
+      if (count == list.size()) {
+        writer.write_whole(block, columns);
+      } else {
+        writer.write(block, columns);
+      }
+    }
+  }
+
+  // The records are an int32 index tensor interleaved with its values.
+  void write_carried(Range list) const {
+    const char* const first = records_ + list.begin * record_bytes_;
+    const IndexRun run{
+        first, record_bytes_, IndexType::Int32, job_.layout().places, job_.unit_bytes(), false};
+    job_.kernels.scatter(job_.number, job_.accumulate, whole_row(job_), run.type,
+                         1)({job_.input,
+                             first + 4,
+                             record_bytes_,
+                             {run, {}},
+                             list.size(),
+                             false,
+                             job_.schedule.prefetch});
+  }
+
+  const Job& job_;
+  const tiling::BucketRule& rule_;
+  const int64_t buckets_;
+  const int64_t record_bytes_;
+  // The places, then the records.
+  const Runtime::Buffer scratch_;
+  char* const records_;
+  std::vector<uint32_t> counts_;
+  std::vector<uint32_t> list_of_bucket_;
+  std::vector<uint32_t> starts_;
+};
+
+}  // namespace
+
+bool write_by_buckets(const Job& job) { return BucketSort(job).run(); }
+
+}  // namespace pypto::cpu

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/cpu/job.h"
+
+namespace pypto::cpu {
+
+// Strategy::Buckets. Returns false, having written nothing, if an index is bad.
+bool write_by_buckets(const Job& job);
+
+}  // namespace pypto::cpu

@@ -1,0 +1,71 @@
+// Walking some columns of a place as pieces of rows.
+#pragma once
+
+#include "core/cpu/job.h"
+
+namespace pypto::cpu {
+
+// Part of one strip's row. Offsets are in bytes from the start of the place.
+struct Piece {
+  int64_t input_offset;
+  int64_t values_offset;
+  int64_t column;
+  Row row;
+};
+
+inline Row whole_row(const Job& job) {
+  const tiling::Axis& row = job.layout().row;
+  // Streaming starts at a line boundary, which must also be an element boundary.
+  const bool aligned = (reinterpret_cast<uintptr_t>(job.input) & (job.element_bytes - 1)) == 0;
+  return {row.size,
+          row.input_stride * job.element_bytes,
+          row.values_stride * job.element_bytes,
+          job.schedule.prefetch,
+          job.schedule.stream && aligned,
+          job.negate_input,
+          job.negate_values};
+}
+
+// Calls visit(const Piece&) for pieces that are no longer than a tile is wide.
+template <class Visit>
+void for_each_piece(const Job& job, Range columns, Visit visit) {
+  const tiling::Layout& layout = job.layout();
+  const int64_t width = layout.row.size;
+  const int rank = layout.folded ? 0 : layout.strip_rank;
+  Piece piece{0, 0, columns.begin, whole_row(job)};
+
+  int64_t counters[std::tuple_size_v<decltype(layout.strip_axes)>];
+  int64_t input_start = 0;
+  int64_t values_start = 0;
+  const auto advance = [&](int dim, int64_t by) {
+    counters[dim] += by;
+    input_start += by * layout.strip_axes[dim].input_stride * job.element_bytes;
+    values_start += by * layout.strip_axes[dim].values_stride * job.element_bytes;
+  };
+  int64_t strip = columns.begin < width ? 0 : columns.begin / width;
+  int64_t within = columns.begin - strip * width;
+  for (int dim = rank - 1; dim >= 0; --dim) {
+    counters[dim] = 0;
+    advance(dim, strip % layout.strip_axes[dim].size);
+    strip /= layout.strip_axes[dim].size;
+  }
+
+  while (piece.column < columns.end) {
+    piece.row.length =
+        std::min({width - within, columns.end - piece.column, job.schedule.tile.columns});
+    piece.input_offset = input_start + within * piece.row.input_step;
+    piece.values_offset = values_start + within * piece.row.values_step;
+    visit(piece);
+    piece.column += piece.row.length;
+    within += piece.row.length;
+    if (within < width) continue;
+    within = 0;
+    for (int dim = rank - 1; dim >= 0; --dim) {
+      advance(dim, 1);
+      if (counters[dim] < layout.strip_axes[dim].size) break;
+      advance(dim, -counters[dim]);
+    }
+  }
+}
+
+}  // namespace pypto::cpu

@@ -1,0 +1,48 @@
+// Reading a job's indices, a block of positions at a time.
+#pragma once
+
+#include "core/cpu/job.h"
+
+namespace pypto::cpu {
+
+// The rows of input and of values that some positions select.
+struct Block {
+  int64_t to[tiling::kBlockPositions];
+  int64_t from[tiling::kBlockPositions];
+  int64_t count;
+};
+
+// Calls visit(Range) on pieces of at most `length` positions that cross no view, until it returns
+// false.
+template <class Visit>
+bool for_each_run(const Job& job, Range positions, int64_t length, Visit visit) {
+  const int64_t view = job.schedule.view;
+  for (int64_t begin = positions.begin; begin < positions.end;) {
+    const int64_t view_end = begin < view ? view : (begin / view + 1) * view;
+    const int64_t end = std::min({begin + length, view_end, positions.end});
+    if (!visit(Range{begin, end})) return false;
+    begin = end;
+  }
+  return true;
+}
+
+// Writes the place of each position, or kNowhere, and returns whether all are in bounds.
+bool locate(const Job& job, Range positions, int64_t* places);
+
+// Fills the block, leaving out skipped positions. False if an index is bad.
+bool read_block(const Job& job, Range positions, Block& block);
+
+// Whether every index is in bounds, or may be skipped.
+bool check_indices(const Job& job);
+
+// Whether a sample of the positions selects places in rising order.
+bool looks_sorted(const Job& job);
+
+// For sorted indices: whether one place takes half of the positions or more.
+bool looks_constant(const Job& job);
+
+// Cuts the positions into one range for each thread such that no two select the same place, as
+// sorted indices allow. Empty if these do not, or if an index is bad.
+std::vector<Range> disjoint_ranges(const Job& job);
+
+}  // namespace pypto::cpu

@@ -1,0 +1,143 @@
+// Carrying out each tiling::Strategy.
+#include <atomic>
+#include <cstring>
+
+#include "core/cpu/buckets.h"
+#include "core/cpu/writer.h"
+#include "core/plan/shares.h"
+
+namespace pypto::cpu {
+namespace {
+
+using tiling::Strategy;
+
+Range all_positions(const Job& job) { return {0, job.layout().positions}; }
+Range all_columns(const Job& job) { return {0, job.layout().columns}; }
+Range position_share(const Job& job, int64_t thread) {
+  return tiling::even_part(job.layout().positions, job.schedule.threads, thread);
+}
+
+bool by_positions(const Job& job) {
+  return check_indices(job) && run_writers(job, [&](int64_t thread, Writer& writer) {
+           return writer.write_positions(position_share(job, thread), all_columns(job));
+         });
+}
+
+bool serial(const Job& job) {
+  const int64_t positions = job.layout().positions;
+  const int64_t one_block =
+      std::min({tiling::kBlockPositions, job.schedule.tile.positions, job.schedule.view});
+  if (positions > one_block || job.wide) return by_positions(job);
+  // Reading the one block checks it.
+  Block block;
+  if (!read_block(job, all_positions(job), block)) return false;
+  Writer(job, job.input).write(block, all_columns(job));
+  return true;
+}
+
+bool by_columns(const Job& job) {
+  return check_indices(job) && run_writers(job, [&](int64_t thread, Writer& writer) {
+           return writer.write_positions(all_positions(job),
+                                         tiling::column_share(job.schedule, thread));
+         });
+}
+
+// Input may change meanwhile where other workers write, so the draft is compared with a second
+// copy.
+bool with_undo(const Job& job) {
+  const int64_t bytes = job.layout().span_bytes;
+  const int64_t pitch = tiling::scratch_bytes(job.schedule) / 2;
+  const Runtime::Buffer copies = job.runtime.allocate(2 * pitch);
+  char* const before = copies.get();
+  char* const draft = before + pitch;
+  std::memcpy(before, job.input, bytes);
+  std::memcpy(draft, before, bytes);
+  if (!Writer(job, draft).write_positions(all_positions(job), all_columns(job))) return false;
+  job.kernels.store_changes(job.input, before, draft, bytes, job.element_bytes);
+  return true;
+}
+
+// Adds some elements of every table to input, a piece at a time.
+void add_tables(const Job& job, const char* tables, int64_t pitch, Range elements) {
+  constexpr int64_t kPieceBytes = 4 * tiling::kKiB;
+  alignas(tiling::kLine) char before[kPieceBytes], after[kPieceBytes];
+  const int64_t size = job.element_bytes;
+  const int64_t first = 0;
+  for (int64_t at = elements.begin * size; at < elements.end * size; at += kPieceBytes) {
+    const int64_t bytes = std::min(kPieceBytes, elements.end * size - at);
+    std::memcpy(before, job.input + at, bytes);
+    std::memcpy(after, before, bytes);
+    const Row row{bytes / size, size, size, false, false, false, false};
+    const RowsKernel add = job.kernels.rows(job.number, true, row);
+    for (int64_t table = 0; table < job.schedule.threads; ++table) {
+      add({after, &first, 0}, {tables + table * pitch + at, &first, 0}, 1, row);
+    }
+    job.kernels.store_changes(job.input + at, before, after, bytes, size);
+  }
+}
+
+bool with_tables(const Job& job) {
+  const int64_t threads = job.schedule.threads;
+  const int64_t bytes = job.layout().span_bytes;
+  const int64_t pitch = tiling::scratch_bytes(job.schedule) / threads;
+  const Runtime::Buffer tables = job.runtime.allocate(threads * pitch);
+  std::atomic<bool> inside = true;
+  job.runtime.parallel(threads, [&](int64_t thread) {
+    char* const table = tables.get() + thread * pitch;
+    std::memset(table, 0, bytes);
+    if (!Writer(job, table).write_positions(position_share(job, thread), all_columns(job))) {
+      inside = false;
+    }
+  });
+  if (!inside) return false;
+
+  job.runtime.parallel(threads, [&](int64_t thread) {
+    add_tables(job, tables.get(), pitch,
+               tiling::even_part(bytes / job.element_bytes, threads, thread));
+  });
+  return true;
+}
+
+// Indices that arrive in order need no sorting.
+bool by_buckets(const Job& job) {
+  if (!looks_sorted(job)) return write_by_buckets(job);
+  // A place that cannot be parted by columns would leave the other threads idle.
+  const bool one_owner = job.layout().columns <= job.schedule.column_group && looks_constant(job);
+  if (!job.wide && (job.schedule.threads == 1 || one_owner)) {
+    return check_indices(job) &&
+           Writer(job, job.input).write_positions(all_positions(job), all_columns(job));
+  }
+  if (job.schedule.threads == 1) return write_by_buckets(job);
+  const std::vector<Range> ranges = disjoint_ranges(job);
+  if (ranges.empty()) return write_by_buckets(job);
+  return run_writers(job, [&](int64_t thread, Writer& writer) {
+    return writer.write_positions(ranges[thread], all_columns(job));
+  });
+}
+
+bool fill_masked(const Job& job) {
+  job.runtime.parallel(job.schedule.threads, [&](int64_t thread) {
+    const Range part = tiling::even_part(std::ssize(job.mask), job.schedule.threads, thread);
+    job.kernels.fill_masked(job.input + part.begin * job.element_bytes,
+                            job.mask.data() + part.begin, part.size(), job.values,
+                            job.element_bytes);
+  });
+  return true;
+}
+
+}  // namespace
+
+bool execute(const Job& job) {
+  switch (job.schedule.strategy) {
+    case Strategy::Serial: return serial(job);
+    case Strategy::Undo: return with_undo(job);
+    case Strategy::Tables: return with_tables(job);
+    case Strategy::Columns: return by_columns(job);
+    case Strategy::Positions: return by_positions(job);
+    case Strategy::Buckets: return by_buckets(job);
+    case Strategy::MaskFill: break;
+  }
+  return fill_masked(job);
+}
+
+}  // namespace pypto::cpu

@@ -1,0 +1,110 @@
+#include "core/cpu/writer.h"
+
+#include <atomic>
+
+#include "core/cpu/pieces.h"
+
+namespace pypto::cpu {
+
+void Writer::write(const Block& block, Range columns) {
+  if (block.count == 0) return;
+  if (sums_) return sums_->add(block, columns);
+  write_rows(block, columns);
+}
+
+void Writer::write_whole(Block& block, Range columns) {
+  if (sums_) {
+    Block singles;
+    sums_->split_off_singles(block, singles);
+    if (singles.count > 0) write_rows(singles, columns);
+  }
+  write(block, columns);
+}
+
+void Writer::write_rows(const Block& block, Range columns) {
+  RowsKernel kernel = nullptr;
+  int64_t kernel_length = 0;
+  for_each_piece(job_, columns, [&](const Piece& piece) {
+    if (piece.row.length != kernel_length) {
+      kernel = job_.kernels.rows(job_.number, job_.accumulate, piece.row);
+      if (!kernel) kernel = general_rows(job_.number, job_.accumulate);
+      kernel_length = piece.row.length;
+    }
+    kernel({input_ + piece.input_offset, block.to, job_.unit_bytes()},
+           {job_.values + piece.values_offset, block.from, job_.values_scale()}, block.count,
+           piece.row);
+  });
+}
+
+void Writer::flush(Range columns) {
+  if (sums_) sums_->flush(columns);
+}
+
+ScatterKernel Writer::scatter_kernel() const {
+  const IndexType type = job_.indices.front().run.type;
+  // A scatter kernel takes whole rows. Threads never part rows that narrow, but a tile may.
+  if (sums_ || job_.folded_steps || job_.position_sizes.size() > 1 ||
+      job_.indices.back().run.type != type || job_.schedule.tile.columns < job_.layout().row.size) {
+    return nullptr;
+  }
+  return job_.kernels.scatter(job_.number, job_.accumulate, whole_row(job_), type,
+                              std::ssize(job_.indices));
+}
+
+bool Writer::scatter(ScatterKernel kernel, Range positions, Range columns) {
+  Scatter call{};
+  call.values_step = job_.values_steps[0];
+  call.count = positions.size();
+  call.skip = job_.skip;
+  call.prefetch = job_.schedule.prefetch;
+  for (size_t k = 0; k < job_.indices.size(); ++k) {
+    IndexRun& run = call.indices[k] = job_.indices[k].run;
+    run.data += positions.begin * run.step;
+    run.stride *= job_.unit_bytes();
+  }
+  bool inside = true;
+  for_each_piece(job_, columns, [&](const Piece& piece) {
+    call.input = input_ + piece.input_offset;
+    call.values = job_.values + piece.values_offset + positions.begin * call.values_step;
+    inside &= kernel(call);
+  });
+  return inside;
+}
+
+bool Writer::write_positions(Range positions, Range columns) {
+  const int64_t tile = job_.schedule.tile.positions;
+  if (const ScatterKernel kernel = scatter_kernel()) {
+    return for_each_run(job_, positions, tile,
+                        [&](Range run) { return scatter(kernel, run, columns); });
+  }
+  Block block;
+  const bool inside =
+      for_each_run(job_, positions, std::min(tile, tiling::kBlockPositions), [&](Range run) {
+        if (!read_block(job_, run, block)) return false;
+        write(block, columns);
+        return true;
+      });
+  if (inside) flush(columns);
+  return inside;
+}
+
+bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& work) {
+  const int64_t threads = job.schedule.threads;
+  std::vector<WideSums> sums;
+  std::atomic<bool> inside = true;
+  const auto pass = [&] {
+    job.runtime.parallel(threads, [&](int64_t thread) {
+      Writer writer(job, job.input, job.wide ? &sums[thread] : nullptr);
+      if (!work(thread, writer)) inside = false;
+    });
+    return inside.load();
+  };
+  if (job.wide) {
+    sums = std::vector<WideSums>(threads, WideSums(job));
+    if (!pass()) return false;
+    for (WideSums& each : sums) each.end_rehearsal();
+  }
+  return pass();
+}
+
+}  // namespace pypto::cpu

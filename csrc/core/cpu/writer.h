@@ -1,0 +1,36 @@
+// What one thread does with its share of the positions and columns.
+#pragma once
+
+#include "core/cpu/wide_sums.h"
+
+namespace pypto::cpu {
+
+class Writer {
+ public:
+  // `input` is the job's, or a private table laid out like it.
+  Writer(const Job& job, char* input, WideSums* sums = nullptr)
+      : job_(job), input_(input), sums_(sums) {}
+
+  void write(const Block& block, Range columns);
+  // For a block that is all that its places will get, after a flush. It uses up the block.
+  void write_whole(Block& block, Range columns);
+  // Must follow the last block that selects any of the places written so far.
+  void flush(Range columns);
+  // Reads, writes and flushes. Stops and returns false at a bad index.
+  bool write_positions(Range positions, Range columns);
+
+ private:
+  void write_rows(const Block& block, Range columns);
+  ScatterKernel scatter_kernel() const;
+  bool scatter(ScatterKernel kernel, Range positions, Range columns);
+
+  const Job& job_;
+  char* input_;
+  WideSums* sums_;
+};
+
+// Runs work(thread, writer) on each of the schedule's threads. With accumulate_dtype it runs
+// twice, the first time as a rehearsal. False if any thread's work returns false.
+bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& work);
+
+}  // namespace pypto::cpu

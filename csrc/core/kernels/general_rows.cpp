@@ -1,0 +1,85 @@
+// Element-by-element loops for the cases that are too rare to compile for each instruction set.
+#include <cmath>
+
+#include "core/numbers.h"
+
+namespace pypto::cpu {
+namespace {
+
+template <class T>
+constexpr bool kIsFloating = std::is_floating_point_v<T> || std::is_class_v<T>;
+
+template <class T>
+T negated_if(bool negate, T value) {
+  if constexpr (std::is_same_v<T, Flag>) {
+    return value;
+  } else if constexpr (kIsFloat8<T>) {
+    return negate ? T(-float(value)) : value;
+  } else if constexpr (std::is_class_v<T>) {
+    return T(uint16_t(value.x ^ (negate ? 0x8000 : 0)), T::from_bits());
+  } else {
+    return negate ? T(-value) : value;
+  }
+}
+
+// Narrow types are made from a float. Rounding to odd on the way there leaves the second rounding
+// with the result that a single one would give.
+float round_to_odd(double exact) {
+  const float nearest = float(exact);
+  if (double(nearest) == exact || std::isnan(exact)) return nearest;
+  auto bits = load<uint32_t>(reinterpret_cast<const char*>(&nearest));
+  bits = (bits - (std::abs(double(nearest)) > std::abs(exact))) | 1;
+  return load<float>(reinterpret_cast<const char*>(&bits));
+}
+
+template <class To, class From>
+To rounded(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (!std::is_same_v<From, double>) {
+    return To(float(value));
+  } else if constexpr (std::is_same_v<To, float>) {
+    return float(value);
+  } else {
+    return To(round_to_odd(value));
+  }
+}
+
+template <class To, class From, bool Accumulate>
+void write_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t j = 0; j < row.length; ++j) {
+      char* place = to[i] + j * row.input_step;
+      To value =
+          rounded<To>(negated_if(row.negate_values, load<From>(from[i] + j * row.values_step)));
+      if constexpr (Accumulate) value = sum(negated_if(row.negate_input, load<To>(place)), value);
+      store(place, negated_if(row.negate_input, value));
+    }
+  }
+}
+
+}  // namespace
+
+int64_t size_of(Number number) {
+  return with_type(number, [](auto zero) { return int64_t{sizeof(zero)}; });
+}
+
+RowsKernel general_rows(Number number, bool accumulate) {
+  return with_type(number, [&]<class T>(T) -> RowsKernel {
+    return accumulate ? write_rows<T, T, true> : write_rows<T, T, false>;
+  });
+}
+
+WideKernels general_wide(Number number, Number wide) {
+  return with_type(number, [&]<class T>(T) {
+    return with_type(wide, []<class Wide>(Wide) -> WideKernels {
+      if constexpr (kIsFloating<T> && kIsFloating<Wide> && sizeof(Wide) > sizeof(T)) {
+        return {write_rows<Wide, T, false>, write_rows<Wide, T, true>, write_rows<T, Wide, false>};
+      } else {
+        return {};
+      }
+    });
+  });
+}
+
+}  // namespace pypto::cpu

@@ -1,0 +1,61 @@
+// Checking indices and turning them into places. The loops have no branches, so they vectorise.
+#pragma once
+
+#include "core/kernels/ops.h"
+
+namespace pypto::cpu {
+namespace {
+
+template <class Index, bool First, bool Contiguous>
+bool locate_as(const IndexRun& run, int64_t count, int64_t* __restrict places) {
+  const char* const data = run.data;
+  const int64_t step = Contiguous ? sizeof(Index) : run.step;
+  const uint64_t size = run.size;
+  const uint64_t stride = run.stride;
+  const uint64_t wrap = run.wrap && std::is_signed_v<Index> ? size : 0;
+  int64_t seen = 0;
+  const auto loop = [&](auto scale) __attribute__((always_inline)) {
+    for (int64_t i = 0; i < count; ++i) {
+      const auto entry = int64_t(load<Index>(data + i * step));
+      const uint64_t index = uint64_t(entry) + (wrap & uint64_t(entry >> 63));
+      const int64_t before = First ? 0 : places[i];
+      // The sign bit says that the index is negative, too large, or follows a bad one.
+      const int64_t bad = int64_t(index | (size - 1 - index) | uint64_t(before)) >> 63;
+      places[i] = int64_t(uint64_t(before) + scale(index)) | bad;
+      seen |= bad;
+    }
+  };
+  if (stride == 1) {
+    loop([](uint64_t index) { return index; });
+  } else if ((size | stride) >> 32 == 0) {
+    loop([&](uint64_t index) { return uint64_t(uint32_t(index)) * uint32_t(stride); });
+  } else {
+    loop([&](uint64_t index) { return index * stride; });
+  }
+  return seen == 0;
+}
+
+bool locate(const IndexRun& run, int64_t count, bool first, int64_t* places) {
+  const auto as = [&]<class Index>(Index) {
+    if (run.step == sizeof(Index)) {
+      return first ? locate_as<Index, true, true>(run, count, places)
+                   : locate_as<Index, false, true>(run, count, places);
+    }
+    if (first) std::memset(places, 0, count * sizeof(int64_t));
+    return locate_as<Index, false, false>(run, count, places);
+  };
+  switch (run.type) {
+    case IndexType::Int8: return as(int8_t{});
+    case IndexType::UInt8: return as(uint8_t{});
+    case IndexType::Int16: return as(int16_t{});
+    case IndexType::UInt16: return as(uint16_t{});
+    case IndexType::Int32: return as(int32_t{});
+    case IndexType::UInt32: return as(uint32_t{});
+    case IndexType::Int64: return as(int64_t{});
+    case IndexType::UInt64: break;
+  }
+  return as(uint64_t{});
+}
+
+}  // namespace
+}  // namespace pypto::cpu

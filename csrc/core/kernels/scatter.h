@@ -1,0 +1,217 @@
+// One loop that reads, checks and writes, for rows so narrow that a list of addresses would cost
+// as much as the writes.
+#pragma once
+
+#include "core/kernels/rows.h"
+
+namespace pypto::cpu {
+namespace {
+
+// All addresses of a group are worked out before its first store, so that no load of an index
+// has to wait for a store whose address is still unknown.
+constexpr int kGroup = 8;
+// How far ahead the indices and values are requested, in positions.
+constexpr int64_t kAheadPositions = 256;
+
+// Second loops for contiguous operands are not worth their build time for x86 without AVX2.
+#if defined(__x86_64__) && !defined(__AVX2__)
+constexpr bool kDenseLoops = false;
+#else
+constexpr bool kDenseLoops = true;
+#endif
+
+// A job's operands, in registers. If all are contiguous, `Dense` is the size of a row, and the
+// steps are constants; otherwise it is 0, and they take more registers than x86 has.
+template <class Index, int Count, int Dense>
+struct Operands {
+  char* input;
+  const char* values;
+  int64_t values_step;
+  int64_t prefetch_end;
+  IndexRun runs[Count];
+
+  PYPTO_INLINE explicit Operands(const Scatter& job)
+      : input(job.input),
+        values(job.values),
+        values_step(Dense ? Dense : job.values_step),
+        prefetch_end(job.prefetch ? job.count - kAheadRows - kGroup : 0) {
+    for (int k = 0; k < Count; ++k) {
+      runs[k] = job.indices[k];
+      if (Dense) runs[k].step = sizeof(Index);
+    }
+    if (Dense) runs[Count - 1].stride = Dense;
+  }
+
+  PYPTO_INLINE const char* row(int64_t i) const { return values + i * values_step; }
+
+  PYPTO_INLINE uint64_t entry(int k, int64_t i) const {
+    return int64_t(load<Index>(runs[k].data + i * runs[k].step));
+  }
+
+  // Gives up at the first entry outside [0, size).
+  PYPTO_INLINE bool plain_offset(int64_t i, uint64_t& offset) const {
+    offset = 0;
+    for (int k = 0; k < Count; ++k) {
+      const uint64_t index = entry(k, i);
+      if (__builtin_expect(index >= uint64_t(runs[k].size), 0)) return false;
+      offset += index * runs[k].stride;
+    }
+    return true;
+  }
+
+  // Has no branch on the entry, since negative or padded ones come in no predictable order.
+  template <bool Wrap>
+  PYPTO_INLINE bool any_offset(int64_t i, uint64_t& offset) const {
+    bool inside = true;
+    offset = 0;
+    for (int k = 0; k < Count; ++k) {
+      uint64_t index = entry(k, i);
+      if (Wrap && runs[k].wrap) index += runs[k].size & (int64_t(index) >> 63);
+      inside &= index < uint64_t(runs[k].size);
+      offset += index * runs[k].stride;
+    }
+    return inside;
+  }
+
+  // The address of the place, or `fallback` if an entry is outside [0, size).
+  PYPTO_INLINE uintptr_t address_or(int64_t i, char* fallback) const {
+    uintptr_t address = reinterpret_cast<uintptr_t>(input);
+    uintptr_t spare = reinterpret_cast<uintptr_t>(fallback);
+    uint64_t entries[Count];
+    for (int k = 0; k < Count; ++k) {
+      entries[k] = entry(k, i);
+      address += entries[k] * runs[k].stride;
+    }
+    for (int k = 0; k < Count; ++k) {
+      // Keeps each choice a conditional move. GCC makes a joint test of two entries a branch.
+      asm("" : "+r"(address), "+r"(spare));
+      address = entries[k] < uint64_t(runs[k].size) ? address : spare;
+    }
+    return address;
+  }
+
+  // Requests what later groups will need.
+  PYPTO_INLINE void look_ahead(int64_t i) const {
+    for (int k = 0; k < Count; ++k) prefetch(runs[k].data, (i + kAheadPositions) * runs[k].step);
+    prefetch(values, (i + kAheadPositions) * values_step);
+    if (values_step > kLine / kGroup) {
+      prefetch(values, (i + kAheadPositions + kGroup / 2) * values_step);
+    }
+    if (i >= prefetch_end) return;
+#pragma GCC unroll 8
+    for (int j = 0; j < kGroup; ++j) {
+      uint64_t offset;
+      any_offset<false>(i + kAheadRows + j, offset);
+      prefetch<2>(input, offset);
+    }
+  }
+};
+
+PYPTO_INLINE bool all_equal(const uint64_t (&offsets)[kGroup]) {
+  uint64_t differences = 0;
+#pragma GCC unroll 8
+  for (int j = 1; j < kGroup; ++j) differences |= offsets[j] ^ offsets[0];
+  return differences == 0;
+}
+
+// The common case. Returns how far it got before an entry that is negative or out of bounds.
+template <class Writer, class Index, int Count, int Dense>
+__attribute__((noinline)) int64_t write_plain_groups(const Scatter& job) {
+  const Operands<Index, Count, Dense> operands(job);
+  char* const input = operands.input;
+  const int64_t count = job.count;
+  int64_t i = 0;
+  for (; i + kGroup <= count; i += kGroup) {
+    operands.look_ahead(i);
+    uint64_t offsets[kGroup];
+#pragma GCC unroll 8
+    for (int j = 0; j < kGroup; ++j) {
+      if (!operands.plain_offset(i + j, offsets[j])) return i;
+    }
+    if (__builtin_expect(offsets[0] == offsets[kGroup - 1], 0) && all_equal(offsets)) {
+      // One place over and over: its sum stays in a register, and waits for no store.
+      char row[Writer::kBytes];
+      std::memcpy(row, input + offsets[0], sizeof(row));
+      for (int j = 0; j < kGroup; ++j) Writer::write(row, operands.row(i + j));
+      std::memcpy(input + offsets[0], row, sizeof(row));
+      continue;
+    }
+#pragma GCC unroll 8
+    for (int j = 0; j < kGroup; ++j) Writer::write(input + offsets[j], operands.row(i + j));
+  }
+  return i;
+}
+
+// Goes on from position `i`, ignoring what is out of bounds. Returns how far whole groups reach.
+template <class Writer, class Index, int Count, int Dense>
+__attribute__((noinline)) int64_t write_padded_groups(const Scatter& job, int64_t i) {
+  const Operands<Index, Count, Dense> operands(job);
+  const int64_t count = job.count;
+  // Beside contiguous operands, x86 has registers for four addresses. The others spill anyway.
+  constexpr int kBatch = Dense ? 4 : kGroup;
+  // Ignored rows land here, each in a slot of its own so that their sums form no chain.
+  alignas(kLine) char sink[kBatch][Writer::kBytes] = {};
+  for (; i + kGroup <= count; i += kGroup) {
+    operands.look_ahead(i);
+#pragma GCC unroll 2
+    for (int first = 0; first < kGroup; first += kBatch) {
+      uintptr_t addresses[kBatch];
+#pragma GCC unroll 8
+      for (int j = 0; j < kBatch; ++j) addresses[j] = operands.address_or(i + first + j, sink[j]);
+#pragma GCC unroll 8
+      for (int j = 0; j < kBatch; ++j) {
+        Writer::write(reinterpret_cast<char*>(addresses[j]), operands.row(i + first + j));
+      }
+    }
+  }
+  return i;
+}
+
+template <class Writer, class Index, int Count, int Dense>
+PYPTO_INLINE int64_t write_groups(const Scatter& job) {
+  const int64_t i = write_plain_groups<Writer, Index, Count, Dense>(job);
+  return job.skip ? write_padded_groups<Writer, Index, Count, Dense>(job, i) : i;
+}
+
+template <class Writer, class Index, int Count>
+bool scatter(const Scatter& job) {
+  constexpr int kBytes = Writer::kBytes;
+  const IndexRun& last = job.indices[Count - 1];
+  const bool dense = job.values_step == kBytes && last.stride == kBytes &&
+                     last.step == sizeof(Index) && job.indices[0].step == sizeof(Index);
+  int64_t i = dense ? write_groups<Writer, Index, Count, kDenseLoops ? kBytes : 0>(job)
+                    : write_groups<Writer, Index, Count, 0>(job);
+
+  const Operands<Index, Count, 0> operands(job);
+  const int64_t count = job.count;
+  for (; i < count; ++i) {
+    uint64_t offset;
+    if (i < operands.prefetch_end) {
+      operands.template any_offset<true>(i + kAheadRows, offset);
+      prefetch<2>(operands.input, offset);
+    }
+    if (operands.template any_offset<true>(i, offset)) {
+      Writer::write(operands.input + offset, operands.row(i));
+    } else if (!job.skip) {
+      return false;
+    }
+  }
+  return true;
+}
+
+ScatterKernel select_scatter(Number number, bool accumulate, const Row& row, IndexType type,
+                             int64_t index_count) {
+  const bool wide_index = type == IndexType::Int64;
+  if ((!wide_index && type != IndexType::Int32) || index_count > 2) return nullptr;
+  return with_op(number, accumulate, row, [&]<class Op>(Op) {
+    return with_fixed_row<Op>(row, [&]<class Writer>(Writer) -> ScatterKernel {
+      if (index_count == 1) {
+        return wide_index ? scatter<Writer, int64_t, 1> : scatter<Writer, int32_t, 1>;
+      }
+      return wide_index ? scatter<Writer, int64_t, 2> : scatter<Writer, int32_t, 2>;
+    });
+  });
+}
+
+}  // namespace
+}  // namespace pypto::cpu

@@ -1,0 +1,262 @@
+#include "core/plan/cpu_schedule.h"
+
+#include <bit>
+
+namespace pypto::tiling {
+namespace {
+
+// The scratch that the operator promises not to exceed.
+constexpr int64_t kScratchPerPosition = 16;
+constexpr int64_t kScratchPerThread = 2 * kMiB;
+
+// Starting the threads takes a few microseconds, about as long as moving this much.
+constexpr int64_t kBytesPerThread = 64 * kKiB;
+// Writing a row costs about as much as this many bytes of a long one, however narrow it is.
+constexpr int64_t kMinRowCost = 16;
+// Checking is so quick that a thread needs this many positions to be worth starting.
+constexpr int64_t kPositionsPerChecker = 32 * 1024;
+// Likewise for sorting, which starts the threads twice.
+constexpr int64_t kPositionsPerSorter = 4 * 1024;
+
+// With Columns every thread reads every index. This much work for each keeps that share of the
+// time small at any thread count, and gives the hardware prefetcher runs that it can follow.
+constexpr int64_t kColumnBytesPerThread = kKiB;
+// Shorter pieces of a row than this are read more slowly than whole rows, which matters once a
+// call is long enough to pay for sorting.
+constexpr int64_t kLongColumnBytes = 4 * kKiB;
+constexpr int64_t kLongCallBytes = kMiB;
+
+// A table beyond this is not in the last-level cache when a call arrives, so an ordinary store
+// would first read the line that it is about to replace.
+constexpr int64_t kColdTableBytes = 16 * kMiB;
+// Below this, the fence after non-temporal stores costs more than they save.
+constexpr int64_t kMinStreamBytes = 16 * kKiB;
+// Only whole lines can be streamed, so a row that may start anywhere must span several.
+constexpr int64_t kMinRaggedStreamRow = kKiB;
+// Copying a table twice and storing its changes takes as long as checking this many times its bytes
+// of indices.
+constexpr int64_t kUndoPasses = 8;
+
+// Rows up to this size are cheap enough that the indices and the sorting dominate.
+constexpr int64_t kNarrowBytes = 32;
+// Sorting a position costs about three writes to a cached table, so that few threads lose by it.
+constexpr int64_t kMinThreadsToSortCached = 4;
+// The TLB covers a few MiB. Far beyond that nearly every write misses it, and sorting pays on one
+// thread too, given enough writes to share pages and page tables.
+constexpr int64_t kSortAloneTableBytes = 32 * kMiB;
+constexpr int64_t kSortAlonePositions = 256 * 1024;
+// Where places interleave, this many elements of each keep the lines that they share in L1.
+constexpr int64_t kInterleavedColumns = 256;
+// Sums of rows this wide are sorted so that a repeated place is fetched once. Narrower rows lose
+// more by reading values out of order.
+constexpr int64_t kSortSumsRowBytes = kKiB;
+// What one separate bucket should touch: a part of L2, and of the TLB's reach.
+constexpr int64_t kBucketBytes = 256 * kKiB;
+// More separate lists than this overrun L1 while they are filled.
+constexpr int64_t kMaxSeparateBuckets = 512;
+// Enough buckets that whole ones add up to even shares.
+constexpr int64_t kBucketsPerThread = 32;
+// Neighbouring places share a bucket in runs of up to this size: eight pages, whose page-table
+// entries share a line.
+constexpr int64_t kMaxGranuleBytes = 32 * kKiB;
+
+int log2_ceil(int64_t n) { return std::bit_width(uint64_t(std::max<int64_t>(n, 1) - 1)); }
+
+// The quantities that the choices below are made from.
+struct Load {
+  int64_t row_bytes;
+  int64_t place_cost;
+  int64_t total_cost;
+  int64_t index_bytes;
+  bool narrow;
+};
+
+Load measure(const Problem& problem, const Layout& layout) {
+  Load load{};
+  load.row_bytes = layout.row.size * problem.element_bytes;
+  load.place_cost = layout.columns / layout.row.size * std::max(load.row_bytes, kMinRowCost);
+  load.total_cost = times(layout.positions, load.place_cost);
+  for (const IndexedAxis& axis : problem.indexed) load.index_bytes += axis.index_bytes;
+  load.narrow = load.place_cost <= kNarrowBytes;
+  return load;
+}
+
+bool contiguous(const Axis& row) { return row.input_stride == 1 && row.values_stride == 1; }
+
+BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule, const Load& load,
+                            const Target& target) {
+  const Layout& layout = schedule.layout;
+  BucketRule rule{};
+  // A carried row is written by a loop for its exact width. Those exist for any word that is
+  // copied, and for single numbers that are added, float8 apart.
+  const bool word = contiguous(layout.row) && load.row_bytes <= 8 &&
+                    std::has_single_bit(uint64_t(load.row_bytes));
+  const bool float8 = problem.update == Update::RoundedSum && problem.element_bytes == 1;
+  const bool has_loop =
+      problem.update == Update::Overwrite ? word : layout.row.size == 1 && !float8;
+  const bool carry =
+      has_loop && layout.strip_rank == 0 && problem.wide_bytes == 0 && !problem.negated;
+  rule.carried_bytes = carry ? load.row_bytes : 0;
+  const bool wide_sums = problem.update != Update::Overwrite && load.row_bytes >= kSortSumsRowBytes;
+  rule.separate = wide_sums || (carry && layout.span_bytes > target.buffer_bytes);
+
+  int64_t count = schedule.threads > 1 ? schedule.threads * kBucketsPerThread : 2;
+  if (rule.separate) {
+    const int64_t touched = wide_sums ? load.total_cost : layout.span_bytes;
+    count = std::max(count, std::min(touched / kBucketBytes, kMaxSeparateBuckets));
+  }
+  rule.bits = std::max(1, log2_ceil(std::min(count, times(layout.positions, 2))));
+  count = int64_t{1} << rule.bits;
+
+  // Small granules spread a crowded corner of the table; one line is the least that avoids false
+  // sharing.
+  const int64_t granule =
+      carry ? std::clamp(layout.span_bytes / count / 8, kLine, kMaxGranuleBytes) : kLine;
+  rule.shift = log2_ceil(ceil_div(granule, times(layout.unit, problem.element_bytes)));
+  // A sorter keeps a count for every bucket, which must not outweigh its positions.
+  rule.sorters = std::clamp<int64_t>(layout.positions / std::max(kPositionsPerSorter, count), 1,
+                                     schedule.threads);
+  return rule;
+}
+
+bool within_scratch(const Problem& problem, const CpuSchedule& schedule) {
+  const int64_t positions = schedule.layout.positions;
+  return plus(scratch_bytes(schedule), positions * problem.mask_bytes) <=
+         positions * kScratchPerPosition + schedule.threads * kScratchPerThread;
+}
+
+bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Load& load,
+                  const Target& target) {
+  const Layout& layout = schedule.layout;
+  // The lists hold places and positions in 32 bits.
+  constexpr int64_t kMax = std::numeric_limits<int32_t>::max();
+  if (!problem.values_step || layout.places > kMax || layout.positions > kMax) return false;
+  const bool cached = layout.span_bytes <= target.buffer_bytes;
+  if (schedule.threads > 1) {
+    if (!load.narrow) return true;
+    const bool cold = layout.span_bytes >= kColdTableBytes;
+    return schedule.buckets.sorters >= (cold ? 2 : kMinThreadsToSortCached);
+  }
+  if (!schedule.buckets.separate || cached) return false;
+  if (!load.narrow) return load.total_cost > 4 * target.buffer_bytes;
+  return layout.span_bytes >= kSortAloneTableBytes && layout.positions >= kSortAlonePositions;
+}
+
+// Sets the strategy, and lowers `threads` to what that strategy can use.
+void choose_strategy(const Problem& problem, const Load& load, const Target& target,
+                     CpuSchedule& schedule) {
+  const Layout& layout = schedule.layout;
+  const auto choose = [&](Strategy strategy) {
+    schedule.strategy = strategy;
+    return scratch_bytes(schedule) == 0 || within_scratch(problem, schedule);
+  };
+  if (layout.folded) {
+    schedule.threads = 1;
+    return;
+  }
+  if (problem.mask_fill) {
+    // The work is in the whole mask, however little of it is true.
+    schedule.threads = std::clamp<int64_t>(layout.span_bytes / kBytesPerThread, 1, target.cores);
+    schedule.strategy = Strategy::MaskFill;
+    return;
+  }
+  if (schedule.threads == 1 && layout.positions <= kBlockPositions) return;
+
+  const int64_t threads = schedule.threads;
+  const bool plain_table = problem.dense && !problem.negated && problem.wide_bytes == 0;
+  if (threads > 1) {
+    // A private table is cleared, read and added once, which a thread's work must outweigh.
+    const int64_t tables = std::min(threads, load.total_cost / layout.span_bytes);
+    if (problem.update == Update::ExactSum && plain_table && tables * 2 > threads &&
+        layout.span_bytes <= target.buffer_bytes) {
+      schedule.threads = tables;
+      schedule.strategy = Strategy::Tables;
+      return;
+    }
+    const bool many_positions = layout.positions >= 8 * threads;
+    if (problem.unique && many_positions && choose(Strategy::Positions)) return;
+    const bool long_call = load.total_cost >= kLongCallBytes && many_positions;
+    const int64_t least = long_call && layout.strip_rank == 0 ? kLongColumnBytes
+                          : layout.row.size == 1              ? kLine
+                                                              : kColumnBytesPerThread;
+    if (load.place_cost / threads >= least && choose(Strategy::Columns)) return;
+  }
+  schedule.buckets = make_bucket_rule(problem, schedule, load, target);
+  if (!problem.unique && sorting_pays(problem, schedule, load, target) &&
+      choose(Strategy::Buckets)) {
+    return;
+  }
+  schedule.threads = std::clamp<int64_t>(load.place_cost / (4 * kLine), 1, threads);
+  if (schedule.threads > 1 && choose(Strategy::Columns)) return;
+  // The checkers would share one pass over the indices.
+  const bool copy_is_cheaper = times(layout.span_bytes, kUndoPasses * schedule.checkers) <=
+                               layout.positions * load.index_bytes;
+  const bool one_mask = problem.mask_bytes > 0 && problem.indexed.size() == 1;
+  const bool can_fail = !problem.skip && !one_mask;
+  if (can_fail && load.narrow && plain_table && copy_is_cheaper && choose(Strategy::Undo)) return;
+  schedule.strategy = Strategy::Serial;
+}
+
+TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load& load,
+                       const Target& target) {
+  if (problem.tile) {
+    TileExtent tile = extent_of(problem, complete_tile(problem));
+    tile.columns = times(tile.columns, problem.value_bytes / problem.element_bytes);
+    return tile;
+  }
+  // Every strip reads the tile's indices again, and may read the same lines of values again.
+  const int64_t room = target.buffer_bytes / 2;
+  const bool interleaved = layout.row.input_stride > layout.unit;
+  const int64_t columns =
+      std::min(layout.row.size, interleaved ? kInterleavedColumns : room / problem.element_bytes);
+  const int64_t each = load.index_bytes + std::max(columns * problem.element_bytes, kMinRowCost);
+  return {std::max(room / each, kBlockPositions), columns};
+}
+
+}  // namespace
+
+CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
+  CpuSchedule schedule{
+      make_layout(problem, target), Strategy::Serial, 1, 1, {1, 1}, 1, 1, false, false, {}};
+  const Layout& layout = schedule.layout;
+  if (layout.columns == 0) return schedule;
+  const Load load = measure(problem, layout);
+
+  schedule.tile = choose_tile(problem, layout, load, target);
+  schedule.view = problem.view && !layout.folded ? view_positions(problem) : layout.positions;
+  // Short rows stay whole. Where places lie side by side, strips never share a line.
+  schedule.column_group = load.row_bytes < kLine
+                              ? layout.row.size * (layout.unit == 1 ? 1 : kLine / load.row_bytes)
+                              : kLine / problem.element_bytes;
+  schedule.threads = std::clamp<int64_t>(load.total_cost / kBytesPerThread, 1, target.cores);
+  schedule.checkers = std::clamp<int64_t>(layout.positions / kPositionsPerChecker, 1, target.cores);
+  schedule.prefetch = layout.span_bytes > target.buffer_bytes;
+  const bool whole_lines = load.row_bytes % kLine == 0;
+  schedule.stream = problem.update == Update::Overwrite && layout.span_bytes >= kColdTableBytes &&
+                    times(layout.positions, load.row_bytes) >= kMinStreamBytes &&
+                    load.row_bytes >= (whole_lines ? kLine : kMinRaggedStreamRow);
+  choose_strategy(problem, load, target, schedule);
+  return schedule;
+}
+
+int64_t scratch_bytes(const CpuSchedule& schedule) {
+  const Layout& layout = schedule.layout;
+  const BucketRule& rule = schedule.buckets;
+  switch (schedule.strategy) {
+    case Strategy::Undo: return 2 * round_up(layout.span_bytes, kLine);
+    case Strategy::Tables: return schedule.threads * round_up(layout.span_bytes, kLine);
+    case Strategy::Buckets:
+      // The places, the sorted list, and each sorter's counts.
+      return layout.positions * (8 + std::max<int64_t>(rule.carried_bytes, 4)) +
+             ((rule.sorters + 4) * 4 << rule.bits) + rule.sorters * kLine;
+    default: return 0;
+  }
+}
+
+const char* name_of(Strategy strategy) {
+  constexpr const char* kNames[] = {"serial",    "undo",    "tables",   "columns",
+                                    "positions", "buckets", "mask_fill"};
+  return kNames[static_cast<int>(strategy)];
+}
+
+}  // namespace pypto::tiling

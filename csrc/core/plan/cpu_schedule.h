@@ -1,0 +1,61 @@
+// How the CPU kernel runs a problem: the strategy, the tiles and the threads.
+#pragma once
+
+#include "core/plan/layout.h"
+#include "core/plan/tiles.h"
+
+namespace pypto::tiling {
+
+// Each gives serial order with no atomics, stores only to selected places, and stores nothing if an
+// index is bad.
+enum class Strategy {
+  Serial,     // check every index, then write in order on one thread
+  Undo,       // one pass checks and writes a copy of a small table, which a bad index discards
+  Tables,     // exact sums: each thread adds its positions into a table of its own
+  Columns,    // each thread writes its own columns of every place
+  Positions,  // no place is selected twice: each thread writes its own positions
+  Buckets,    // sort the positions stably by destination; each thread writes its own buckets
+  MaskFill,   // one value under one mask: masked stores, and no positions at all
+};
+
+// A place belongs to bucket hash(place >> shift), a number of `bits` bits.
+struct BucketRule {
+  int shift;
+  int bits;
+  // The threads that sort.
+  int64_t sorters;
+  // Each bucket is a list of its own, so that its places stay in cache while it is written.
+  // Otherwise one thread's buckets share a list, so that values is read in order.
+  bool separate;
+  // The size of a row that travels in the list, or 0 where the list holds positions.
+  int64_t carried_bytes;
+};
+
+struct CpuSchedule {
+  Layout layout;
+  Strategy strategy;
+  int64_t threads;
+  // The threads that check the indices, where that is a pass of its own.
+  int64_t checkers;
+  TileExtent tile;
+  int64_t view;
+  // Threads part a place only at multiples of this many columns.
+  int64_t column_group;
+  bool prefetch;
+  // Overwrite with non-temporal stores.
+  bool stream;
+  BucketRule buckets;
+};
+
+// The most positions that a kernel turns into addresses at a time: two such lists fit L1 with
+// room to spare.
+inline constexpr int64_t kBlockPositions = 512;
+
+CpuSchedule schedule_cpu(const Problem& problem, const Target& target);
+
+// The most that the schedule allocates, apart from accumulate_dtype's sums.
+int64_t scratch_bytes(const CpuSchedule& schedule);
+
+const char* name_of(Strategy strategy);
+
+}  // namespace pypto::tiling

@@ -1,0 +1,97 @@
+#include "core/plan/layout.h"
+
+#include <numeric>
+
+#include "core/plan/tiles.h"
+
+namespace pypto::tiling {
+namespace {
+
+// Walking the positions innermost pays for a call per strip only with at least this many.
+constexpr int64_t kMinInnerPositions = 16;
+
+// Joins neighbours that form one longer axis in both input and values.
+void coalesce(Layout& layout) {
+  int kept = 0;
+  for (const Axis axis : layout.strips()) {
+    Axis* outer = kept > 0 ? &layout.strip_axes[kept - 1] : nullptr;
+    if (outer && outer->input_stride == times(axis.input_stride, axis.size) &&
+        outer->values_stride == times(axis.values_stride, axis.size)) {
+      *outer = {outer->size * axis.size, axis.input_stride, axis.values_stride};
+    } else {
+      layout.strip_axes[kept++] = axis;
+    }
+  }
+  layout.strip_rank = kept;
+}
+
+bool makes_a_good_row(const Axis& axis, const Layout& layout, const Target& target) {
+  // An NPU moves only contiguous blocks.
+  if (target.npu) return axis.input_stride == 1 && axis.values_stride == 1;
+  // Where places lie closer together than the elements of one place, as in x[:, index], the
+  // positions belong in the innermost loop.
+  return axis.input_stride <= layout.unit || layout.positions < kMinInnerPositions;
+}
+
+}  // namespace
+
+Layout make_layout(const Problem& problem, const Target& target) {
+  const auto [positions, values_per_place] = extent_of(problem, problem.shape);
+  if (times(positions, values_per_place) >= kMaxElements) {
+    throw Refusal("the indices select a block of shape " + to_string(problem.shape) +
+                  "; expected fewer than 2^40 elements");
+  }
+  Layout layout;
+  layout.positions = positions;
+  layout.columns = 0;
+  layout.row = {1, 1, 1};
+  layout.strip_rank = 0;
+  layout.folded = false;
+  layout.unit = layout.places = 1;
+  layout.span_bytes = 0;
+  // Every index into an empty dimension is skipped, or has been refused.
+  const auto empty = [](const IndexedAxis& axis) { return axis.size == 0; };
+  if (positions == 0 || values_per_place == 0 ||
+      std::any_of(problem.indexed.begin(), problem.indexed.end(), empty)) {
+    return layout;
+  }
+
+  int64_t unit = 0;
+  int64_t reach = 0;
+  for (const IndexedAxis& axis : problem.indexed) {
+    if (axis.size <= 1) continue;
+    unit = unit == 0 ? axis.input_stride : std::gcd(unit, axis.input_stride);
+    reach = plus(reach, times(axis.size - 1, axis.input_stride));
+  }
+  layout.columns = 1;
+  int64_t span = plus(reach, 1);
+  for (const Axis& axis : problem.place) {
+    if (axis.size == 1) continue;
+    layout.strip_axes[layout.strip_rank++] = axis;
+    layout.columns *= axis.size;
+    span = plus(span, times(axis.size - 1, axis.input_stride));
+  }
+  layout.span_bytes = times(span, problem.element_bytes);
+
+  if (problem.self_overlap) {
+    coalesce(layout);
+    layout.folded = true;
+    layout.positions *= layout.columns;
+    layout.columns = 1;
+    layout.places = span;
+    return layout;
+  }
+  layout.unit = unit == 0 ? span : unit;
+  layout.places = plus(reach / layout.unit, 1);
+  if (layout.strip_rank > 1) {
+    std::sort(layout.strip_axes.begin(), layout.strip_axes.begin() + layout.strip_rank,
+              [](const Axis& a, const Axis& b) { return a.input_stride > b.input_stride; });
+    coalesce(layout);
+  }
+  if (layout.strip_rank > 0 && makes_a_good_row(layout.strips().back(), layout, target)) {
+    layout.row = layout.strip_axes[--layout.strip_rank];
+  }
+  return layout;
+}
+
+}  // namespace pypto::tiling

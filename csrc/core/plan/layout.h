@@ -1,0 +1,35 @@
+// How a kernel walks one place: as strips, each of which is a row.
+#pragma once
+
+#include <array>
+
+#include "core/plan/target.h"
+#include "core/problem.h"
+
+namespace pypto::tiling {
+
+struct Layout {
+  int64_t positions;
+  // The elements of one place, numbered strip by strip. 0 if there is nothing to write.
+  int64_t columns;
+  Axis row;
+  // The axes that count the strips, outermost first. Each has a size of 2 or more, so
+  // kMaxElements bounds their number.
+  std::array<Axis, 42> strip_axes;
+  int strip_rank;
+  // input overlaps itself, so every element counts as a position of its own, and the strip axes
+  // extend the positions instead of the place.
+  bool folded;
+  // Every place starts at a multiple of `unit` elements, below `places` units.
+  int64_t unit;
+  int64_t places;
+  // The memory from the first element of input to its last.
+  int64_t span_bytes;
+
+  std::span<const Axis> strips() const { return {strip_axes.data(), size_t(strip_rank)}; }
+};
+
+// Refuses a problem that selects kMaxElements or more.
+Layout make_layout(const Problem& problem, const Target& target);
+
+}  // namespace pypto::tiling

@@ -1,0 +1,41 @@
+#include "core/plan/target.h"
+
+#include <string>
+
+#include "core/problem.h"
+
+namespace pypto::tiling {
+namespace {
+
+constexpr Target kNpus[] = {
+    {"a2", true, 48, 196608, 32},
+    {"a3", true, 48, 196608, 32},
+    {"950pr", true, 64, 253952, 32},
+    {"950dt", true, 64, 253952, 32},
+};
+
+}  // namespace
+
+Target find_target(std::string_view name, int64_t cores) {
+  if (cores < 0 || cores > kMaxCores) {
+    throw Refusal("cores is " + std::to_string(cores) + "; expected 1 to " +
+                  std::to_string(kMaxCores));
+  }
+  if (name == "cpu") return cpu_target(std::max<int64_t>(cores, 1));
+  std::string known = "cpu";
+  for (Target target : kNpus) {
+    if (target.name == name) {
+      if (cores != 0) target.cores = cores;
+      return target;
+    }
+    known.append(", ").append(target.name);
+  }
+  throw Refusal("target is '" + std::string(name) + "'; expected one of " + known);
+}
+
+Target smallest_npu() {
+  return *std::min_element(std::begin(kNpus), std::end(kNpus),
+                           [](auto& a, auto& b) { return a.buffer_bytes < b.buffer_bytes; });
+}
+
+}  // namespace pypto::tiling

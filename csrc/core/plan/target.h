@@ -1,0 +1,35 @@
+// The machines that a plan can be made for.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "core/arithmetic.h"
+
+namespace pypto::tiling {
+
+struct Target {
+  std::string_view name;
+  bool npu;
+  int64_t cores;
+  // An NPU core's unified buffer, or the cache that a CPU core has to itself.
+  int64_t buffer_bytes;
+  // The unit in which that buffer is handled.
+  int64_t alignment;
+};
+
+// A cache line, on every target.
+inline constexpr int64_t kLine = 64;
+inline constexpr int64_t kMaxCores = 4096;
+
+inline Target cpu_target(int64_t threads) {
+  return {"cpu", false, std::min(threads, kMaxCores), kMiB, kLine};
+}
+
+// `cores` replaces the family's usual count unless it is 0.
+Target find_target(std::string_view name, int64_t cores = 0);
+
+// What strict mode holds a tile to where no NPU is named.
+Target smallest_npu();
+
+}  // namespace pypto::tiling

@@ -1,0 +1,102 @@
+#include "check/bounds.h"
+
+#include <torch/library.h>
+
+#include "lower/operands.h"
+
+namespace pypto {
+namespace {
+
+Warn issue_warning = [](const std::string& message) { TORCH_WARN(message); };
+
+std::optional<BadIndex> first_bad_entry(const Index& index, int64_t size,
+                                        c10::IntArrayRef position_shape, bool strict) {
+  const bool is_unsigned = !c10::isSignedType(index.tensor.scalar_type());
+  const Tensor entries = unexpanded(index.tensor).to(at::kLong);
+  const Tensor bad = entries.lt(strict || is_unsigned ? 0 : -size).logical_or_(entries.ge(size));
+  if (!bad.any().item<bool>()) return std::nullopt;
+
+  int64_t rest = bad.reshape(-1).to(at::kByte).argmax().item<int64_t>();
+  const auto value = entries.reshape(-1)[rest].item<int64_t>();
+  int64_t position = 0;
+  int64_t scale = 1;
+  for (int64_t back = 1; back <= entries.dim(); ++back) {
+    position += rest % entries.size(-back) * scale;
+    rest /= entries.size(-back);
+    scale *= position_shape[position_shape.size() - back];
+  }
+  return BadIndex{is_unsigned ? std::to_string(uint64_t(value)) : std::to_string(value), position,
+                  0, index.dim, size};
+}
+
+// For code that splits one call into others, and so has to check the original itself.
+void check_bounds_operator(c10::IntArrayRef sizes, const Indices& indices, bool strict,
+                           bool skip_out_of_bounds) {
+  if (!strict) warn_if_masklike(sizes, indices);
+  if (skip_out_of_bounds) return;
+  check_bounds(sizes, check_indices<int64_t>(sizes, indices, count_on_device), strict);
+}
+
+}  // namespace
+
+std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes, const Selection<int64_t>& selection,
+                                       bool strict) {
+  // Like PyTorch, a call that selects nothing does not look at its indices.
+  if (std::count(selection.shape.begin(), selection.shape.end(), 0) > 0) return std::nullopt;
+  std::optional<BadIndex> first;
+  int64_t ordinal = 0;
+  for (const Index& index : selection.indices) {
+    if (!index.is_mask()) {
+      const auto bad = first_bad_entry(index, sizes[index.dim], selection.position_shape(), strict);
+      if (bad && (!first || bad->position < first->position)) {
+        first = bad;
+        first->ordinal = ordinal;
+      }
+    }
+    ordinal += index.dims();
+  }
+  return first;
+}
+
+void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection, bool strict) {
+  const std::optional<BadIndex> bad = find_bad_index(sizes, selection, strict);
+  TORCH_CHECK_INDEX(!bad, "index ", bad->value, " is out of bounds for dimension ", bad->dim,
+                    " with size ", bad->size, " (indices, position ", bad->position, ")",
+                    strict ? c10::str("; strict: expected a value in [0, ", bad->size, ")") : "");
+}
+
+void raise_bad_index(const Arguments& a, const Selection<int64_t>& selection) {
+  check_bounds(a.self.sizes(), selection, a.options.strict);
+  TORCH_CHECK_INDEX(false, "an index was out of bounds, and has changed since it was read");
+}
+
+void set_warn(Warn warn) { issue_warning = warn; }
+
+void warn_if_masklike(c10::IntArrayRef sizes, const Indices& indices) {
+  size_t dim = 0;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const Tensor& index = index_at(indices, i);
+    if (!index.defined()) {
+      ++dim;
+      continue;
+    }
+    const size_t rank = index.scalar_type() == at::kByte && !index.is_nested() ? index.dim() : 0;
+    if (rank > 0 && dim + rank <= sizes.size() && index.sizes() == sizes.slice(dim, rank) &&
+        index.numel() > 0 && unexpanded(index).max().item<uint8_t>() <= 1) {
+      issue_warning(c10::str("indices[", i,
+                             "] is uint8, has the shape of a mask and holds only 0 and 1. "
+                             "pypto reads it as positions, where PyTorch would read a mask. "
+                             "Use .bool() for a mask, or .long() for positions."));
+    }
+    dim += index.scalar_type() == at::kBool ? index.dim() : 1;
+  }
+}
+
+TORCH_LIBRARY_FRAGMENT(pypto, m) {
+  m.def(
+      "_check_bounds(int[] sizes, Tensor?[] indices, bool strict, bool skip_out_of_bounds) -> ()");
+  m.impl("_check_bounds",
+         torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, check_bounds_operator));
+}
+
+}  // namespace pypto

@@ -1,0 +1,255 @@
+#include "check/call.h"
+
+#include <sstream>
+
+#include "check/bounds.h"
+#include "check/strict.h"
+#include "core/plan/tiles.h"
+#include "lower/problem.h"
+
+namespace pypto {
+namespace {
+
+// Broadcasting can ask for more positions than any call could visit. Beyond this many, some
+// operand has to really hold that many elements.
+constexpr int64_t kMaxBroadcastPositions = int64_t{1} << 32;
+
+void check_plain(const Tensor& tensor, const char* name) {
+  TORCH_CHECK(tensor.defined(), name, " is undefined; expected a tensor");
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided && !tensor.is_nested(), name,
+                              " has layout ", tensor.layout(), tensor.is_nested() ? ", nested" : "",
+                              "; expected a dense strided tensor");
+  TORCH_CHECK_NOT_IMPLEMENTED(!c10::isQIntType(tensor.scalar_type()), name, " is quantized (",
+                              tensor.scalar_type(), "); expected a plain dtype");
+}
+
+// Reading before a storage, or past one that was shrunk after the tensor was made, would crash.
+void check_storage(const Tensor& tensor, const char* name) {
+  TORCH_CHECK(!tensor._is_zerotensor(), name, " is a ZeroTensor, which has no memory; clone it");
+  if (tensor.is_meta() || !tensor.has_storage() || tensor.numel() == 0) return;
+  TORCH_CHECK(tensor.storage_offset() >= 0, name, " has storage offset ", tensor.storage_offset(),
+              ", and so starts before its storage; expected at least 0");
+  int64_t elements = tensor.numel();
+  if (!tensor.is_contiguous()) {
+    elements = 1;
+    for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+      elements = tiling::plus(elements, tiling::times(tensor.size(dim) - 1, tensor.stride(dim)));
+    }
+  }
+  const int64_t needed =
+      tiling::times(tiling::plus(tensor.storage_offset(), elements), tensor.element_size());
+  const auto held = static_cast<int64_t>(tensor.storage().nbytes());
+  TORCH_CHECK(held >= needed, name, " of shape ", tensor.sizes(), " needs ", needed,
+              " bytes of storage, but its storage has ", held);
+}
+
+int64_t stored_elements(const Tensor& tensor) {
+  return tensor.has_storage() ? tensor.storage().nbytes() / tensor.element_size() : 0;
+}
+
+template <class Int>
+void check_mask(const Index& mask, c10::ArrayRef<Int> sizes) {
+  const auto shape = sizes_of<Int>(mask.tensor);
+  for (size_t i = 0; i < shape.size(); ++i) {
+    TORCH_CHECK_INDEX(!differ(shape[i], sizes[mask.dim + i]), "The shape of the mask ", shape,
+                      " at index ", i, " does not match the shape of the indexed tensor ", sizes,
+                      " at index ", mask.dim + i);
+  }
+  if constexpr (std::is_same_v<Int, int64_t>) {
+    const int64_t entries = mask.tensor.numel();
+    TORCH_CHECK(entries <= kMaxBroadcastPositions || entries <= stored_elements(mask.tensor),
+                "a mask is expanded to shape ", shape, "; expected at most 2^32 entries");
+  }
+}
+
+template <class Int>
+c10::SmallVector<Int, 6> common_shape(c10::ArrayRef<Index> indices) {
+  const auto with_shape = [](const Index& index, auto use) {
+    const Int count = index.count;
+    use(index.is_mask() ? c10::ArrayRef<Int>(count) : sizes_of<Int>(index.tensor));
+  };
+  const auto all_shapes = [&] {
+    std::ostringstream text;
+    for (const Index& index : indices) {
+      with_shape(index,
+                 [&](auto shape) { text << (&index == indices.data() ? "" : ", ") << shape; });
+    }
+    return text.str();
+  };
+  c10::SmallVector<Int, 6> common;
+  for (const Index& index : indices) {
+    with_shape(index, [&](c10::ArrayRef<Int> shape) {
+      if (shape.size() > common.size()) {
+        common.insert(common.begin(), shape.size() - common.size(), Int(1));
+      }
+      for (size_t i = 0; i < shape.size(); ++i) {
+        Int& size = common[common.size() - shape.size() + i];
+        if (same<Int>(size, 1) || (!known(size) && differ<Int>(shape[i], 1))) {
+          size = shape[i];
+        } else {
+          TORCH_CHECK_INDEX(same<Int>(shape[i], 1) || !differ(size, shape[i]),
+                            "shape mismatch: indexing tensors could not be broadcast together "
+                            "with shapes ",
+                            all_shapes());
+        }
+      }
+    });
+  }
+  return common;
+}
+
+template <class Int>
+void check_values(const Arguments& a, const Selection<Int>& selection) {
+  const auto shape = sizes_of<Int>(a.values);
+  bool fits = shape.size() <= selection.shape.size();
+  for (size_t i = 0; fits && i < shape.size(); ++i) {
+    const Int& size = selection.shape[selection.shape.size() - shape.size() + i];
+    fits = !(differ(shape[i], size) && differ<Int>(shape[i], 1));
+  }
+  TORCH_CHECK(fits, "shape mismatch: value tensor of shape ", shape,
+              " cannot be broadcast to indexing result of shape ",
+              c10::ArrayRef<Int>(selection.shape));
+  TORCH_CHECK(a.values.scalar_type() == a.self.scalar_type(),
+              "Index put requires the source and destination dtypes match, got ",
+              a.self.scalar_type(), " for the destination and ", a.values.scalar_type(),
+              " for the source.");
+}
+
+template <class Int>
+void check_not_into_nothing(c10::ArrayRef<Int> sizes, const Selection<Int>& selection) {
+  for (const Index& index : selection.indices) {
+    if (index.is_mask() || !same<Int>(sizes[index.dim], 0)) continue;
+    const auto shape = selection.position_shape();
+    TORCH_CHECK_INDEX(
+        !std::all_of(shape.begin(), shape.end(), [](const Int& n) { return differ<Int>(n, 0); }),
+        "index is out of bounds for dimension ", index.dim, " with size 0");
+  }
+}
+
+void check_position_count(const Tensor& self, const Selection<int64_t>& selection) {
+  int64_t positions = 1;
+  for (const int64_t size : selection.position_shape()) {
+    positions = tiling::times(positions, std::max<int64_t>(size, 0));
+  }
+  if (positions <= kMaxBroadcastPositions) return;
+  int64_t held = stored_elements(self);
+  for (const Index& index : selection.indices) held = std::max(held, stored_elements(index.tensor));
+  TORCH_CHECK(positions <= held, "the indices broadcast to shape ", selection.position_shape(),
+              "; expected at most 2^32 positions, or no more than input or an index stores");
+}
+
+void check_sum(at::ScalarType dtype, const Options& options) {
+  TORCH_CHECK_NOT_IMPLEMENTED(!options.accumulate || can_add(dtype), "input has dtype ", dtype,
+                              ", which has no addition; expected accumulate=False");
+  if (!options.accumulate_dtype) return;
+  const at::ScalarType wide = *options.accumulate_dtype;
+  TORCH_CHECK(options.accumulate, "accumulate_dtype is ", wide,
+              " but accumulate is False; expected accumulate=True");
+  const bool complex = c10::isComplexType(dtype);
+  TORCH_CHECK(complex || c10::isFloatingType(dtype), "accumulate_dtype is ", wide,
+              " but input has dtype ", dtype, "; expected a floating dtype");
+  TORCH_CHECK(can_add(wide) && (complex ? c10::isComplexType(wide) : c10::isFloatingType(wide)) &&
+                  c10::elementSize(wide) > c10::elementSize(dtype),
+              "accumulate_dtype is ", wide, "; expected a ", complex ? "complex" : "floating",
+              " dtype wider than input's, ", dtype);
+}
+
+}  // namespace
+
+template <class Int>
+void check_tensors(const Arguments& a) {
+  const auto check = [&](const Tensor& tensor, const char* name) {
+    check_plain(tensor, name);
+    if constexpr (std::is_same_v<Int, int64_t>) check_storage(tensor, name);
+  };
+  check(a.self, "input");
+  check(a.values, "values");
+  const at::Device device = a.self.device();
+  const bool movable = a.values.dim() == 0 && !a.values.is_meta();
+  TORCH_CHECK(a.values.device() == device || movable || device.is_meta() ||
+                  (a.values.is_cpu() && same<Int>(at::symint::numel<Int>(a.values), 1)),
+              "values is on ", a.values.device(), "; expected input's device, ", device);
+  for (size_t i = 0; i < a.indices.size(); ++i) {
+    const Tensor& index = index_at(a.indices, i);
+    if (!index.defined()) continue;
+    check(index, "an index");
+    TORCH_CHECK(index.device() == device || index.is_cpu() || device.is_meta() ||
+                    (device.is_cpu() && !index.is_meta()),
+                "an index is on ", index.device(), "; expected the CPU or input's device, ",
+                device);
+  }
+}
+
+int64_t count_on_device(const Tensor& mask) {
+  return mask.is_meta() ? kUnknown : mask.count_nonzero().item<int64_t>();
+}
+
+template <class Int>
+Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, MaskCounter count) {
+  const auto rank = std::ssize(sizes);
+  const auto check_rank = [&](int64_t used) {
+    TORCH_CHECK_INDEX(used <= rank, "too many indices for tensor of dimension ", rank, " (got ",
+                      used, ")");
+  };
+  check_rank(indices.size());
+  Selection<Int> selection;
+  int64_t dim = 0;
+  bool adjacent = true;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const Tensor& tensor = index_at(indices, i);
+    if (!tensor.defined()) {
+      selection.place_dims.push_back(dim++);
+      continue;
+    }
+    const at::ScalarType dtype = tensor.scalar_type();
+    TORCH_CHECK_INDEX(c10::isIntegralType(dtype, /*includeBool=*/true),
+                      "tensors used as indices must be integer or bool tensors, but one has dtype ",
+                      dtype);
+    if (selection.indices.empty()) selection.position_dim = dim;
+    adjacent = adjacent && std::ssize(selection.place_dims) == selection.position_dim;
+    selection.indices.push_back({tensor, dim, 0});
+    dim += selection.indices.back().dims();
+  }
+  TORCH_CHECK(!selection.indices.empty(), "indices holds no tensor; at least one index is needed");
+  check_rank(dim);
+  while (dim < rank) selection.place_dims.push_back(dim++);
+  for (Index& index : selection.indices) {
+    if (!index.is_mask()) continue;
+    check_mask(index, sizes);
+    index.count = count(index.tensor);
+  }
+
+  // As in NumPy, the positions come first if a None parts two index tensors.
+  if (!adjacent) selection.position_dim = 0;
+  const auto positions = common_shape<Int>(selection.indices);
+  selection.position_rank = std::ssize(positions);
+  for (const int64_t place_dim : selection.place_dims) selection.shape.push_back(sizes[place_dim]);
+  selection.shape.insert(selection.shape.begin() + selection.position_dim, positions.begin(),
+                         positions.end());
+  return selection;
+}
+
+template <class Int>
+Selection<Int> check_call(const Arguments& a, MaskCounter count, bool warn) {
+  const Options& options = a.options;
+  check_tensors<Int>(a);
+  if (options.strict) check_contract<Int>(a);
+  if (warn && !options.strict) warn_if_masklike(a.self.sizes(), a.indices);
+  const auto sizes = sizes_of<Int>(a.self);
+  Selection<Int> selection = check_indices<Int>(sizes, a.indices, count);
+  selection.mask_fill = selection.indices.size() == 1 && selection.indices[0].is_mask() &&
+                        !options.accumulate && same<Int>(at::symint::numel<Int>(a.values), 1);
+  if (!options.skip_out_of_bounds) check_not_into_nothing(sizes, selection);
+  if (!selection.mask_fill) check_values(a, selection);
+  if constexpr (std::is_same_v<Int, int64_t>) check_position_count(a.self, selection);
+  check_sum(a.self.scalar_type(), options);
+  tiling::check_tile_options(tile_of(options), options.view_shape, std::ssize(selection.shape));
+  return selection;
+}
+
+template void check_tensors<int64_t>(const Arguments&);
+template Selection<int64_t> check_indices(c10::IntArrayRef, const Indices&, MaskCounter);
+template Selection<int64_t> check_call(const Arguments&, MaskCounter, bool);
+template Selection<c10::SymInt> check_call(const Arguments&, MaskCounter, bool);
+
+}  // namespace pypto

@@ -1,0 +1,134 @@
+// A write into a view that is given by its base, its strides and its distance from the base's
+// start. The view is made at run time, since a compiled function is called again at other storage
+// offsets.
+//
+// Inductor's code calls the form in place (see pypto_ext/compile). Exported programs and packages
+// from AOTInductor name these schemas, so they never change.
+#include "compiled/put_in_view.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <torch/library.h>
+
+#include "find_operator.h"
+#include "lower/operands.h"
+
+namespace pypto {
+namespace {
+
+// A dtype is passed by its name in Python, since torch 2.7's AOTInductor passes the wrong one.
+at::ScalarType dtype_named(const std::string& name) {
+  const auto found = c10::getStringToDtypeMap().find(name);
+  TORCH_CHECK(found != c10::getStringToDtypeMap().end(), "there is no dtype ", name);
+  return found->second;
+}
+
+std::string name_of(std::optional<at::ScalarType> dtype) {
+  return dtype ? std::string(c10::getDtypeNames(*dtype).first) : "";
+}
+
+Tensor view_of(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+               int64_t byte_offset, at::ScalarType dtype) {
+  if (byte_offset == 0 && dtype == base.scalar_type() && sizes == base.sizes() &&
+      strides == base.strides()) {
+    return base;
+  }
+  const int64_t start = base.storage_offset() * base.element_size() + byte_offset;
+  const auto element_bytes = static_cast<int64_t>(c10::elementSize(dtype));
+  TORCH_CHECK(start % element_bytes == 0, "a view of dtype ", dtype, " starts at byte ", start,
+              " of its storage; expected a multiple of ", element_bytes);
+  if (dtype == base.scalar_type()) return base.as_strided(sizes, strides, start / element_bytes);
+  const int64_t stored = base.storage().nbytes() / base.element_size();
+  const int64_t ratio = std::max<int64_t>(element_bytes / base.element_size(), 1);
+  return base.as_strided({stored / ratio * ratio}, {1}, 0)
+      .view(dtype)
+      .as_strided(sizes, strides, start / element_bytes);
+}
+
+void put_in_view_(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                  int64_t byte_offset, std::string dtype, const Indices& indices,
+                  const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
+                  std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
+                  bool unique_indices, std::string accumulate_dtype) {
+  // The compiled function keeps the history and counts the version.
+  const at::AutoDispatchBelowADInplaceOrView below;
+  Options options{accumulate, tile_shape, view_shape, strict, skip_out_of_bounds, unique_indices};
+  if (!accumulate_dtype.empty()) options.accumulate_dtype = dtype_named(accumulate_dtype);
+  const Tensor self = view_of(base, sizes, strides, byte_offset, dtype_named(dtype));
+  check_tensors<int64_t>({self, indices, values, options});
+  // Inductor drops a clone that it thinks idle, so overlap here is no fault of the program's.
+  Indices separate = indices.copy();
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const Tensor& index = index_at(indices, i);
+    if (index.defined()) separate.set(i, apart_from(self, index));
+  }
+  index_put_({self, separate, apart_from(self, values), options});
+}
+
+// `base_strides` are those that the view's own refer to. A compiler may have chosen others since.
+Tensor put_in_copy(const Tensor& base, c10::IntArrayRef base_strides, c10::IntArrayRef sizes,
+                   c10::IntArrayRef strides, int64_t byte_offset, std::string dtype,
+                   const Indices& indices, const Tensor& values, bool accumulate,
+                   at::OptionalIntArrayRef tile_shape, std::optional<int64_t> view_shape,
+                   bool strict, bool skip_out_of_bounds, bool unique_indices,
+                   std::string accumulate_dtype) {
+  const Tensor result = base.new_empty_strided(base.sizes(), base_strides).copy_(base);
+  put_in_view_(result, sizes, strides, byte_offset, dtype, indices, values, accumulate, tile_shape,
+               view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype);
+  return result;
+}
+
+void describe_nothing(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  torch::jit::drop(*stack, op.schema().arguments().size());
+}
+
+void describe_copy(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::pop(*stack, op.schema().arguments().size());
+  const Tensor& base = arguments[0].toTensor();
+  stack->emplace_back(
+      base.new_empty_strided_symint(base.sym_sizes(), arguments[1].toSymIntVector()));
+}
+
+}  // namespace
+
+Tensor put_in_view(const Tensor& base, const Arguments& a) {
+  using Sizes = c10::SymIntArrayRef;
+  static const auto op = find_operator<Tensor(
+      const Tensor&, Sizes, Sizes, Sizes, c10::SymInt, std::string, const Indices&, const Tensor&,
+      bool, at::OptionalIntArrayRef, std::optional<int64_t>, bool, bool, bool, std::string)>(
+      "pypto::_put_in_view");
+  const Tensor& view = a.self;
+  TORCH_CHECK_NOT_IMPLEMENTED(view.is_conj() == base.is_conj() && view.is_neg() == base.is_neg(),
+                              "input is a conjugate or negative view that is also unfolded or "
+                              "overlaps itself; a write into that cannot be compiled");
+  // Inductor cannot compute with a storage offset, so the distance becomes a constant.
+  const c10::SymInt distance = view.sym_storage_offset() * view.element_size() -
+                               base.sym_storage_offset() * base.element_size();
+  const Options& o = a.options;
+  return op.call(base, base.sym_strides(), view.sym_sizes(), view.sym_strides(),
+                 distance.guard_int(__FILE__, __LINE__), name_of(view.scalar_type()), a.indices,
+                 a.values, o.accumulate, o.tile_shape, o.view_shape, o.strict, o.skip_out_of_bounds,
+                 o.unique_indices, name_of(o.accumulate_dtype));
+}
+
+TORCH_LIBRARY_FRAGMENT(pypto, m) {
+  using c10::DispatchKey;
+  using torch::CppFunction;
+  const std::string rest =
+      "SymInt[] sizes, SymInt[] strides, SymInt byte_offset, str dtype, Tensor?[] indices, "
+      "Tensor values, bool accumulate, int[]? tile_shape, int? view_shape, bool strict, "
+      "bool skip_out_of_bounds, bool unique_indices, str accumulate_dtype)";
+  m.def(("_put_in_view_(Tensor(a!) base, " + rest + " -> ()").c_str());
+  m.def(("_put_in_view(Tensor base, SymInt[] base_strides, " + rest + " -> Tensor").c_str());
+  const auto add = [&](const char* name, DispatchKey key, auto kernel) {
+    m.impl(name, torch::dispatch(key, std::move(kernel)));
+  };
+  add("_put_in_view_", DispatchKey::CompositeExplicitAutograd, TORCH_FN(put_in_view_));
+  add("_put_in_view_", DispatchKey::Meta, CppFunction::makeFromBoxedFunction<describe_nothing>());
+  for (const auto key : {DispatchKey::Autograd, DispatchKey::Conjugate, DispatchKey::Negative}) {
+    add("_put_in_view_", key, CppFunction::makeFallthrough());
+  }
+  add("_put_in_view", DispatchKey::CompositeExplicitAutograd, TORCH_FN(put_in_copy));
+  add("_put_in_view", DispatchKey::Meta, CppFunction::makeFromBoxedFunction<describe_copy>());
+}
+
+}  // namespace pypto

@@ -1,0 +1,96 @@
+// The gradient of values. It is an operator of its own so that a compiled backward graph sees one
+// result of known shape, whatever the masks hold.
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/searchsorted.h>
+#include <ATen/ops/zeros.h>
+#include <torch/library.h>
+
+#include "lower/operands.h"
+
+namespace pypto {
+namespace {
+
+// Beyond this many places for each position, a table of all places would be mostly unused.
+constexpr int64_t kMaxPlacesPerPosition = 8;
+
+// Which positions are the last to select their place. `places` is 1-D, and -1 where skipped.
+Tensor last_writers(Tensor places, int64_t place_count) {
+  const int64_t count = places.numel();
+  if (place_count / kMaxPlacesPerPosition > count) {
+    const Tensor ranks = at::searchsorted(std::get<0>(places.sort()), places);
+    places = ranks.masked_fill_(places.lt(0), -1);
+    place_count = count;
+  }
+  const Tensor positions = at::arange(count, places.options());
+  const Tensor writers = places.new_empty({place_count + 1});
+  // Skipped positions share the spare entry at the end.
+  const Indices where{places};
+  index_put_({writers, where, positions, {}});
+  return writers.index(where).eq(positions);
+}
+
+Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef values_shape,
+                bool accumulate, bool skip, bool unique) {
+  const Selection<int64_t> selection =
+      check_indices<int64_t>(grad.sizes(), indices, count_on_device);
+  if (grad.numel() == 0 || c10::multiply_integers(selection.shape) == 0) {
+    return at::zeros(values_shape, grad.options());
+  }
+
+  // Put the indexed dimensions first, with a new one for each mask that covers none.
+  c10::DimVector sizes, strides;
+  for (const Index& index : selection.indices) {
+    for (int64_t i = 0; i < std::max<int64_t>(index.dims(), 1); ++i) {
+      sizes.push_back(index.dims() ? grad.size(index.dim + i) : 1);
+      strides.push_back(index.dims() ? grad.stride(index.dim + i) : 0);
+    }
+  }
+  const int64_t place_count = c10::multiply_integers(sizes);
+  for (const int64_t dim : selection.place_dims) {
+    sizes.push_back(grad.size(dim));
+    strides.push_back(grad.stride(dim));
+  }
+
+  const bool one_mask = selection.indices.size() == 1 && selection.indices[0].is_mask();
+  const bool overwritten = !accumulate && !unique && !one_mask;
+  Indices flat;
+  Tensor places, lost;
+  for (const Tensor& given : integer_indices(selection, grad.device())) {
+    const int64_t size = sizes[flat.size()];
+    Tensor index = given.to(at::kLong).reshape(-1);
+    if (skip) {
+      const Tensor outside = index.lt(0).logical_or_(index.ge(size));
+      lost = lost.defined() ? lost.logical_or(outside) : outside;
+      index = index.masked_fill(outside, 0);
+    }
+    if (overwritten) {
+      const Tensor wrapped = index.add(index.lt(0), size);
+      places = places.defined() ? wrapped.add(places, size) : wrapped;
+    }
+    flat.push_back(index);
+  }
+  if (overwritten) {
+    if (skip) places.masked_fill_(lost, -1);
+    const Tensor earlier = last_writers(places, place_count).logical_not_();
+    lost = skip ? lost.logical_or(earlier) : earlier;
+  }
+
+  Tensor rows = grad.as_strided(sizes, strides).index(flat);
+  if (lost.defined()) {
+    // A mask selects in order and once each, and is far faster than masked_fill_ on wide rows.
+    index_put_({rows, Indices{lost}, at::zeros({}, rows.options()), {}});
+  }
+  Tensor result = rows.movedim(0, selection.position_dim).reshape(selection.shape);
+  // A masked fill's one value may have any rank.
+  const auto extra = std::max<int64_t>(0, std::ssize(values_shape) - result.dim());
+  return at::sum_to(result, values_shape.slice(extra)).reshape(values_shape).contiguous();
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(pypto, CompositeExplicitAutograd, m) {
+  m.impl("_index_put_backward", TORCH_FN(backward));
+}
+
+}  // namespace pypto

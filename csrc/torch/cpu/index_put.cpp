@@ -1,0 +1,175 @@
+// The CPU key: from tensors to a Job.
+#include "cpu/index_put.h"
+
+#include <torch/library.h>
+
+#include "check/bounds.h"
+#include "check/strict.h"
+#include "cpu/grid.h"
+#include "cpu/masks.h"
+#include "cpu/runtime.h"
+#include "lower/operands.h"
+#include "lower/problem.h"
+
+namespace pypto::cpu {
+namespace {
+
+// For a complex dtype that is treated as two elements, the number that each is.
+Number number_of(at::ScalarType dtype, int64_t parts) {
+  const at::ScalarType part = parts == 2 ? c10::toRealValueType(dtype) : dtype;
+  switch (part) {
+    case at::kBool: return Number::Bool;
+    case at::kHalf: return Number::Half;
+    case at::kBFloat16: return Number::BFloat16;
+    case at::kFloat: return Number::Float;
+    case at::kDouble: return Number::Double;
+    case at::kFloat8_e4m3fn: return Number::E4M3;
+    case at::kFloat8_e5m2: return Number::E5M2;
+    case at::kFloat8_e4m3fnuz: return Number::E4M3Fnuz;
+    case at::kFloat8_e5m2fnuz: return Number::E5M2Fnuz;
+    default: break;
+  }
+  switch (c10::elementSize(part)) {
+    case 1: return Number::Int8;
+    case 2: return Number::Int16;
+    case 4: return Number::Int32;
+    default: return Number::Int64;
+  }
+}
+
+IndexType index_type(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kChar: return IndexType::Int8;
+    case at::kByte: return IndexType::UInt8;
+    case at::kShort: return IndexType::Int16;
+    case at::kUInt16: return IndexType::UInt16;
+    case at::kInt: return IndexType::Int32;
+    case at::kUInt32: return IndexType::UInt32;
+    case at::kLong: return IndexType::Int64;
+    default: return IndexType::UInt64;
+  }
+}
+
+// The operands are the indices, then values, then input's own steps for a folded layout.
+Grid position_grid(const Arguments& a, const Selection<int64_t>& selection,
+                   const tiling::Problem& problem, const tiling::Layout& layout) {
+  const size_t count = selection.indices.size();
+  const int64_t rank = selection.position_rank;
+  Grid grid(count + 2);
+  for (int64_t i = 0; i < rank; ++i) {
+    const int64_t dim = selection.position_dim + i;
+    grid.add(selection.shape[dim], [&](size_t k) -> int64_t {
+      if (k > count) return 0;
+      if (k == count) {
+        return broadcast_stride(a.values, std::ssize(selection.shape), dim) * problem.value_bytes;
+      }
+      const Index& index = selection.indices[k];
+      const int64_t stride = index.is_mask() ? i == rank - 1 && index.count > 1
+                                             : broadcast_stride(index.tensor, rank, i);
+      return stride * problem.indexed[k].index_bytes;
+    });
+  }
+  if (layout.folded) {
+    for (const tiling::Axis& axis : layout.strips()) {
+      grid.add(axis.size, [&](size_t k) -> int64_t {
+        if (k > count) return axis.input_stride;
+        return k == count ? axis.values_stride * problem.element_bytes : 0;
+      });
+    }
+  }
+  grid.finish();
+  return grid;
+}
+
+bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
+  const Options& options = a.options;
+  const Description description(a, selection, /*npu=*/false);
+  const tiling::Problem& problem = description.problem;
+  const tiling::CpuSchedule schedule =
+      tiling::schedule_cpu(problem, tiling::cpu_target(available_threads()));
+  const tiling::Layout& layout = schedule.layout;
+  if (layout.columns == 0) return true;
+
+  const Grid grid = position_grid(a, selection, problem, layout);
+  const size_t count = selection.indices.size();
+  const bool wrap = !options.strict && !options.skip_out_of_bounds;
+  c10::SmallVector<IndexOperand, 4> indices;
+  c10::SmallVector<Runtime::Buffer, 1> offsets_of_masks;
+  std::span<const uint8_t> mask;
+  for (size_t k = 0; k < count; ++k) {
+    const Index& index = selection.indices[k];
+    const tiling::IndexedAxis& axis = problem.indexed[k];
+    const void* data = index.tensor.const_data_ptr();
+    IndexType type = index_type(index.tensor.scalar_type());
+    if (schedule.strategy == tiling::Strategy::MaskFill) {
+      mask = {static_cast<const uint8_t*>(data), size_t(index.tensor.numel())};
+    } else if (index.is_mask()) {
+      offsets_of_masks.push_back(
+          mask_offsets(a.self, index, axis.input_stride / description.parts, axis.index_bytes));
+      data = offsets_of_masks.back().get();
+      type = axis.index_bytes == 4 ? IndexType::Int32 : IndexType::Int64;
+    }
+    const int64_t stride = axis.size > 1 ? axis.input_stride / layout.unit : 0;
+    indices.push_back(
+        {{static_cast<const char*>(data), grid.steps(k).back(), type, axis.size, stride, wrap},
+         grid.steps(k).data()});
+  }
+
+  const bool folded = layout.folded && layout.strip_rank > 0;
+  Job job{schedule,
+          chosen_kernels(),
+          torch_runtime(),
+          static_cast<char*>(a.self.mutable_data_ptr()),
+          static_cast<const char*>(a.values.const_data_ptr()),
+          {indices.data(), indices.size()},
+          {grid.sizes().data(), grid.sizes().size()},
+          grid.steps(count).data(),
+          std::nullopt,
+          folded ? grid.steps(count + 1).data() : nullptr,
+          mask,
+          number_of(a.self.scalar_type(), description.parts),
+          problem.element_bytes,
+          std::nullopt,
+          options.accumulate,
+          options.skip_out_of_bounds,
+          description.real.input,
+          description.real.values};
+  if (problem.values_step && !folded) job.values_step = *problem.values_step * job.element_bytes;
+  if (options.accumulate_dtype) job.wide = number_of(*options.accumulate_dtype, description.parts);
+  if (!execute(job)) return false;
+  if (description.real == description.imaginary) return true;
+
+  job.input += job.element_bytes;
+  job.values += job.element_bytes;
+  job.negate_input = description.imaginary.input;
+  job.negate_values = description.imaginary.values;
+  return execute(job);
+}
+
+void index_put_cpu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
+  Selection<int64_t> selection = check_call<int64_t>(a, count_mask, /*warn=*/true);
+  check_strict_tile(a, selection);
+  if (!run(a, selection)) raise_bad_index(a, selection);
+}
+
+}  // namespace
+
+bool run(const Arguments& a, Selection<int64_t>& selection) {
+  const std::optional<Tensor> values = prepare_operands(a, selection);
+  return run_prepared({a.self, a.indices, values ? *values : a.values, a.options}, selection);
+}
+
+TORCH_LIBRARY_FRAGMENT(pypto, m) {
+  m.impl("index_put_", torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(as_kernel<index_put_cpu_>)));
+  m.def("_instruction_set() -> str", [] { return std::string(chosen_kernels().name); });
+}
+
+// The kernels flip signs as they go. PyTorch's fallbacks would copy the whole of input.
+TORCH_LIBRARY_IMPL(pypto, Conjugate, m) {
+  m.impl("index_put_", torch::CppFunction::makeFallthrough());
+}
+TORCH_LIBRARY_IMPL(pypto, Negative, m) {
+  m.impl("index_put_", torch::CppFunction::makeFallthrough());
+}
+
+}  // namespace pypto::cpu

@@ -1,0 +1,190 @@
+// pypto_ext.enable(): PyTorch's own index_put_, run by our kernels.
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/_index_put_impl_cpu_dispatch.h>
+#include <ATen/ops/_index_put_impl_ops.h>
+#include <ATen/ops/index_put_ops.h>
+#include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/library.h>
+
+#include <array>
+#include <atomic>
+
+#include "check/bounds.h"
+#include "cpu/index_put.h"
+#include "cpu/masks.h"
+#include "lower/problem.h"
+#include "npu/form.h"
+#include "npu/index_put.h"
+
+namespace pypto::drop_in {
+namespace {
+
+enum Outcome {
+  kServed,
+  kMaskedFill,
+  kByteMask,
+  kScalarMask,
+  kExpanded,
+  kDtype,
+  kRefused,
+  kNoKernel,
+  kOutcomes
+};
+
+constexpr const char* kOutcomeNames[kOutcomes] = {
+    "served",         "masked fill",       "uint8 mask",        "zero-dimensional mask",
+    "expanded input", "unsupported dtype", "invalid arguments", "no kernel for the device"};
+
+std::array<std::atomic<int64_t>, kOutcomes> counts;
+
+bool pytorch_takes(at::ScalarType dtype) {
+  return can_add(dtype) && dtype != at::kUInt16 && dtype != at::kUInt32 && dtype != at::kUInt64;
+}
+
+// What PyTorch reads differently, warns of, or does as well as we would, stays with PyTorch.
+Outcome classify(const Arguments& a) {
+  int64_t tensors = 0;
+  int64_t masks = 0;
+  for (size_t i = 0; i < a.indices.size(); ++i) {
+    const Tensor& index = index_at(a.indices, i);
+    if (!index.defined()) continue;
+    const at::ScalarType dtype = index.scalar_type();
+    if (dtype == at::kByte) return kByteMask;
+    if (dtype != at::kLong && dtype != at::kInt && dtype != at::kBool) return kDtype;
+    if (dtype == at::kBool && index.dim() == 0) return kScalarMask;
+    ++tensors;
+    masks += dtype == at::kBool;
+  }
+  if (tensors == 1 && masks == 1 && !a.options.accumulate && a.values.numel() == 1) {
+    return kMaskedFill;
+  }
+  if (!pytorch_takes(a.self.scalar_type())) return kDtype;
+  return at::has_internal_overlap(a.self) == at::MemOverlap::Yes ? kExpanded : kServed;
+}
+
+// Runs the call with `run`, or returns false to have it passed on.
+template <class Run>
+bool serve(const Arguments& a, Outcome outcome, MaskCounter count, Run run) {
+  std::optional<Selection<int64_t>> selection;
+  if (outcome == kServed) {
+    try {
+      selection = check_call<int64_t>(a, count);
+    } catch (const c10::Error&) {
+      // PyTorch would read past a storage that was shrunk. The rest it refuses in its own words.
+      if (a.values.device() == a.self.device()) check_tensors<int64_t>(a);
+      outcome = kRefused;
+    }
+  }
+  counts[outcome].fetch_add(1, std::memory_order_relaxed);
+  if (!selection) return false;
+
+  RECORD_FUNCTION("pypto::index_put_", c10::ArrayRef<const c10::IValue>{});
+  if (run(*selection)) return true;
+  // PyTorch counts only the indexed dimensions. Passing the call on would damage input.
+  const std::optional<BadIndex> bad = find_bad_index(a.self.sizes(), *selection, /*strict=*/false);
+  TORCH_CHECK_INDEX(!bad, "index ", bad->value, " is out of bounds for dimension ", bad->ordinal,
+                    " with size ", bad->size);
+  raise_bad_index(a, *selection);
+}
+
+Tensor& on_cpu(Tensor& self, const Indices& indices, const Tensor& values, bool accumulate,
+               bool unsafe) {
+  const Arguments a{self, indices, values, {.accumulate = accumulate}};
+  const auto run = [&](Selection<int64_t>& selection) { return cpu::run(a, selection); };
+  if (serve(a, classify(a), cpu::count_mask, run)) return self;
+  return at::cpu::_index_put_impl_(self, indices, values, accumulate, unsafe);
+}
+
+bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& values,
+                  bool accumulate) {
+  if (!self.device().is_privateuseone() || self.is_quantized()) return false;
+  const Arguments a{self, indices, values, {.accumulate = accumulate}};
+  const std::optional<tiling::Target> target = npu::target_of(self);
+  Outcome outcome = target ? classify(a) : kNoKernel;
+  if (outcome == kServed && !npu::takes_dtype(self.scalar_type(), accumulate)) outcome = kDtype;
+  return serve(a, outcome, count_on_device,
+               [&](Selection<int64_t>& selection) { return npu::run(a, selection, *target); });
+}
+
+// torch_npu's kernels cannot be called by name, so they are left in place, and ours stands just
+// before them, on the BackendSelect key.
+constexpr c10::DispatchKeySet kBackends(c10::DispatchKeySet::FULL_AFTER,
+                                        c10::DispatchKey::BackendSelect);
+
+// Set while a call that was passed on runs, since it may reach another of the three operators.
+thread_local bool passing_on = false;
+
+template <class Call>
+decltype(auto) pass_on(Call call) {
+  const bool before = std::exchange(passing_on, true);
+  const auto restore = c10::make_scope_exit([&] { passing_on = before; });
+  return call();
+}
+
+Tensor& impl_on_npu(c10::DispatchKeySet keys, Tensor& self, const Indices& indices,
+                    const Tensor& values, bool accumulate, bool unsafe) {
+  if (!passing_on && serve_on_npu(self, indices, values, accumulate)) return self;
+  return at::_ops::_index_put_impl_::redispatch(keys & kBackends, self, indices, values, accumulate,
+                                                unsafe);
+}
+
+Tensor& in_place_on_npu(c10::DispatchKeySet keys, Tensor& self, const Indices& indices,
+                        const Tensor& values, bool accumulate) {
+  if (!passing_on && serve_on_npu(self, indices, values, accumulate)) return self;
+  return pass_on([&]() -> Tensor& {
+    return at::_ops::index_put_::redispatch(keys & kBackends, self, indices, values, accumulate);
+  });
+}
+
+Tensor functional_on_npu(c10::DispatchKeySet keys, const Tensor& self, const Indices& indices,
+                         const Tensor& values, bool accumulate) {
+  if (passing_on || !self.device().is_privateuseone()) {
+    return at::_ops::index_put::redispatch(keys & kBackends, self, indices, values, accumulate);
+  }
+  return self.clone(at::MemoryFormat::Preserve).index_put_(indices, values, accumulate);
+}
+
+// The dispatcher warns when a kernel is replaced, which here is what was asked for.
+struct Silence final : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
+// Destroying a Library takes its kernels out of the dispatcher again.
+void set_drop_in(bool cpu, bool npu) {
+  static auto& cpu_library = *new std::unique_ptr<torch::Library>();
+  static auto& npu_library = *new std::unique_ptr<torch::Library>();
+  const auto turn_on = [](std::unique_ptr<torch::Library>& library, bool on, c10::DispatchKey key) {
+    if (!on) library.reset();
+    if (!on || library) return false;
+    library =
+        std::make_unique<torch::Library>(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
+    return true;
+  };
+  Silence silence;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+  if (turn_on(cpu_library, cpu, c10::DispatchKey::CPU)) {
+    cpu_library->impl("_index_put_impl_", TORCH_FN(on_cpu));
+  }
+  if (turn_on(npu_library, npu, c10::DispatchKey::BackendSelect)) {
+    npu_library->impl("_index_put_impl_", TORCH_FN(impl_on_npu));
+    npu_library->impl("index_put_", TORCH_FN(in_place_on_npu));
+    npu_library->impl("index_put", TORCH_FN(functional_on_npu));
+  }
+}
+
+c10::Dict<std::string, int64_t> get_counts() {
+  c10::Dict<std::string, int64_t> result;
+  for (int i = 0; i < kOutcomes; ++i) result.insert(kOutcomeNames[i], counts[i].load());
+  return result;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(pypto, m) {
+  m.def("_set_drop_in(bool cpu, bool npu) -> ()", set_drop_in);
+  m.def("_drop_in_counts() -> Dict(str, int)", get_counts);
+}
+
+}  // namespace pypto::drop_in

@@ -1,0 +1,94 @@
+#include "lower/operands.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/zeros.h>
+
+namespace pypto {
+namespace {
+
+// Addresses, not storages, are compared: two storages can wrap one NumPy array.
+struct Memory {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+
+  explicit Memory(const Tensor& tensor) {
+    if (tensor.numel() == 0 || !tensor.has_storage()) return;
+    int64_t last = 0;
+    const auto sizes = tensor.sizes();
+    const auto strides = tensor.strides();
+    for (size_t dim = 0; dim < sizes.size(); ++dim) last += (sizes[dim] - 1) * strides[dim];
+    begin = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+    end = begin + (last + 1) * tensor.element_size();
+  }
+
+  bool meets(const Tensor& tensor) const {
+    const Memory other(tensor);
+    return begin < other.end && other.begin < end;
+  }
+};
+
+Tensor copy_to(const Tensor& tensor, at::Device device) {
+  return unexpanded(tensor)
+      .to(device, tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/true)
+      .expand(tensor.sizes());
+}
+
+}  // namespace
+
+Tensor unexpanded(const Tensor& tensor) {
+  Tensor result = tensor;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.stride(dim) == 0 && tensor.size(dim) > 1) result = result.narrow(dim, 0, 1);
+  }
+  return result;
+}
+
+Tensor apart_from(const Tensor& input, const Tensor& operand) {
+  return Memory(input).meets(operand) ? copy_to(operand, operand.device()) : operand;
+}
+
+void refuse_overlap(const Arguments& a, const Selection<int64_t>& selection) {
+  if (selection.mask_fill) return;
+  at::assert_no_overlap(a.self, a.values);
+  for (const Index& index : selection.indices) at::assert_no_overlap(a.self, index.tensor);
+}
+
+std::optional<Tensor> prepare_operands(const Arguments& a, Selection<int64_t>& selection) {
+  const at::Device device = a.self.device();
+  const Memory input(a.self);
+  const auto needs_copy = [&](const Tensor& operand) {
+    if (operand.device() != device) return true;
+    if (!input.meets(operand)) return false;
+    refuse_overlap(a, selection);
+    return true;
+  };
+  for (Index& index : selection.indices) {
+    if (needs_copy(index.tensor) || index.tensor.is_neg()) {
+      index.tensor = copy_to(index.tensor, device);
+    }
+  }
+  if (selection.mask_fill && a.values.dtype() != a.self.dtype()) {
+    return at::scalar_tensor(a.values.item(), a.self.options());
+  }
+  if (needs_copy(a.values)) return copy_to(a.values, device);
+  return std::nullopt;
+}
+
+std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::Device device) {
+  std::vector<Tensor> result;
+  for (const Index& index : selection.indices) {
+    const Tensor tensor = index.tensor.to(device);
+    if (!index.is_mask()) {
+      result.push_back(tensor);
+    } else if (index.dims() == 0) {
+      result.push_back(at::zeros({index.count}, tensor.options().dtype(at::kLong)));
+    } else {
+      for (const Tensor& column : tensor.nonzero().unbind(1)) result.push_back(column);
+    }
+  }
+  for (Tensor& tensor : result) tensor = tensor.expand(selection.position_shape());
+  return result;
+}
+
+}  // namespace pypto

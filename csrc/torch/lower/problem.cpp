@@ -1,0 +1,144 @@
+#include "lower/problem.h"
+
+#include <numeric>
+
+#include "core/arithmetic.h"
+
+namespace pypto {
+namespace {
+
+using tiling::plus;
+using tiling::times;
+
+// False proves that no two elements share an address.
+bool may_overlap_itself(const Tensor& tensor) {
+  c10::SmallVector<std::pair<int64_t, int64_t>, 6> dims;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.size(dim) > 1) dims.emplace_back(tensor.stride(dim), tensor.size(dim));
+  }
+  std::sort(dims.begin(), dims.end());
+  int64_t reach = 0;
+  for (const auto& [stride, size] : dims) {
+    if (stride <= reach) return true;
+    reach = plus(reach, times(stride, size - 1));
+  }
+  return false;
+}
+
+Negation negation(bool input, bool values, bool accumulate) {
+  // Overwriting never reads input, so two flips cancel.
+  return accumulate ? Negation{input, values} : Negation{false, input != values};
+}
+
+}  // namespace
+
+std::optional<int64_t> step_between_positions(const Tensor& values,
+                                              const Selection<int64_t>& selection) {
+  const auto rank = std::ssize(selection.shape);
+  std::optional<int64_t> step;
+  int64_t expected = 0;
+  for (int64_t i = selection.position_rank; i-- > 0;) {
+    const int64_t dim = selection.position_dim + i;
+    if (selection.shape[dim] <= 1) continue;
+    const int64_t stride = broadcast_stride(values, rank, dim);
+    if (step && stride != expected) return std::nullopt;
+    if (!step) step = stride;
+    expected = times(stride, selection.shape[dim]);
+  }
+  return step.value_or(0);
+}
+
+bool can_add(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kHalf:
+    case at::kBFloat16:
+    case at::kFloat:
+    case at::kDouble:
+    case at::kComplexHalf:
+    case at::kComplexFloat:
+    case at::kComplexDouble:
+    case at::kFloat8_e4m3fn:
+    case at::kFloat8_e5m2:
+    case at::kFloat8_e4m3fnuz:
+    case at::kFloat8_e5m2fnuz: return true;
+    default: return c10::isIntegralType(dtype, /*includeBool=*/true);
+  }
+}
+
+Description::Description(const Arguments& a, const Selection<int64_t>& selection, bool npu) {
+  const Tensor& self = a.self;
+  const Options& options = a.options;
+  real = imaginary = negation(self.is_neg(), a.values.is_neg(), options.accumulate);
+  problem.value_bytes = self.element_size();
+  if (self.is_complex()) {
+    imaginary = negation(self.is_neg() != self.is_conj(), a.values.is_neg() != a.values.is_conj(),
+                         options.accumulate);
+  }
+  problem.negated = real.input || real.values || imaginary.input || imaginary.values;
+  if (self.is_complex() && (options.accumulate || problem.negated || problem.value_bytes > 8)) {
+    parts = 2;
+  }
+  problem.element_bytes = problem.value_bytes / parts;
+
+  const auto rank = std::ssize(selection.shape);
+  problem.shape = {selection.shape.data(), selection.shape.size()};
+  problem.position_dim = selection.position_dim;
+  problem.position_rank = selection.position_rank;
+  describe_indices(self, selection, npu);
+  for (int64_t i = 0; i < std::ssize(selection.place_dims); ++i) {
+    const int64_t dim = selection.place_dims[i];
+    place_.push_back({self.sizes()[dim], times(self.strides()[dim], parts),
+                      times(broadcast_stride(a.values, rank, selection.shape_dim(i)), parts)});
+  }
+  if (parts == 2 && real == imaginary) place_.push_back({2, 1, 1});
+  problem.place = {place_.data(), place_.size()};
+  problem.values_step = step_between_positions(a.values, selection);
+  if (problem.values_step) problem.values_step = times(*problem.values_step, parts);
+
+  if (options.accumulate) {
+    const bool exact = c10::isIntegralType(self.scalar_type(), /*includeBool=*/true);
+    problem.update = exact ? tiling::Update::ExactSum : tiling::Update::RoundedSum;
+  }
+  if (options.accumulate_dtype) {
+    problem.wide_bytes = c10::elementSize(*options.accumulate_dtype) / parts;
+  }
+  const Index& first = selection.indices.front();
+  const bool one_mask = selection.indices.size() == 1 && first.is_mask();
+  problem.unique = options.unique_indices || one_mask;
+  problem.skip = options.skip_out_of_bounds;
+  problem.dense = self.is_non_overlapping_and_dense();
+  problem.self_overlap = !problem.dense && may_overlap_itself(self);
+  problem.mask_fill = selection.mask_fill && parts == 1 && !problem.negated && problem.dense &&
+                      first.tensor.strides() == self.strides();
+  problem.tile = tile_of(options);
+  problem.view = options.view_shape;
+}
+
+void Description::describe_indices(const Tensor& self, const Selection<int64_t>& selection,
+                                   bool npu) {
+  const auto sizes = self.sizes();
+  const auto strides = self.strides();
+  for (const Index& index : selection.indices) {
+    if (!index.is_mask() || (npu && index.dims() > 0)) {
+      const int64_t bytes = index.is_mask() ? 8 : index.tensor.element_size();
+      for (int64_t dim = index.dim; dim < index.dim + index.dims(); ++dim) {
+        indexed_.push_back({sizes[dim], times(strides[dim], parts), bytes});
+      }
+      continue;
+    }
+    int64_t unit = 0;
+    int64_t reach = 0;
+    for (int64_t dim = index.dim; dim < index.dim + index.dims(); ++dim) {
+      if (sizes[dim] <= 1) continue;
+      unit = std::gcd(unit, strides[dim]);
+      reach = plus(reach, times(sizes[dim] - 1, strides[dim]));
+    }
+    const int64_t size = unit == 0 ? 1 : plus(reach / unit, 1);
+    const int64_t bytes = size <= std::numeric_limits<int32_t>::max() && !npu ? 4 : 8;
+    indexed_.push_back({size, times(unit, parts), bytes});
+    problem.mask_bytes += bytes;
+  }
+  problem.indexed = {indexed_.data(), indexed_.size()};
+}
+
+}  // namespace pypto

@@ -1,0 +1,40 @@
+#include "npu/form.h"
+
+#include "check/strict.h"
+#include "lower/problem.h"
+
+namespace pypto::npu {
+
+bool takes_dtype(at::ScalarType dtype, bool accumulate) {
+  // Overwriting only moves words.
+  return accumulate ? is_pypto_dtype(dtype) : c10::elementSize(dtype) <= 8;
+}
+
+void check_dtypes(const Arguments& a) {
+  const Options& options = a.options;
+  TORCH_CHECK_NOT_IMPLEMENTED(takes_dtype(a.self.scalar_type(), options.accumulate),
+                              "input has dtype ", a.self.scalar_type(), ", which an NPU cannot ",
+                              options.accumulate ? "add" : "move",
+                              "; expected an integer, bfloat16, float16 or float32");
+  TORCH_CHECK_NOT_IMPLEMENTED(options.accumulate_dtype.value_or(at::kFloat) == at::kFloat,
+                              "accumulate_dtype is ", *options.accumulate_dtype,
+                              ", which an NPU cannot add; expected float32");
+}
+
+Tensor movable_values(const Tensor& values, const Selection<int64_t>& selection, bool shape_only) {
+  const auto rank = std::ssize(selection.shape);
+  bool contiguous_rows = true;
+  for (int64_t i = std::ssize(selection.place_dims); i-- > 0;) {
+    const int64_t dim = selection.shape_dim(i);
+    if (selection.shape[dim] == 1) continue;
+    // A place that lies outside the positions is walked strip by strip anyway.
+    contiguous_rows = dim < selection.position_dim || broadcast_stride(values, rank, dim) == 1;
+    break;
+  }
+  if (contiguous_rows && step_between_positions(values, selection)) return values;
+  if (shape_only) return values.new_empty(selection.shape, values.options().device(at::kMeta));
+  const Tensor source = selection.mask_fill ? values.reshape({}) : values;
+  return source.expand(selection.shape).contiguous();
+}
+
+}  // namespace pypto::npu
