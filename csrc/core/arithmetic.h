@@ -5,11 +5,13 @@
 #include <cstdint>
 #include <limits>
 
-namespace pypto::tiling {
+namespace pypto::core {
 
 inline constexpr int64_t kHuge = std::numeric_limits<int64_t>::max();
 inline constexpr int64_t kKiB = 1024;
 inline constexpr int64_t kMiB = 1024 * kKiB;
+// A cache line, on every target.
+inline constexpr int64_t kLine = 64;
 
 inline int64_t times(int64_t a, int64_t b) {
   int64_t product = 0;
@@ -38,4 +40,4 @@ inline Range even_part(int64_t total, int64_t parts, int64_t part) {
   return {edge(part), edge(part + 1)};
 }
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

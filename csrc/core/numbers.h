@@ -15,7 +15,7 @@
 
 // Unnamed, like everything that is compiled for several instruction sets: the linker must never
 // give the baseline a copy that was compiled for AVX-512.
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
 // A bool tensor's byte, which may hold any value.
@@ -80,4 +80,4 @@ inline auto with_word(int64_t bytes, Visit visit) {
 }
 
 }  // namespace
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -6,7 +6,7 @@
 #include <span>
 #include <stdexcept>
 
-namespace pypto::tiling {
+namespace pypto::core {
 
 using Sizes = std::span<const int64_t>;
 
@@ -82,4 +82,4 @@ struct Problem {
   }
 };
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

@@ -7,8 +7,7 @@
 #include "core/numbers.h"
 #include "expect.h"
 
-using namespace pypto;
-using namespace pypto::cpu;
+using namespace pypto::core;
 
 namespace {
 
@@ -119,22 +118,22 @@ double run_as(const Call& call, const Kernels& kernels) {
   }
 
   const int64_t shape[] = {call.positions, call.width};
-  const tiling::IndexedAxis indexed[] = {{call.rows, call.width, 8}};
-  const tiling::Axis place[] = {{call.width, 1, 1}};
+  const IndexedAxis indexed[] = {{call.rows, call.width, 8}};
+  const Axis place[] = {{call.width, 1, 1}};
   const bool exact = std::is_integral_v<T> || std::is_same_v<T, Flag>;
-  const tiling::Problem problem{.shape = shape,
-                                .indexed = indexed,
-                                .place = place,
-                                .value_bytes = sizeof(T),
-                                .element_bytes = sizeof(T),
-                                .wide_bytes = call.wide ? 4 : 0,
-                                .update = !call.accumulate ? tiling::Update::Overwrite
-                                          : exact          ? tiling::Update::ExactSum
-                                                           : tiling::Update::RoundedSum,
-                                .values_step = call.width,
-                                .tile = {},
-                                .view = {}};
-  const auto schedule = tiling::schedule_cpu(problem, tiling::cpu_target(call.threads));
+  const Problem problem{.shape = shape,
+                        .indexed = indexed,
+                        .place = place,
+                        .value_bytes = sizeof(T),
+                        .element_bytes = sizeof(T),
+                        .wide_bytes = call.wide ? 4 : 0,
+                        .update = !call.accumulate ? Update::Overwrite
+                                  : exact          ? Update::ExactSum
+                                                   : Update::RoundedSum,
+                        .values_step = call.width,
+                        .tile = {},
+                        .view = {}};
+  const auto schedule = schedule_cpu(problem, cpu_target(call.threads));
   const int64_t index_step = 8;
   const int64_t values_step = call.width * sizeof(T);
   const IndexOperand operand{{reinterpret_cast<const char*>(index.data()), index_step,

@@ -8,7 +8,7 @@
 #include "core/plan/shares.h"
 #include "expect.h"
 
-using namespace pypto::tiling;
+using namespace pypto::core;
 
 namespace {
 

@@ -9,11 +9,8 @@
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
-
-using tiling::kBlockPositions;
-using tiling::Share;
 
 class BucketSort {
  public:
@@ -34,7 +31,7 @@ class BucketSort {
         totals[bucket] += counts(sorter)[bucket];
       }
     }
-    const auto shares = tiling::bucket_shares(job_.schedule, totals);
+    const auto shares = bucket_shares(job_.schedule, totals);
     lay_out_lists(shares);
     deal();
     return run_writers(job_, [&](int64_t thread, Writer& writer) {
@@ -50,7 +47,7 @@ class BucketSort {
   int32_t* places() const { return reinterpret_cast<int32_t*>(scratch_.get()); }
   BucketHash hash() const { return {rule_.shift, rule_.bits}; }
   Range share_of(int64_t sorter) const {
-    return tiling::even_part(job_.layout().positions, rule_.sorters, sorter);
+    return even_part(job_.layout().positions, rule_.sorters, sorter);
   }
 
   bool tally() {
@@ -149,7 +146,7 @@ class BucketSort {
   }
 
   const Job& job_;
-  const tiling::BucketRule& rule_;
+  const BucketRule& rule_;
   const int64_t buckets_;
   const int64_t record_bytes_;
   // The places, then the records.
@@ -164,4 +161,4 @@ class BucketSort {
 
 bool write_by_buckets(const Job& job) { return BucketSort(job).run(); }
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -2,9 +2,9 @@
 
 #include "core/cpu/job.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 
 // Strategy::Buckets. Returns false, having written nothing, if an index is bad.
 bool write_by_buckets(const Job& job);
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

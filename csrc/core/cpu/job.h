@@ -7,9 +7,7 @@
 #include "core/kernels/kernels.h"
 #include "core/plan/cpu_schedule.h"
 
-namespace pypto::cpu {
-
-using tiling::Range;
+namespace pypto::core {
 
 // Threads and memory: PyTorch's in the operator, and plain ones in the C++ tests.
 class Runtime {
@@ -30,7 +28,7 @@ struct IndexOperand {
 };
 
 struct Job {
-  const tiling::CpuSchedule& schedule;
+  const CpuSchedule& schedule;
   const Kernels& kernels;
   Runtime& runtime;
 
@@ -38,7 +36,7 @@ struct Job {
   const char* values;
   std::span<const IndexOperand> indices;
   // The dimensions that count the positions, at least one, and values' steps along them in bytes.
-  tiling::Sizes position_sizes;
+  Sizes position_sizes;
   const int64_t* values_steps;
   // values' one step from position to position, if it has one.
   std::optional<int64_t> values_step;
@@ -55,7 +53,7 @@ struct Job {
   bool negate_input;
   bool negate_values;
 
-  const tiling::Layout& layout() const { return schedule.layout; }
+  const Layout& layout() const { return schedule.layout; }
   int64_t unit_bytes() const { return layout().unit * element_bytes; }
   // What a number in Block::from is multiplied by.
   int64_t values_scale() const { return values_step.value_or(1); }
@@ -64,4 +62,4 @@ struct Job {
 // Runs the schedule. Returns false, with input as it was, if an index is out of bounds.
 bool execute(const Job& job);
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -3,7 +3,7 @@
 
 #include "core/cpu/job.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 
 // Part of one strip's row. Offsets are in bytes from the start of the place.
 struct Piece {
@@ -14,7 +14,7 @@ struct Piece {
 };
 
 inline Row whole_row(const Job& job) {
-  const tiling::Axis& row = job.layout().row;
+  const Axis& row = job.layout().row;
   // Streaming starts at a line boundary, which must also be an element boundary.
   const bool aligned = (reinterpret_cast<uintptr_t>(job.input) & (job.element_bytes - 1)) == 0;
   return {row.size,
@@ -29,7 +29,7 @@ inline Row whole_row(const Job& job) {
 // Calls visit(const Piece&) for pieces that are no longer than a tile is wide.
 template <class Visit>
 void for_each_piece(const Job& job, Range columns, Visit visit) {
-  const tiling::Layout& layout = job.layout();
+  const Layout& layout = job.layout();
   const int64_t width = layout.row.size;
   const int rank = layout.folded ? 0 : layout.strip_rank;
   Piece piece{0, 0, columns.begin, whole_row(job)};
@@ -68,4 +68,4 @@ void for_each_piece(const Job& job, Range columns, Visit visit) {
   }
 }
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -4,10 +4,8 @@
 
 #include "core/cpu/walk.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
-
-using tiling::kBlockPositions;
 
 int64_t place_at(const Job& job, int64_t position) {
   int64_t place = 0;
@@ -86,7 +84,7 @@ bool check_indices(const Job& job) {
   std::atomic<bool> inside = true;
   job.runtime.parallel(checkers, [&](int64_t checker) {
     int64_t places[kBlockPositions];
-    const Range share = tiling::even_part(job.layout().positions, checkers, checker);
+    const Range share = even_part(job.layout().positions, checkers, checker);
     const auto check = [&](Range run) { return locate(job, run, places); };
     if (!for_each_run(job, share, kBlockPositions, check)) inside = false;
   });
@@ -118,7 +116,7 @@ std::vector<Range> disjoint_ranges(const Job& job) {
   std::vector<Range> ranges(threads);
   int64_t begin = 0;
   for (int64_t thread = 0; thread < threads; ++thread) {
-    int64_t end = tiling::even_part(positions, threads, thread).end;
+    int64_t end = even_part(positions, threads, thread).end;
     end = next_change(job, end, std::min(positions, end + positions / threads / 4));
     ranges[thread] = {begin, std::max(begin, end)};
     begin = ranges[thread].end;
@@ -151,4 +149,4 @@ std::vector<Range> disjoint_ranges(const Job& job) {
   return ranges;
 }
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -3,12 +3,12 @@
 
 #include "core/cpu/job.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 
 // The rows of input and of values that some positions select.
 struct Block {
-  int64_t to[tiling::kBlockPositions];
-  int64_t from[tiling::kBlockPositions];
+  int64_t to[kBlockPositions];
+  int64_t from[kBlockPositions];
   int64_t count;
 };
 
@@ -45,4 +45,4 @@ bool looks_constant(const Job& job);
 // sorted indices allow. Empty if these do not, or if an index is bad.
 std::vector<Range> disjoint_ranges(const Job& job);
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

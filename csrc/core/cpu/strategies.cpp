@@ -1,4 +1,4 @@
-// Carrying out each tiling::Strategy.
+// Carrying out each Strategy.
 #include <atomic>
 #include <cstring>
 
@@ -6,15 +6,13 @@
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
-
-using tiling::Strategy;
 
 Range all_positions(const Job& job) { return {0, job.layout().positions}; }
 Range all_columns(const Job& job) { return {0, job.layout().columns}; }
 Range position_share(const Job& job, int64_t thread) {
-  return tiling::even_part(job.layout().positions, job.schedule.threads, thread);
+  return even_part(job.layout().positions, job.schedule.threads, thread);
 }
 
 bool by_positions(const Job& job) {
@@ -26,7 +24,7 @@ bool by_positions(const Job& job) {
 bool serial(const Job& job) {
   const int64_t positions = job.layout().positions;
   const int64_t one_block =
-      std::min({tiling::kBlockPositions, job.schedule.tile.positions, job.schedule.view});
+      std::min({kBlockPositions, job.schedule.tile.positions, job.schedule.view});
   if (positions > one_block || job.wide) return by_positions(job);
   // Reading the one block checks it.
   Block block;
@@ -37,8 +35,7 @@ bool serial(const Job& job) {
 
 bool by_columns(const Job& job) {
   return check_indices(job) && run_writers(job, [&](int64_t thread, Writer& writer) {
-           return writer.write_positions(all_positions(job),
-                                         tiling::column_share(job.schedule, thread));
+           return writer.write_positions(all_positions(job), column_share(job.schedule, thread));
          });
 }
 
@@ -46,7 +43,7 @@ bool by_columns(const Job& job) {
 // copy.
 bool with_undo(const Job& job) {
   const int64_t bytes = job.layout().span_bytes;
-  const int64_t pitch = tiling::scratch_bytes(job.schedule) / 2;
+  const int64_t pitch = scratch_bytes(job.schedule) / 2;
   const Runtime::Buffer copies = job.runtime.allocate(2 * pitch);
   char* const before = copies.get();
   char* const draft = before + pitch;
@@ -59,8 +56,8 @@ bool with_undo(const Job& job) {
 
 // Adds some elements of every table to input, a piece at a time.
 void add_tables(const Job& job, const char* tables, int64_t pitch, Range elements) {
-  constexpr int64_t kPieceBytes = 4 * tiling::kKiB;
-  alignas(tiling::kLine) char before[kPieceBytes], after[kPieceBytes];
+  constexpr int64_t kPieceBytes = 4 * kKiB;
+  alignas(kLine) char before[kPieceBytes], after[kPieceBytes];
   const int64_t size = job.element_bytes;
   const int64_t first = 0;
   for (int64_t at = elements.begin * size; at < elements.end * size; at += kPieceBytes) {
@@ -79,7 +76,7 @@ void add_tables(const Job& job, const char* tables, int64_t pitch, Range element
 bool with_tables(const Job& job) {
   const int64_t threads = job.schedule.threads;
   const int64_t bytes = job.layout().span_bytes;
-  const int64_t pitch = tiling::scratch_bytes(job.schedule) / threads;
+  const int64_t pitch = scratch_bytes(job.schedule) / threads;
   const Runtime::Buffer tables = job.runtime.allocate(threads * pitch);
   std::atomic<bool> inside = true;
   job.runtime.parallel(threads, [&](int64_t thread) {
@@ -92,8 +89,7 @@ bool with_tables(const Job& job) {
   if (!inside) return false;
 
   job.runtime.parallel(threads, [&](int64_t thread) {
-    add_tables(job, tables.get(), pitch,
-               tiling::even_part(bytes / job.element_bytes, threads, thread));
+    add_tables(job, tables.get(), pitch, even_part(bytes / job.element_bytes, threads, thread));
   });
   return true;
 }
@@ -117,7 +113,7 @@ bool by_buckets(const Job& job) {
 
 bool fill_masked(const Job& job) {
   job.runtime.parallel(job.schedule.threads, [&](int64_t thread) {
-    const Range part = tiling::even_part(std::ssize(job.mask), job.schedule.threads, thread);
+    const Range part = even_part(std::ssize(job.mask), job.schedule.threads, thread);
     job.kernels.fill_masked(job.input + part.begin * job.element_bytes,
                             job.mask.data() + part.begin, part.size(), job.values,
                             job.element_bytes);
@@ -140,4 +136,4 @@ bool execute(const Job& job) {
   return fill_masked(job);
 }
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -4,10 +4,10 @@
 #include "core/arithmetic.h"
 #include "core/problem.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 
 // Where an operand with these steps stands at entry `at` of the grid.
-inline int64_t offset_at(tiling::Sizes sizes, const int64_t* steps, int64_t at) {
+inline int64_t offset_at(Sizes sizes, const int64_t* steps, int64_t at) {
   int64_t offset = 0;
   for (size_t dim = sizes.size() - 1; dim > 0; --dim) {
     offset += at % sizes[dim] * steps[dim];
@@ -18,7 +18,7 @@ inline int64_t offset_at(tiling::Sizes sizes, const int64_t* steps, int64_t at) 
 
 // Calls visit(first entry, count) for each part of the range that stays within the last dimension.
 template <class Visit>
-void for_each_line(tiling::Sizes sizes, tiling::Range range, Visit visit) {
+void for_each_line(Sizes sizes, Range range, Visit visit) {
   if (sizes.size() == 1) return visit(range.begin, range.size());
   const int64_t line = sizes.back();
   int64_t end = (range.begin / line + 1) * line;
@@ -27,4 +27,4 @@ void for_each_line(tiling::Sizes sizes, tiling::Range range, Visit visit) {
   }
 }
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -5,10 +5,8 @@
 
 #include "core/cpu/pieces.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
-
-using tiling::kBlockPositions;
 
 // The row as it is moved from one layout to another.
 Row between(Row row, int64_t to_step, bool negate_to, int64_t from_step, bool negate_from) {
@@ -128,4 +126,4 @@ void WideSums::end_rehearsal() {
   rehearsing_ = false;
 }
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -3,7 +3,7 @@
 
 #include "core/cpu/positions.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 
 // The work is first rehearsed, which only finds how many slots it needs. Memory is then taken
 // before anything is written, so that a failed allocation leaves input as it was.
@@ -40,4 +40,4 @@ class WideSums {
   int64_t capacity_ = 0;
 };
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -4,7 +4,7 @@
 
 #include "core/cpu/pieces.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 
 void Writer::write(const Block& block, Range columns) {
   if (block.count == 0) return;
@@ -79,7 +79,7 @@ bool Writer::write_positions(Range positions, Range columns) {
   }
   Block block;
   const bool inside =
-      for_each_run(job_, positions, std::min(tile, tiling::kBlockPositions), [&](Range run) {
+      for_each_run(job_, positions, std::min(tile, kBlockPositions), [&](Range run) {
         if (!read_block(job_, run, block)) return false;
         write(block, columns);
         return true;
@@ -107,4 +107,4 @@ bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& wo
   return pass();
 }
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -3,7 +3,7 @@
 
 #include "core/cpu/wide_sums.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 
 class Writer {
  public:
@@ -33,4 +33,4 @@ class Writer {
 // twice, the first time as a rehearsal. False if any thread's work returns false.
 bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& work);
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -4,7 +4,7 @@
 
 #include "core/kernels/ops.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
 // Has a bit for each byte of a line, which is set if that byte's element has changed.
@@ -51,4 +51,4 @@ void store_changes(char* input, const char* before, const char* after, int64_t b
 }
 
 }  // namespace
-}  // namespace pypto::cpu
+}  // namespace pypto::core

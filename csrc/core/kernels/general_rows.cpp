@@ -3,7 +3,7 @@
 
 #include "core/numbers.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
 template <class T>
@@ -82,4 +82,4 @@ WideKernels general_wide(Number number, Number wide) {
   });
 }
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

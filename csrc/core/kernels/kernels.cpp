@@ -7,7 +7,7 @@
 #include "core/kernels/sort.h"
 #include "core/kernels/wide.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
 #if defined(__AVX512F__)
@@ -25,4 +25,4 @@ constexpr const char* kName = "baseline";
 const Kernels PYPTO_ISA::kKernels = {kName, locate, select_rows, select_scatter, select_wide,
                                      tally, deal,   count_true,  fill_masked,    store_changes};
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace pypto::cpu {
+namespace pypto::core {
 
 // How elements are added. Integers wrap, so their sign does not matter.
 enum class Number : uint8_t {
@@ -139,4 +139,4 @@ WideKernels general_wide(Number number, Number wide);
 
 int64_t size_of(Number number);
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

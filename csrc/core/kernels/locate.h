@@ -3,7 +3,7 @@
 
 #include "core/kernels/ops.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
 template <class Index, bool First, bool Contiguous>
@@ -58,4 +58,4 @@ bool locate(const IndexRun& run, int64_t count, bool first, int64_t* places) {
 }
 
 }  // namespace
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -3,7 +3,7 @@
 
 #include "core/kernels/rows.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
 int64_t count_true(const uint8_t* mask, int64_t step, int64_t count) {
@@ -60,4 +60,4 @@ void fill_masked(char* input, const uint8_t* mask, int64_t count, const char* va
 }
 
 }  // namespace
-}  // namespace pypto::cpu
+}  // namespace pypto::core

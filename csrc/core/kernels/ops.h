@@ -8,14 +8,14 @@
 #include <immintrin.h>
 #endif
 
+#include "core/arithmetic.h"
 #include "core/numbers.h"
 
 #define PYPTO_INLINE inline __attribute__((always_inline))
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
-constexpr int kLine = 64;
 #if defined(__AVX512F__)
 constexpr int kVector = 64;
 #elif defined(__AVX2__)
@@ -159,4 +159,4 @@ PYPTO_INLINE void finish_streaming() {
 }
 
 }  // namespace
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -3,7 +3,7 @@
 
 #include "core/kernels/ops.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
 // How far ahead of the writes memory is requested: about one memory latency of work.
@@ -250,4 +250,4 @@ RowsKernel select_rows(Number number, bool accumulate, const Row& row) {
 }
 
 }  // namespace
-}  // namespace pypto::cpu
+}  // namespace pypto::core

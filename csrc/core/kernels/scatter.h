@@ -4,7 +4,7 @@
 
 #include "core/kernels/rows.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
 // All addresses of a group are worked out before its first store, so that no load of an index
@@ -214,4 +214,4 @@ ScatterKernel select_scatter(Number number, bool accumulate, const Row& row, Ind
 }
 
 }  // namespace
-}  // namespace pypto::cpu
+}  // namespace pypto::core

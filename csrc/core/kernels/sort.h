@@ -3,7 +3,7 @@
 
 #include "core/kernels/rows.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
 // Buckets are worked out for this many places at a time, in vector registers.
@@ -60,4 +60,4 @@ void deal(const Deal& job) {
 }
 
 }  // namespace
-}  // namespace pypto::cpu
+}  // namespace pypto::core

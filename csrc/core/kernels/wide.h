@@ -5,7 +5,7 @@
 
 #include "core/kernels/rows.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 namespace {
 
 // One vector of float16 as two of float32, with the interface of BFloat16Pairs.
@@ -84,4 +84,4 @@ const WideKernels* select_wide(Number number, Number wide, const Row& row) {
 }
 
 }  // namespace
-}  // namespace pypto::cpu
+}  // namespace pypto::core

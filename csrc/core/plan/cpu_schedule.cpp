@@ -2,7 +2,7 @@
 
 #include <bit>
 
-namespace pypto::tiling {
+namespace pypto::core {
 namespace {
 
 // The scratch that the operator promises not to exceed.
@@ -259,4 +259,4 @@ const char* name_of(Strategy strategy) {
   return kNames[static_cast<int>(strategy)];
 }
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

@@ -4,7 +4,7 @@
 #include "core/plan/layout.h"
 #include "core/plan/tiles.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 
 // Each gives serial order with no atomics, stores only to selected places, and stores nothing if an
 // index is bad.
@@ -58,4 +58,4 @@ int64_t scratch_bytes(const CpuSchedule& schedule);
 
 const char* name_of(Strategy strategy);
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

@@ -1,6 +1,6 @@
 #include "core/plan/plan.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 namespace {
 
 // Enough pieces of each dimension to draw a tiling.
@@ -91,4 +91,4 @@ std::string to_json(const Problem& problem, const Target& target, const Plan& pl
       .str();
 }
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

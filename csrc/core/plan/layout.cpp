@@ -4,7 +4,7 @@
 
 #include "core/plan/tiles.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 namespace {
 
 // Walking the positions innermost pays for a call per strip only with at least this many.
@@ -94,4 +94,4 @@ Layout make_layout(const Problem& problem, const Target& target) {
   return layout;
 }
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

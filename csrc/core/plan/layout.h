@@ -6,7 +6,7 @@
 #include "core/plan/target.h"
 #include "core/problem.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 
 struct Layout {
   int64_t positions;
@@ -32,4 +32,4 @@ struct Layout {
 // Refuses a problem that selects kMaxElements or more.
 Layout make_layout(const Problem& problem, const Target& target);
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

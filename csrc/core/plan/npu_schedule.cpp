@@ -2,7 +2,7 @@
 
 #include <bit>
 
-namespace pypto::tiling {
+namespace pypto::core {
 namespace {
 
 // What the kernels take of the unified buffer for each element of a block, double buffering and
@@ -129,4 +129,4 @@ std::vector<int64_t> npu_load(const NpuSchedule& s) {
   return load;
 }
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

@@ -4,7 +4,7 @@
 #include "core/plan/layout.h"
 #include "core/plan/tiles.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 
 struct NpuSchedule {
   Layout layout;
@@ -38,4 +38,4 @@ NpuSchedule schedule_npu(const Problem& problem, const Target& target);
 // The elements that each core writes. Repeated places move the cuts of a sorted schedule a little.
 std::vector<int64_t> npu_load(const NpuSchedule& schedule);
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

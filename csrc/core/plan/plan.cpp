@@ -2,7 +2,7 @@
 
 #include "core/plan/shares.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 namespace {
 
 void plan_cpu(const Problem& problem, const Target& target, Plan& plan) {
@@ -52,4 +52,4 @@ Plan make_plan(const Problem& problem, const Target& target) {
   return plan;
 }
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

@@ -6,7 +6,7 @@
 #include "core/plan/cpu_schedule.h"
 #include "core/plan/npu_schedule.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 
 struct Plan {
   Tile tile;
@@ -27,4 +27,4 @@ Plan make_plan(const Problem& problem, const Target& target);
 std::string to_json(const Problem& problem, const NpuSchedule& schedule);
 std::string to_json(const Problem& problem, const Target& target, const Plan& plan);
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

@@ -1,6 +1,6 @@
 #include "core/plan/shares.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 namespace {
 
 // Parting a bucket makes two threads read its list. That is worth it once the bucket holds more
@@ -71,4 +71,4 @@ std::vector<std::vector<Share>> bucket_shares(const CpuSchedule& schedule, Sizes
   return shares;
 }
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

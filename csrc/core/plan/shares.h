@@ -5,7 +5,7 @@
 
 #include "core/plan/cpu_schedule.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 
 // The threads that read a mask of this many entries, each an even part of it.
 int64_t mask_readers(int64_t entries, int64_t threads);
@@ -24,4 +24,4 @@ struct Share {
 // crowded bucket parts it by columns, so that one hot place does not hold up its thread.
 std::vector<std::vector<Share>> bucket_shares(const CpuSchedule& schedule, Sizes counts);
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

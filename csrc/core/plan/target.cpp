@@ -4,7 +4,7 @@
 
 #include "core/problem.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 namespace {
 
 constexpr Target kNpus[] = {
@@ -38,4 +38,4 @@ Target smallest_npu() {
                            [](auto& a, auto& b) { return a.buffer_bytes < b.buffer_bytes; });
 }
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

@@ -6,7 +6,7 @@
 
 #include "core/arithmetic.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 
 struct Target {
   std::string_view name;
@@ -18,8 +18,6 @@ struct Target {
   int64_t alignment;
 };
 
-// A cache line, on every target.
-inline constexpr int64_t kLine = 64;
 inline constexpr int64_t kMaxCores = 4096;
 
 inline Target cpu_target(int64_t threads) {
@@ -32,4 +30,4 @@ Target find_target(std::string_view name, int64_t cores = 0);
 // What strict mode holds a tile to where no NPU is named.
 Target smallest_npu();
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

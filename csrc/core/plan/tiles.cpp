@@ -1,6 +1,6 @@
 #include "core/plan/tiles.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 namespace {
 
 constexpr int64_t kMaxTileRank = 4;
@@ -139,4 +139,4 @@ int64_t count_tiles(const Problem& problem, Sizes tile) {
   return count;
 }
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

@@ -7,7 +7,7 @@
 #include "core/plan/target.h"
 #include "core/problem.h"
 
-namespace pypto::tiling {
+namespace pypto::core {
 
 // One extent for each dimension of Problem::shape.
 using Tile = std::vector<int64_t>;
@@ -47,4 +47,4 @@ Range piece(const Problem& problem, Sizes tile, size_t dim, int64_t number);
 // "[4, 16]"
 std::string to_string(Sizes sizes);
 
-}  // namespace pypto::tiling
+}  // namespace pypto::core

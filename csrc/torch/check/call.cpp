@@ -33,11 +33,11 @@ void check_storage(const Tensor& tensor, const char* name) {
   if (!tensor.is_contiguous()) {
     elements = 1;
     for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
-      elements = tiling::plus(elements, tiling::times(tensor.size(dim) - 1, tensor.stride(dim)));
+      elements = core::plus(elements, core::times(tensor.size(dim) - 1, tensor.stride(dim)));
     }
   }
   const int64_t needed =
-      tiling::times(tiling::plus(tensor.storage_offset(), elements), tensor.element_size());
+      core::times(core::plus(tensor.storage_offset(), elements), tensor.element_size());
   const auto held = static_cast<int64_t>(tensor.storage().nbytes());
   TORCH_CHECK(held >= needed, name, " of shape ", tensor.sizes(), " needs ", needed,
               " bytes of storage, but its storage has ", held);
@@ -129,7 +129,7 @@ void check_not_into_nothing(c10::ArrayRef<Int> sizes, const Selection<Int>& sele
 void check_position_count(const Tensor& self, const Selection<int64_t>& selection) {
   int64_t positions = 1;
   for (const int64_t size : selection.position_shape()) {
-    positions = tiling::times(positions, std::max<int64_t>(size, 0));
+    positions = core::times(positions, std::max<int64_t>(size, 0));
   }
   if (positions <= kMaxBroadcastPositions) return;
   int64_t held = stored_elements(self);
@@ -243,7 +243,7 @@ Selection<Int> check_call(const Arguments& a, MaskCounter count, bool warn) {
   if (!selection.mask_fill) check_values(a, selection);
   if constexpr (std::is_same_v<Int, int64_t>) check_position_count(a.self, selection);
   check_sum(a.self.scalar_type(), options);
-  tiling::check_tile_options(tile_of(options), options.view_shape, std::ssize(selection.shape));
+  core::check_tile_options(tile_of(options), options.view_shape, std::ssize(selection.shape));
   return selection;
 }
 

@@ -88,27 +88,27 @@ void check_strict_tile(const Arguments& a, const Selection<Int>& selection) {
                    [](const Int& size) { return known(size); })) {
     return;
   }
-  std::vector<tiling::IndexedAxis> indexed;
+  std::vector<core::IndexedAxis> indexed;
   for (const Index& index : selection.indices) {
     indexed.push_back({1, 1, static_cast<int64_t>(index.tensor.element_size())});
   }
-  std::vector<int64_t> shape{tiling::kHuge};
+  std::vector<int64_t> shape{core::kHuge};
   for (size_t dim = 1; dim < selection.shape.size(); ++dim) {
     shape.push_back(concrete(selection.shape[dim]));
   }
-  tiling::Problem problem;
+  core::Problem problem;
   problem.shape = shape;
   problem.indexed = indexed;
   problem.value_bytes = a.self.element_size();
   problem.tile = tile_of(a.options);
   problem.view = a.options.view_shape;
-  const tiling::Target target = tiling::smallest_npu();
+  const core::Target target = core::smallest_npu();
   // A tile that fits at any index length leaves a symbolic length free.
-  if (tiling::tile_bytes(problem, tiling::complete_tile(problem), target) <= target.buffer_bytes) {
+  if (core::tile_bytes(problem, core::complete_tile(problem), target) <= target.buffer_bytes) {
     return;
   }
   shape[0] = concrete(selection.shape[0]);
-  tiling::check_tile_fits(problem, tiling::complete_tile(problem), target);
+  core::check_tile_fits(problem, core::complete_tile(problem), target);
 }
 
 template void check_contract<int64_t>(const Arguments&);

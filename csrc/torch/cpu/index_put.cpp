@@ -52,7 +52,7 @@ IndexType index_type(at::ScalarType dtype) {
 
 // The operands are the indices, then values, then input's own steps for a folded layout.
 Grid position_grid(const Arguments& a, const Selection<int64_t>& selection,
-                   const tiling::Problem& problem, const tiling::Layout& layout) {
+                   const core::Problem& problem, const core::Layout& layout) {
   const size_t count = selection.indices.size();
   const int64_t rank = selection.position_rank;
   Grid grid(count + 2);
@@ -70,7 +70,7 @@ Grid position_grid(const Arguments& a, const Selection<int64_t>& selection,
     });
   }
   if (layout.folded) {
-    for (const tiling::Axis& axis : layout.strips()) {
+    for (const core::Axis& axis : layout.strips()) {
       grid.add(axis.size, [&](size_t k) -> int64_t {
         if (k > count) return axis.input_stride;
         return k == count ? axis.values_stride * problem.element_bytes : 0;
@@ -84,10 +84,10 @@ Grid position_grid(const Arguments& a, const Selection<int64_t>& selection,
 bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
   const Options& options = a.options;
   const Description description(a, selection, /*npu=*/false);
-  const tiling::Problem& problem = description.problem;
-  const tiling::CpuSchedule schedule =
-      tiling::schedule_cpu(problem, tiling::cpu_target(available_threads()));
-  const tiling::Layout& layout = schedule.layout;
+  const core::Problem& problem = description.problem;
+  const core::CpuSchedule schedule =
+      core::schedule_cpu(problem, core::cpu_target(available_threads()));
+  const core::Layout& layout = schedule.layout;
   if (layout.columns == 0) return true;
 
   const Grid grid = position_grid(a, selection, problem, layout);
@@ -98,10 +98,10 @@ bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
   std::span<const uint8_t> mask;
   for (size_t k = 0; k < count; ++k) {
     const Index& index = selection.indices[k];
-    const tiling::IndexedAxis& axis = problem.indexed[k];
+    const core::IndexedAxis& axis = problem.indexed[k];
     const void* data = index.tensor.const_data_ptr();
     IndexType type = index_type(index.tensor.scalar_type());
-    if (schedule.strategy == tiling::Strategy::MaskFill) {
+    if (schedule.strategy == core::Strategy::MaskFill) {
       mask = {static_cast<const uint8_t*>(data), size_t(index.tensor.numel())};
     } else if (index.is_mask()) {
       offsets_of_masks.push_back(

@@ -20,7 +20,7 @@ class MaskWalk {
   MaskWalk(const Tensor& mask, InputStep input_step)
       : data_(static_cast<const uint8_t*>(mask.const_data_ptr())),
         entries_(mask.numel()),
-        readers_(tiling::mask_readers(entries_, available_threads())) {
+        readers_(core::mask_readers(entries_, available_threads())) {
     for (int64_t dim = 0; dim < mask.dim(); ++dim) {
       grid_.add(mask.size(dim),
                 [&](size_t k) { return k == kMask ? mask.stride(dim) : input_step(dim); });
@@ -34,8 +34,8 @@ class MaskWalk {
   // Calls visit(entries, offset in input, count) for each line of the reader's share.
   template <class Visit>
   void for_each(int64_t reader, Visit visit) const {
-    const tiling::Sizes sizes(grid_.sizes().data(), grid_.sizes().size());
-    for_each_line(sizes, tiling::even_part(entries_, readers_, reader), [&](int64_t at, int64_t n) {
+    const core::Sizes sizes(grid_.sizes().data(), grid_.sizes().size());
+    for_each_line(sizes, core::even_part(entries_, readers_, reader), [&](int64_t at, int64_t n) {
       visit(data_ + offset_at(sizes, grid_.steps(kMask).data(), at),
             offset_at(sizes, grid_.steps(kInput).data(), at), n);
     });
@@ -68,9 +68,9 @@ void collect(const MaskWalk& walk, int64_t reader, Offset* out, int64_t room) {
   const int64_t mask_step = walk.step(kMask);
   const int64_t input_step = walk.step(kInput);
   walk.for_each(reader, [&](const uint8_t* line, int64_t offset, int64_t size) {
-    for (int64_t begin = 0; begin < size; begin += tiling::kBlockPositions) {
-      const int64_t end = std::min(size, begin + tiling::kBlockPositions);
-      Offset found[tiling::kBlockPositions];
+    for (int64_t begin = 0; begin < size; begin += core::kBlockPositions) {
+      const int64_t end = std::min(size, begin + core::kBlockPositions);
+      Offset found[core::kBlockPositions];
       int64_t count = 0;
       const auto look = [&](int64_t i) {
         found[count] = Offset(offset + i * input_step);

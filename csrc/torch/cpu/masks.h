@@ -6,6 +6,8 @@
 
 namespace pypto::cpu {
 
+using namespace core;
+
 int64_t count_mask(const Tensor& mask);
 
 // The offset in `input` of each true entry, in multiples of `unit` elements, as integers of

@@ -10,7 +10,7 @@ namespace {
 // Large scratch is fresh memory, and faulting it in 4 KiB at a time can cost more than using it.
 void ask_for_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
-  constexpr int64_t kHugePage = 2 * tiling::kMiB;
+  constexpr int64_t kHugePage = 2 * core::kMiB;
   if (bytes < 2 * kHugePage) return;
   const int64_t head = -reinterpret_cast<uintptr_t>(data) % kHugePage;
   madvise(data + head, (bytes - head) / kHugePage * kHugePage, MADV_HUGEPAGE);

@@ -6,6 +6,8 @@
 
 namespace pypto::cpu {
 
+using namespace core;
+
 Runtime& torch_runtime();
 
 // The best build that the processor and ATEN_CPU_CAPABILITY allow.

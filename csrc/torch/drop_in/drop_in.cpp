@@ -101,7 +101,7 @@ bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& valu
                   bool accumulate) {
   if (!self.device().is_privateuseone() || self.is_quantized()) return false;
   const Arguments a{self, indices, values, {.accumulate = accumulate}};
-  const std::optional<tiling::Target> target = npu::target_of(self);
+  const std::optional<core::Target> target = npu::target_of(self);
   Outcome outcome = target ? classify(a) : kNoKernel;
   if (outcome == kServed && !npu::takes_dtype(self.scalar_type(), accumulate)) outcome = kDtype;
   return serve(a, outcome, count_on_device,

@@ -7,8 +7,8 @@
 namespace pypto {
 namespace {
 
-using tiling::plus;
-using tiling::times;
+using core::plus;
+using core::times;
 
 // False proves that no two elements share an address.
 bool may_overlap_itself(const Tensor& tensor) {
@@ -97,7 +97,7 @@ Description::Description(const Arguments& a, const Selection<int64_t>& selection
 
   if (options.accumulate) {
     const bool exact = c10::isIntegralType(self.scalar_type(), /*includeBool=*/true);
-    problem.update = exact ? tiling::Update::ExactSum : tiling::Update::RoundedSum;
+    problem.update = exact ? core::Update::ExactSum : core::Update::RoundedSum;
   }
   if (options.accumulate_dtype) {
     problem.wide_bytes = c10::elementSize(*options.accumulate_dtype) / parts;

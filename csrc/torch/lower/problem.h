@@ -8,9 +8,9 @@ namespace pypto {
 
 bool can_add(at::ScalarType dtype);
 
-inline std::optional<tiling::Sizes> tile_of(const Options& options) {
+inline std::optional<core::Sizes> tile_of(const Options& options) {
   if (!options.tile_shape) return std::nullopt;
-  return tiling::Sizes(options.tile_shape->data(), options.tile_shape->size());
+  return core::Sizes(options.tile_shape->data(), options.tile_shape->size());
 }
 
 // The stride of `tensor` along dimension `dim` once it is broadcast to `rank` dimensions.
@@ -39,7 +39,7 @@ class Description {
   Description(const Arguments& arguments, const Selection<int64_t>& selection, bool npu);
   Description(const Description&) = delete;
 
-  tiling::Problem problem;
+  core::Problem problem;
   // 2 where a complex number is treated as two elements, otherwise 1.
   int64_t parts = 1;
   // Where these differ, the problem is that of one part, and is run once for each.
@@ -49,8 +49,8 @@ class Description {
  private:
   void describe_indices(const Tensor& self, const Selection<int64_t>& selection, bool npu);
 
-  c10::SmallVector<tiling::IndexedAxis, 4> indexed_;
-  c10::SmallVector<tiling::Axis, 6> place_;
+  c10::SmallVector<core::IndexedAxis, 4> indexed_;
+  c10::SmallVector<core::Axis, 6> place_;
 };
 
 }  // namespace pypto

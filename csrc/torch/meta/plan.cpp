@@ -15,7 +15,7 @@ namespace {
 void assume_counts(const Tensor& values, Selection<int64_t>& selection) {
   const int64_t dim = selection.position_dim + selection.position_rank - 1;
   if (selection.position_rank == 0 || known(selection.shape[dim])) return;
-  int64_t count = tiling::kHuge;
+  int64_t count = core::kHuge;
   for (const Index& index : selection.indices) {
     if (index.is_mask()) count = std::min(count, index.tensor.numel());
   }
@@ -29,8 +29,8 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
                  bool unique_indices, std::optional<at::ScalarType> accumulate_dtype) {
   const Options options{accumulate,         tile_shape,     view_shape,      strict,
                         skip_out_of_bounds, unique_indices, accumulate_dtype};
-  const tiling::Target target =
-      tiling::find_target(name, cores == 0 && name == "cpu" ? at::get_num_threads() : cores);
+  const core::Target target =
+      core::find_target(name, cores == 0 && name == "cpu" ? at::get_num_threads() : cores);
   const Arguments given{self, indices, values, options};
   Selection<int64_t> selection = check_call<int64_t>(given, count_on_device);
   assume_counts(values, selection);
@@ -42,7 +42,7 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
     check_strict_tile(given, selection);
   }
   const Description description({self, indices, source, options}, selection, target.npu);
-  return to_json(description.problem, target, tiling::make_plan(description.problem, target));
+  return to_json(description.problem, target, core::make_plan(description.problem, target));
 }
 
 }  // namespace

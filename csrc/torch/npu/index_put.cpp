@@ -24,14 +24,14 @@ std::optional<Tensor> plain_copy(const Tensor& tensor) {
 
 Tensor plain(const Tensor& tensor) { return plain_copy(tensor).value_or(tensor); }
 
-bool launch(const Arguments& a, const Selection<int64_t>& selection, const tiling::Target& target) {
+bool launch(const Arguments& a, const Selection<int64_t>& selection, const core::Target& target) {
   static const auto op =
       find_operator<bool(const Tensor&, at::TensorList, const Tensor&, std::string, bool, bool,
                          bool, bool)>("pypto::_npu_launch");
   // Planning on the shape alone lets a refusal come before any copy of values.
   const Tensor shape = movable_values(a.values, selection, /*shape_only=*/true);
   const Description description({a.self, a.indices, shape, a.options}, selection, /*npu=*/true);
-  const tiling::NpuSchedule schedule = tiling::schedule_npu(description.problem, target);
+  const core::NpuSchedule schedule = core::schedule_npu(description.problem, target);
   if (schedule.layout.columns == 0) return true;
   const std::string plan = to_json(description.problem, schedule);
 
@@ -45,7 +45,7 @@ bool launch(const Arguments& a, const Selection<int64_t>& selection, const tilin
 }
 
 void index_put_npu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
-  const std::optional<tiling::Target> target = target_of(a.self);
+  const std::optional<core::Target> target = target_of(a.self);
   if (!target) return index_put_foreign_(a);
   // A call that skips must never wait for the device, so it does without the uint8 warning.
   Selection<int64_t> selection =
@@ -56,17 +56,17 @@ void index_put_npu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
 
 }  // namespace
 
-std::optional<tiling::Target> target_of(const Tensor& tensor) {
+std::optional<core::Target> target_of(const Tensor& tensor) {
   static const auto op =
       find_operator<std::tuple<std::string, int64_t>(at::Device)>("pypto::_npu_target");
   if (!tensor.device().is_privateuseone() ||
       !op.hasComputedKernelForDispatchKey(c10::DispatchKey::PrivateUse1))
     return std::nullopt;
   const auto [name, cores] = op.call(tensor.device());
-  return name.empty() ? std::nullopt : std::optional(tiling::find_target(name, cores));
+  return name.empty() ? std::nullopt : std::optional(core::find_target(name, cores));
 }
 
-bool run(const Arguments& a, Selection<int64_t>& selection, const tiling::Target& target) {
+bool run(const Arguments& a, Selection<int64_t>& selection, const core::Target& target) {
   const Tensor values = plain(prepare_operands(a, selection).value_or(a.values));
   const std::optional<Tensor> copy = plain_copy(a.self);
   if (!launch({copy.value_or(a.self), a.indices, values, a.options}, selection, target))
