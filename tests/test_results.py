@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import assert_same, oracle
+from oracle import assert_same, bits, oracle
 
 import pypto_ext as pypto
 from pypto_ext.dtypes import INDEX_DTYPES, VALUE_DTYPES
@@ -68,19 +68,32 @@ def test_special_values_round_as_in_the_loop(device, dtype):
     special = torch.cat([special, -special]).to(dtype)
     x, values = (grid.reshape(1, -1) for grid in torch.meshgrid(special, special, indexing="ij"))
     result = pypto.index_put(x.to(device), T([0]), values.to(device), True).cpu()
-    expected = x + values
-    assert torch.equal(result.isnan(), expected.isnan())
-    assert_same(result.masked_fill(result.isnan(), 0), expected.masked_fill(expected.isnan(), 0))
+    assert_same_but_for_nan_payloads(result, x + values)
 
 
-def test_every_bfloat16_adds_as_in_pytorch():
-    every = torch.arange(-(2**15), 2**15).short().view(torch.bfloat16)[None]
-    for _ in range(20):
-        other = every[:, torch.randperm(2**16)]
-        result, expected = pypto.index_put(every, T([0]), other, True), every + other
-        assert_same(
-            result.nan_to_num(7, math.inf, -math.inf), expected.nan_to_num(7, math.inf, -math.inf)
-        )
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("width", [1, 2, 4, 8, 16, 2**16])
+def test_every_16_bit_float_adds_as_in_pytorch(dtype, width):
+    every = torch.arange(-(2**15), 2**15).short().view(dtype).view(-1, width)
+    for _ in range(8):
+        other = every.view(-1)[torch.randperm(2**16)].view(-1, width)
+        result = pypto.index_put(every, torch.arange(len(every)), other, True)
+        assert_same_but_for_nan_payloads(result, every + other)
+
+
+def assert_same_but_for_nan_payloads(result, expected):
+    assert torch.equal(result.float().isnan(), expected.float().isnan())
+    numbers = ~expected.float().isnan()
+    assert torch.equal(bits(result)[numbers], bits(expected)[numbers])
+
+
+@pytest.mark.parametrize("dtype", calls.FLOAT8, ids=str)
+def test_every_pair_of_float8_adds_as_in_this_pytorch(dtype):
+    """Releases differ: an e4m3fn that is too large is NaN in some, and 448 in others."""
+    every = torch.arange(256).byte()
+    x, values = (g.reshape(1, -1).view(dtype) for g in torch.meshgrid(every, every, indexing="ij"))
+    expected = (x.float() + values.float()).to(dtype)
+    assert_same_but_for_nan_payloads(pypto.index_put(x, T([0]), values, True), expected)
 
 
 def test_a_bad_index_changes_nothing(device):

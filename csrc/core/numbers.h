@@ -1,83 +1,107 @@
-// The C++ type behind each Number, and access to memory that may be unaligned.
+// The types of element and of index, the C++ type behind each, and access to memory that may be
+// unaligned.
 #pragma once
 
-#include <c10/util/BFloat16.h>
-#include <c10/util/Float8_e4m3fn.h>
-#include <c10/util/Float8_e4m3fnuz.h>
-#include <c10/util/Float8_e5m2.h>
-#include <c10/util/Float8_e5m2fnuz.h>
-#include <c10/util/Half.h>
-
 #include <cstring>
-#include <type_traits>
 
-#include "core/kernels/kernels.h"
+#include "core/floats.h"
 
-// Unnamed, like everything that is compiled for several instruction sets: the linker must never
-// give the baseline a copy that was compiled for AVX-512.
 namespace pypto::core {
-namespace {
+
+enum class Number : uint8_t {
+  Bool,
+  Int8,
+  UInt8,
+  Int16,
+  UInt16,
+  Int32,
+  UInt32,
+  Int64,
+  UInt64,
+  Half,
+  BFloat16,
+  Float,
+  Double,
+  E4M3,
+  E4M3Saturating,
+  E5M2,
+  E4M3Fnuz,
+  E5M2Fnuz,
+};
+inline constexpr int kNumbers = int(Number::E5M2Fnuz) + 1;
 
 // A bool tensor's byte, which may hold any value.
 enum class Flag : uint8_t {};
 
 template <class T>
-inline T load(const char* from) {
-  T value;
-  std::memcpy(static_cast<void*>(&value), from, sizeof(T));
-  return value;
-}
-
-template <class T>
-inline void store(char* to, const T& value) {
-  std::memcpy(to, &value, sizeof(T));
-}
-
-template <class T>
-inline T sum(T a, T b) {
-  if constexpr (std::is_same_v<T, Flag>) {
-    // Adding false leaves the byte as it is, as adding zero does to an integer.
-    const int set = uint8_t(b) != 0;
-    return Flag((uint8_t(a) & (set - 1)) | set);
-  } else if constexpr (std::is_arithmetic_v<T>) {
-    return T(a + b);
-  } else {
-    return T(float(a) + float(b));
-  }
-}
+inline constexpr bool kIsFloating = std::is_floating_point_v<T> || std::is_class_v<T>;
 
 template <class T>
 inline constexpr bool kIsFloat8 = sizeof(T) == 1 && std::is_class_v<T>;
 
-// Calls visit(T{}).
-template <class Visit>
-inline auto with_type(Number number, Visit visit) {
-  switch (number) {
-    case Number::Bool: return visit(Flag{});
-    case Number::Int8: return visit(uint8_t{});
-    case Number::Int16: return visit(uint16_t{});
-    case Number::Int32: return visit(uint32_t{});
-    case Number::Int64: return visit(uint64_t{});
-    case Number::Half: return visit(c10::Half{});
-    case Number::BFloat16: return visit(c10::BFloat16{});
-    case Number::Float: return visit(float{});
-    case Number::Double: return visit(double{});
-    case Number::E4M3: return visit(c10::Float8_e4m3fn{});
-    case Number::E5M2: return visit(c10::Float8_e5m2{});
-    case Number::E4M3Fnuz: return visit(c10::Float8_e4m3fnuz{});
-    case Number::E5M2Fnuz: break;
-  }
-  return visit(c10::Float8_e5m2fnuz{});
-}
+// The unsigned integer of 1, 2, 4 or 8 bytes.
+template <int Bytes>
+using Word = std::conditional_t<Bytes <= 2, std::conditional_t<Bytes == 1, uint8_t, uint16_t>,
+                                std::conditional_t<Bytes == 4, uint32_t, uint64_t>>;
 
-// Calls visit with the unsigned integer of 1, 2, 4 or 8 bytes.
+// Each of these calls visit(T{}).
 template <class Visit>
-inline auto with_word(int64_t bytes, Visit visit) {
+constexpr auto with_word(int64_t bytes, Visit visit) {
   if (bytes == 1) return visit(uint8_t{});
   if (bytes == 2) return visit(uint16_t{});
   if (bytes == 4) return visit(uint32_t{});
   return visit(uint64_t{});
 }
 
-}  // namespace
+template <class Visit>
+constexpr auto with_integer(Number number, Visit visit) {
+  switch (number) {
+    case Number::Int8: return visit(int8_t{});
+    case Number::UInt8: return visit(uint8_t{});
+    case Number::Int16: return visit(int16_t{});
+    case Number::UInt16: return visit(uint16_t{});
+    case Number::Int32: return visit(int32_t{});
+    case Number::UInt32: return visit(uint32_t{});
+    case Number::Int64: return visit(int64_t{});
+    default: return visit(uint64_t{});
+  }
+}
+
+template <class Visit>
+constexpr auto with_type(Number number, Visit visit) {
+  switch (number) {
+    case Number::Bool: return visit(Flag{});
+    case Number::Half: return visit(Half{});
+    case Number::BFloat16: return visit(BFloat16{});
+    case Number::Float: return visit(float{});
+    case Number::Double: return visit(double{});
+    case Number::E4M3: return visit(E4M3{});
+    case Number::E4M3Saturating: return visit(E4M3Saturating{});
+    case Number::E5M2: return visit(E5M2{});
+    case Number::E4M3Fnuz: return visit(E4M3Fnuz{});
+    case Number::E5M2Fnuz: return visit(E5M2Fnuz{});
+    default: return with_integer(number, visit);
+  }
+}
+
+constexpr int64_t size_of(Number number) {
+  return with_type(number, [](auto zero) { return int64_t{sizeof(zero)}; });
+}
+
+constexpr bool is_floating(Number number) {
+  return with_type(number, []<class T>(T) { return kIsFloating<T>; });
+}
+
+template <class T>
+PYPTO_INLINE T load(const char* from) {
+  T value;
+  std::memcpy(&value, from, sizeof(T));
+  return value;
+}
+
+template <class T>
+PYPTO_INLINE void store(char* to, const T& value) {
+  std::memcpy(to, &value, sizeof(T));
+}
+
 }  // namespace pypto::core

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "core/cpu/job.h"
-#include "core/numbers.h"
+#include "core/reductions.h"
 #include "expect.h"
 
 using namespace pypto::core;
@@ -54,7 +54,7 @@ Kernels counting_kernels() {
       rows(to, from, count, row);
     };
   };
-  kernels.scatter = [](Number number, bool accumulate, const Row& row, IndexType type,
+  kernels.scatter = [](Number number, bool accumulate, const Row& row, Number type,
                        int64_t count) -> ScatterKernel {
     scatter = kReal.scatter(number, accumulate, row, type, count);
     row_bytes = row.length * row.input_step;
@@ -108,12 +108,14 @@ double run_as(const Call& call, const Kernels& kernels) {
     }
   };
   if (!call.wide)
-    loop(expected, [&](T old, T value) { return call.accumulate ? sum(old, value) : value; });
+    loop(expected, [&](T old, T value) {
+      return call.accumulate ? T(Sum::step(Sum::Serving<T>(old), Sum::Serving<T>(value))) : value;
+    });
   if constexpr (std::is_class_v<T>) {
     if (call.wide) {
       std::vector<float> sums(input.begin(), input.end());
       loop(sums, [](float old, T value) { return old + float(value); });
-      expected.assign(sums.begin(), sums.end());
+      for (size_t i = 0; i < sums.size(); ++i) expected[i] = T(sums[i]);
     }
   }
 
@@ -136,9 +138,9 @@ double run_as(const Call& call, const Kernels& kernels) {
   const auto schedule = schedule_cpu(problem, cpu_target(call.threads));
   const int64_t index_step = 8;
   const int64_t values_step = call.width * sizeof(T);
-  const IndexOperand operand{{reinterpret_cast<const char*>(index.data()), index_step,
-                              IndexType::Int64, call.rows, 1, true},
-                             &index_step};
+  const IndexOperand operand{
+      {reinterpret_cast<const char*>(index.data()), index_step, Number::Int64, call.rows, 1, true},
+      &index_step};
   work.assign(call.threads, {});
   EXPECT(execute({schedule,
                   kernels,

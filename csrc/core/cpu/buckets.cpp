@@ -133,8 +133,8 @@ class BucketSort {
   // The records are an int32 index tensor interleaved with its values.
   void write_carried(Range list) const {
     const char* const first = records_ + list.begin * record_bytes_;
-    const IndexRun run{
-        first, record_bytes_, IndexType::Int32, job_.layout().places, job_.unit_bytes(), false};
+    const IndexRun run{first, record_bytes_, Number::Int32, job_.layout().places, job_.unit_bytes(),
+                       false};
     job_.kernels.scatter(job_.number, job_.accumulate, whole_row(job_), run.type,
                          1)({job_.input,
                              first + 4,

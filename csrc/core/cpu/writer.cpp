@@ -41,7 +41,7 @@ void Writer::flush(Range columns) {
 }
 
 ScatterKernel Writer::scatter_kernel() const {
-  const IndexType type = job_.indices.front().run.type;
+  const Number type = job_.indices.front().run.type;
   // A scatter kernel takes whole rows. Threads never part rows that narrow, but a tile may.
   if (sums_ || job_.folded_steps || job_.position_sizes.size() > 1 ||
       job_.indices.back().run.type != type || job_.schedule.tile.columns < job_.layout().row.size) {

@@ -1,13 +1,11 @@
 // Element-by-element loops for the cases that are too rare to compile for each instruction set.
 #include <cmath>
 
-#include "core/numbers.h"
+#include "core/kernels/kernels.h"
+#include "core/reductions.h"
 
 namespace pypto::core {
 namespace {
-
-template <class T>
-constexpr bool kIsFloating = std::is_floating_point_v<T> || std::is_class_v<T>;
 
 template <class T>
 T negated_if(bool negate, T value) {
@@ -16,7 +14,8 @@ T negated_if(bool negate, T value) {
   } else if constexpr (kIsFloat8<T>) {
     return negate ? T(-float(value)) : value;
   } else if constexpr (std::is_class_v<T>) {
-    return T(uint16_t(value.x ^ (negate ? 0x8000 : 0)), T::from_bits());
+    value.bits ^= negate ? 0x8000 : 0;
+    return value;
   } else {
     return negate ? T(-value) : value;
   }
@@ -52,7 +51,8 @@ void write_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& 
       char* place = to[i] + j * row.input_step;
       To value =
           rounded<To>(negated_if(row.negate_values, load<From>(from[i] + j * row.values_step)));
-      if constexpr (Accumulate) value = sum(negated_if(row.negate_input, load<To>(place)), value);
+      if constexpr (Accumulate)
+        value = Sum::step(negated_if(row.negate_input, load<To>(place)), value);
       store(place, negated_if(row.negate_input, value));
     }
   }
@@ -60,13 +60,11 @@ void write_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& 
 
 }  // namespace
 
-int64_t size_of(Number number) {
-  return with_type(number, [](auto zero) { return int64_t{sizeof(zero)}; });
-}
-
 RowsKernel general_rows(Number number, bool accumulate) {
   return with_type(number, [&]<class T>(T) -> RowsKernel {
-    return accumulate ? write_rows<T, T, true> : write_rows<T, T, false>;
+    using Wrapping = Sum::Serving<T>;
+    return accumulate ? write_rows<Wrapping, Wrapping, true>
+                      : write_rows<Wrapping, Wrapping, false>;
   });
 }
 

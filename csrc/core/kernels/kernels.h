@@ -1,28 +1,9 @@
 // The innermost loops of the CPU kernel. They take raw pointers, which need not be aligned.
 #pragma once
 
-#include <cstdint>
+#include "core/numbers.h"
 
 namespace pypto::core {
-
-// How elements are added. Integers wrap, so their sign does not matter.
-enum class Number : uint8_t {
-  Bool,
-  Int8,
-  Int16,
-  Int32,
-  Int64,
-  Half,
-  BFloat16,
-  Float,
-  Double,
-  E4M3,
-  E5M2,
-  E4M3Fnuz,
-  E5M2Fnuz,
-};
-
-enum class IndexType : uint8_t { Int8, UInt8, Int16, UInt16, Int32, UInt32, Int64, UInt64 };
 
 // Marks a position whose index is out of bounds.
 inline constexpr int64_t kNowhere = -1;
@@ -31,7 +12,7 @@ inline constexpr int64_t kNowhere = -1;
 struct IndexRun {
   const char* data;
   int64_t step;  // in bytes
-  IndexType type;
+  Number type;
   int64_t size;    // of the dimension that it indexes
   int64_t stride;  // between that dimension's places
   bool wrap;       // negative entries count from the end
@@ -108,7 +89,7 @@ struct Kernels {
   bool (*locate)(const IndexRun& run, int64_t count, bool first, int64_t* places);
   // These three return null where they have no fast loop.
   RowsKernel (*rows)(Number number, bool accumulate, const Row& row);
-  ScatterKernel (*scatter)(Number number, bool accumulate, const Row& row, IndexType type,
+  ScatterKernel (*scatter)(Number number, bool accumulate, const Row& row, Number type,
                            int64_t index_count);
   const WideKernels* (*wide)(Number number, Number wide, const Row& row);
   // Keeps the places in 32 bits, and counts them by bucket.
@@ -136,7 +117,5 @@ extern const Kernels kKernels;
 // Element-by-element loops for everything else: float8, negated views and the rarer wide sums.
 RowsKernel general_rows(Number number, bool accumulate);
 WideKernels general_wide(Number number, Number wide);
-
-int64_t size_of(Number number);
 
 }  // namespace pypto::core

@@ -44,17 +44,7 @@ bool locate(const IndexRun& run, int64_t count, bool first, int64_t* places) {
     if (first) std::memset(places, 0, count * sizeof(int64_t));
     return locate_as<Index, false, false>(run, count, places);
   };
-  switch (run.type) {
-    case IndexType::Int8: return as(int8_t{});
-    case IndexType::UInt8: return as(uint8_t{});
-    case IndexType::Int16: return as(int16_t{});
-    case IndexType::UInt16: return as(uint16_t{});
-    case IndexType::Int32: return as(int32_t{});
-    case IndexType::UInt32: return as(uint32_t{});
-    case IndexType::Int64: return as(int64_t{});
-    case IndexType::UInt64: break;
-  }
-  return as(uint64_t{});
+  return with_integer(run.type, as);
 }
 
 }  // namespace

@@ -2,32 +2,13 @@
 // line.
 #pragma once
 
-#include <ATen/cpu/vec/vec.h>
-
-#if defined(__x86_64__)
-#include <immintrin.h>
-#endif
-
 #include "core/arithmetic.h"
-#include "core/numbers.h"
-
-#define PYPTO_INLINE inline __attribute__((always_inline))
+#include "core/kernels/kernels.h"
+#include "core/kernels/vectors.h"
+#include "core/reductions.h"
 
 namespace pypto::core {
 namespace {
-
-#if defined(__AVX512F__)
-constexpr int kVector = 64;
-#elif defined(__AVX2__)
-constexpr int kVector = 32;
-#else
-constexpr int kVector = 16;
-#endif
-
-template <class T, int Bytes>
-struct Lanes {
-  typedef T Vector __attribute__((vector_size(Bytes)));
-};
 
 // The address may lie outside any allocation, so it is never formed as a pointer into one.
 template <int Locality = 3>
@@ -51,68 +32,29 @@ struct Copy {
   }
 };
 
-// A bfloat16 is the upper half of a float32, so the even and the odd elements can be widened and
-// rounded where they stand, in about half the instructions that keeping them in order takes.
-template <int Bytes>
-struct BFloat16Pairs {
-  using Words = typename Lanes<uint32_t, Bytes>::Vector;
-  using Floats = typename Lanes<float, Bytes>::Vector;
-  static constexpr uint32_t kUpper = 0xffff0000;
-
-  // The even elements, and the odd ones.
-  Floats first;
-  Floats second;
-
-  static PYPTO_INLINE BFloat16Pairs widen(const char* from) {
-    Words words;
-    std::memcpy(&words, from, Bytes);
-    return {Floats(words << 16), Floats(words & kUpper)};
-  }
-
-  PYPTO_INLINE BFloat16Pairs operator+(const BFloat16Pairs& other) const {
-    return {first + other.first, second + other.second};
-  }
-
-  // The low half of a sum that is NaN is zero, so rounding leaves it NaN.
-  PYPTO_INLINE void narrow(char* to) const {
-    Words low = Words(first), high = Words(second);
-    low += 0x7fff + (low >> 16 & 1);
-    high += 0x7fff + (high >> 16 & 1);
-    const Words words = (high & kUpper) | low >> 16;
-    std::memcpy(to, &words, Bytes);
-  }
-};
-
-template <class T>
-struct Add {
+template <class Reduction, class T>
+struct Fold {
   using Element = T;
   template <int Bytes>
   static PYPTO_INLINE void apply(char* to, const char* from) {
     constexpr int kCount = Bytes / sizeof(T);
+    constexpr int kStep = Bytes < kVector ? Bytes : kVector;
     if constexpr (std::is_arithmetic_v<T> && kCount > 1) {
-      constexpr int kStep = Bytes < kVector ? Bytes : kVector;
+      using Vector = typename Lanes<T, kStep>::Vector;
       for (int i = 0; i < Bytes; i += kStep) {
-        typename Lanes<T, kStep>::Vector a, b;
-        std::memcpy(&a, to + i, kStep);
-        std::memcpy(&b, from + i, kStep);
-        a += b;
-        std::memcpy(to + i, &a, kStep);
+        store(to + i, Reduction::step(load<Vector>(to + i), load<Vector>(from + i)));
       }
-    } else if constexpr (std::is_same_v<T, c10::BFloat16> && kCount >= 4) {
-      constexpr int kStep = Bytes < kVector ? Bytes : kVector;
-      using Pairs = BFloat16Pairs<kStep>;
+    } else if constexpr (std::is_same_v<T, Half> && Bytes < kVector) {
+      using Part = Halves<kCount>;
+      Part::narrow(to, Reduction::step(Part::widen(to), Part::widen(from)));
+    } else if constexpr (std::is_class_v<T> && kCount >= 4) {
+      using Floats = Pair<T, kStep>;
       for (int i = 0; i < Bytes; i += kStep) {
-        (Pairs::widen(to + i) + Pairs::widen(from + i)).narrow(to + i);
-      }
-    } else if constexpr (std::is_same_v<T, c10::Half> && kCount >= 4) {
-      using Vector = at::vec::Vectorized<T>;
-      constexpr int kStep = kCount < int(Vector::size()) ? kCount : int(Vector::size());
-      for (int i = 0; i < Bytes; i += kStep * int(sizeof(T))) {
-        (Vector::loadu(to + i, kStep) + Vector::loadu(from + i, kStep)).store(to + i, kStep);
+        step_pair<Reduction>(Floats::widen(to + i), Floats::widen(from + i)).narrow(to + i);
       }
     } else {
       for (int i = 0; i < Bytes; i += sizeof(T)) {
-        store(to + i, sum(load<T>(to + i), load<T>(from + i)));
+        store(to + i, Reduction::step(load<T>(to + i), load<T>(from + i)));
       }
     }
   }

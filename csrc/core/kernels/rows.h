@@ -215,7 +215,7 @@ auto with_fixed_row(const Row& row, Visit visit) -> decltype(visit(Fixed<Copy<ui
   return nullptr;
 }
 
-// Calls visit(Copy<...>{}) or visit(Add<...>{}), and returns null for what general_rows handles.
+// Calls visit(Copy<...>{}) or visit(Fold<...>{}), and returns null for what general_rows handles.
 template <class Visit>
 auto with_op(Number number, bool accumulate, const Row& row, Visit visit) {
   return with_type(number, [&]<class T>(T) -> decltype(visit(Copy<uint8_t>{})) {
@@ -224,7 +224,7 @@ auto with_op(Number number, bool accumulate, const Row& row, Visit visit) {
     if constexpr (kIsFloat8<T>) {
       return nullptr;
     } else {
-      return visit(Add<T>{});
+      return visit(Fold<Sum, Sum::Serving<T>>{});
     }
   });
 }

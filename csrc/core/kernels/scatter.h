@@ -199,10 +199,10 @@ bool scatter(const Scatter& job) {
   return true;
 }
 
-ScatterKernel select_scatter(Number number, bool accumulate, const Row& row, IndexType type,
+ScatterKernel select_scatter(Number number, bool accumulate, const Row& row, Number type,
                              int64_t index_count) {
-  const bool wide_index = type == IndexType::Int64;
-  if ((!wide_index && type != IndexType::Int32) || index_count > 2) return nullptr;
+  const bool wide_index = type == Number::Int64;
+  if ((!wide_index && type != Number::Int32) || index_count > 2) return nullptr;
   return with_op(number, accumulate, row, [&]<class Op>(Op) {
     return with_fixed_row<Op>(row, [&]<class Writer>(Writer) -> ScatterKernel {
       if (index_count == 1) {

@@ -8,6 +8,7 @@
 #include "cpu/grid.h"
 #include "cpu/masks.h"
 #include "cpu/runtime.h"
+#include "lower/numbers.h"
 #include "lower/operands.h"
 #include "lower/problem.h"
 
@@ -15,39 +16,8 @@ namespace pypto::cpu {
 namespace {
 
 // For a complex dtype that is treated as two elements, the number that each is.
-Number number_of(at::ScalarType dtype, int64_t parts) {
-  const at::ScalarType part = parts == 2 ? c10::toRealValueType(dtype) : dtype;
-  switch (part) {
-    case at::kBool: return Number::Bool;
-    case at::kHalf: return Number::Half;
-    case at::kBFloat16: return Number::BFloat16;
-    case at::kFloat: return Number::Float;
-    case at::kDouble: return Number::Double;
-    case at::kFloat8_e4m3fn: return Number::E4M3;
-    case at::kFloat8_e5m2: return Number::E5M2;
-    case at::kFloat8_e4m3fnuz: return Number::E4M3Fnuz;
-    case at::kFloat8_e5m2fnuz: return Number::E5M2Fnuz;
-    default: break;
-  }
-  switch (c10::elementSize(part)) {
-    case 1: return Number::Int8;
-    case 2: return Number::Int16;
-    case 4: return Number::Int32;
-    default: return Number::Int64;
-  }
-}
-
-IndexType index_type(at::ScalarType dtype) {
-  switch (dtype) {
-    case at::kChar: return IndexType::Int8;
-    case at::kByte: return IndexType::UInt8;
-    case at::kShort: return IndexType::Int16;
-    case at::kUInt16: return IndexType::UInt16;
-    case at::kInt: return IndexType::Int32;
-    case at::kUInt32: return IndexType::UInt32;
-    case at::kLong: return IndexType::Int64;
-    default: return IndexType::UInt64;
-  }
+Number part_of(at::ScalarType dtype, int64_t parts) {
+  return number_of(parts == 2 ? c10::toRealValueType(dtype) : dtype);
 }
 
 // The operands are the indices, then values, then input's own steps for a folded layout.
@@ -100,14 +70,14 @@ bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
     const Index& index = selection.indices[k];
     const core::IndexedAxis& axis = problem.indexed[k];
     const void* data = index.tensor.const_data_ptr();
-    IndexType type = index_type(index.tensor.scalar_type());
+    Number type = number_of(index.tensor.scalar_type());
     if (schedule.strategy == core::Strategy::MaskFill) {
       mask = {static_cast<const uint8_t*>(data), size_t(index.tensor.numel())};
     } else if (index.is_mask()) {
       offsets_of_masks.push_back(
           mask_offsets(a.self, index, axis.input_stride / description.parts, axis.index_bytes));
       data = offsets_of_masks.back().get();
-      type = axis.index_bytes == 4 ? IndexType::Int32 : IndexType::Int64;
+      type = axis.index_bytes == 4 ? Number::Int32 : Number::Int64;
     }
     const int64_t stride = axis.size > 1 ? axis.input_stride / layout.unit : 0;
     indices.push_back(
@@ -127,7 +97,7 @@ bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
           std::nullopt,
           folded ? grid.steps(count + 1).data() : nullptr,
           mask,
-          number_of(a.self.scalar_type(), description.parts),
+          part_of(a.self.scalar_type(), description.parts),
           problem.element_bytes,
           std::nullopt,
           options.accumulate,
@@ -135,7 +105,7 @@ bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
           description.real.input,
           description.real.values};
   if (problem.values_step && !folded) job.values_step = *problem.values_step * job.element_bytes;
-  if (options.accumulate_dtype) job.wide = number_of(*options.accumulate_dtype, description.parts);
+  if (options.accumulate_dtype) job.wide = part_of(*options.accumulate_dtype, description.parts);
   if (!execute(job)) return false;
   if (description.real == description.imaginary) return true;
 

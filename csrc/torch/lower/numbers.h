@@ -1,0 +1,39 @@
+// The core's name for a dtype.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include "core/numbers.h"
+
+namespace pypto {
+
+// A dtype with no arithmetic here, a complex one included, is an unsigned integer of its size.
+inline core::Number number_of(c10::ScalarType dtype) {
+  using c10::ScalarType, core::Number;
+  switch (dtype) {
+    case ScalarType::Bool: return Number::Bool;
+    case ScalarType::Char: return Number::Int8;
+    case ScalarType::Short: return Number::Int16;
+    case ScalarType::Int: return Number::Int32;
+    case ScalarType::Long: return Number::Int64;
+    case ScalarType::Half: return Number::Half;
+    case ScalarType::BFloat16: return Number::BFloat16;
+    case ScalarType::Float: return Number::Float;
+    case ScalarType::Double: return Number::Double;
+    case ScalarType::Float8_e4m3fn:
+      // Releases of PyTorch differ in what a number that is too large becomes.
+      return c10::Float8_e4m3fn(1e3f).isnan() ? Number::E4M3 : Number::E4M3Saturating;
+    case ScalarType::Float8_e5m2: return Number::E5M2;
+    case ScalarType::Float8_e4m3fnuz: return Number::E4M3Fnuz;
+    case ScalarType::Float8_e5m2fnuz: return Number::E5M2Fnuz;
+    default: break;
+  }
+  switch (c10::elementSize(dtype)) {
+    case 1: return Number::UInt8;
+    case 2: return Number::UInt16;
+    case 4: return Number::UInt32;
+    default: return Number::UInt64;
+  }
+}
+
+}  // namespace pypto
