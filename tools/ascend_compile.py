@@ -86,8 +86,7 @@ def variants_of(target: str, *call: Any, **options: Any) -> dict[Variant, int]:
         found[Variant(target, kernel.__name__, tuple(signature), tuple(constants))] = figure
 
     # Skipping launches the same kernels, and needs no data to read back.
-    wide = "accumulate_dtype" in options
-    launcher.launch(record, input, indices, values, plan.launch, accumulate, wide, True, True)
+    launcher.launch(record, input, indices, values, {**plan.launch, "outside": "skip"})
     return found
 
 

@@ -2,6 +2,7 @@
 // unaligned.
 #pragma once
 
+#include <array>
 #include <cstring>
 
 #include "core/floats.h"
@@ -84,9 +85,15 @@ constexpr auto with_type(Number number, Visit visit) {
   }
 }
 
-constexpr int64_t size_of(Number number) {
-  return with_type(number, [](auto zero) { return int64_t{sizeof(zero)}; });
-}
+inline constexpr auto kSizes = [] {
+  std::array<uint8_t, kNumbers> sizes{};
+  for (int i = 0; i < kNumbers; ++i) {
+    sizes[i] = with_type(Number(i), [](auto zero) { return uint8_t{sizeof(zero)}; });
+  }
+  return sizes;
+}();
+
+constexpr int64_t size_of(Number number) { return kSizes[int(number)]; }
 
 constexpr bool is_floating(Number number) {
   return with_type(number, []<class T>(T) { return kIsFloating<T>; });

@@ -6,6 +6,8 @@
 #include <span>
 #include <stdexcept>
 
+#include "core/update.h"
+
 namespace pypto::core {
 
 using Sizes = std::span<const int64_t>;
@@ -33,12 +35,6 @@ struct IndexedAxis {
   int64_t index_bytes;
 };
 
-enum class Update {
-  Overwrite,
-  ExactSum,    // integers and bool: the order of the additions cannot matter
-  RoundedSum,  // floating point
-};
-
 // The spans borrow from the caller, so that a small call allocates nothing.
 struct Problem {
   // The shape that values broadcasts to, and which of its dimensions count the positions.
@@ -50,31 +46,31 @@ struct Problem {
   // The dimensions of one place, outermost first.
   std::span<const Axis> place;
 
-  // One entry of values. A kernel may treat it as two elements, as with complex numbers.
+  Update update = {};
+  // The type of an element, and the size of one entry of values. A complex one may be two elements.
+  Number number = Number::Float;
   int64_t value_bytes = 4;
-  int64_t element_bytes = 4;
-  // The size of accumulate_dtype's elements, or 0.
-  int64_t wide_bytes = 0;
-  Update update = Update::Overwrite;
+  // accumulate_dtype: the type in which each place is summed, to be rounded once.
+  std::optional<Number> precise = std::nullopt;
 
   // The distance in values between consecutive positions, if it is always the same.
   std::optional<int64_t> values_step;
   // Scratch that turning masks into positions takes, for each position.
   int64_t mask_bytes = 0;
 
-  bool unique = false;
-  bool skip = false;
   // input fills its span of memory with no gaps.
   bool dense = true;
   // Two elements of input may share an address.
   bool self_overlap = false;
   // Signs must be flipped on the way, for a negative or conjugate view.
   bool negated = false;
-  // One value goes to single elements, under one mask that is laid out as input is.
-  bool mask_fill = false;
+  // The first index has input's strides, as a mask of all of input may.
+  bool laid_out_alike = false;
 
-  std::optional<Sizes> tile;
-  std::optional<int64_t> view;
+  std::optional<Sizes> tile = std::nullopt;
+  std::optional<int64_t> view = std::nullopt;
+
+  int64_t element_bytes() const { return size_of(number); }
 
   bool counts_positions(size_t dim) const {
     const auto d = static_cast<int64_t>(dim);

@@ -26,9 +26,9 @@ auto call(const Operator& op, Keys keys, const Args&... args) {
 
 template <class Operator>
 auto call_put(const Operator& op, Keys keys, const Arguments& a) {
-  const Options& o = a.options;
-  return call(op, keys, a.self, a.indices, a.values, o.accumulate, o.tile_shape, o.view_shape,
-              o.strict, o.skip_out_of_bounds, o.unique_indices, o.accumulate_dtype);
+  return with_flags(a.options, [&](auto... flags) {
+    return call(op, keys, a.self, a.indices, a.values, flags..., a.options.accumulate_dtype);
+  });
 }
 
 }  // namespace
@@ -44,12 +44,12 @@ Tensor index_put(const Arguments& arguments, Keys keys) {
 }
 
 Tensor index_put_backward(const Tensor& grad, const Indices& indices,
-                          c10::SymIntArrayRef values_shape, const Options& options, Keys keys) {
+                          c10::SymIntArrayRef values_shape, const core::Update& update, Keys keys) {
   static const auto op =
       find_operator<Tensor(const Tensor&, const Indices&, c10::SymIntArrayRef, bool, bool, bool)>(
           "pypto::_index_put_backward");
-  return call(op, keys, grad, indices, values_shape, options.accumulate, options.skip_out_of_bounds,
-              options.unique_indices);
+  return call(op, keys, grad, indices, values_shape, update.combine == core::Combine::Sum,
+              update.skips(), update.unique);
 }
 
 TORCH_LIBRARY(pypto, m) {

@@ -5,6 +5,8 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/OptionalArrayRef.h>
 
+#include "core/problem.h"
+
 #define PYPTO_API __attribute__((visibility("default")))
 
 namespace pypto {
@@ -21,14 +23,48 @@ inline const Tensor& index_at(const Indices& indices, size_t i) {
 }
 
 struct Options {
-  bool accumulate = false;
+  core::Update update = {};
+  std::optional<at::ScalarType> accumulate_dtype = std::nullopt;
   at::OptionalIntArrayRef tile_shape = std::nullopt;
   std::optional<int64_t> view_shape = std::nullopt;
+  // Only PyPTO's contract is accepted.
   bool strict = false;
-  bool skip_out_of_bounds = false;
-  bool unique_indices = false;
-  std::optional<at::ScalarType> accumulate_dtype = std::nullopt;
+
+  std::optional<core::Sizes> tile() const {
+    if (!tile_shape) return std::nullopt;
+    return core::Sizes(tile_shape->data(), tile_shape->size());
+  }
 };
+
+// The schemas spell an update as flags. These functions translate, and nothing behind them reads
+// one.
+inline core::Update update_from_flags(bool accumulate, bool strict, bool skip_out_of_bounds,
+                                      bool unique_indices) {
+  using core::Combine, core::Outside;
+  return {.combine = accumulate ? Combine::Sum : Combine::Overwrite,
+          .outside = skip_out_of_bounds ? Outside::Skip
+                     : strict           ? Outside::Refuse
+                                        : Outside::Wrap,
+          .unique = unique_indices};
+}
+
+inline Options options_from_flags(bool accumulate, at::OptionalIntArrayRef tile_shape,
+                                  std::optional<int64_t> view_shape, bool strict,
+                                  bool skip_out_of_bounds, bool unique_indices,
+                                  std::optional<at::ScalarType> accumulate_dtype) {
+  return {.update = update_from_flags(accumulate, strict, skip_out_of_bounds, unique_indices),
+          .accumulate_dtype = accumulate_dtype,
+          .tile_shape = tile_shape,
+          .view_shape = view_shape,
+          .strict = strict};
+}
+
+// Calls `call` with the arguments of options_from_flags, apart from the last.
+template <class Call>
+auto with_flags(const Options& o, Call call) {
+  return call(o.update.combine == core::Combine::Sum, o.tile_shape, o.view_shape, o.strict,
+              o.update.skips(), o.update.unique);
+}
 
 // One call of either operator. It borrows its tensors.
 struct Arguments {
@@ -44,11 +80,10 @@ auto as_kernel(c10::DispatchKeySet keys, const Tensor& self, const Indices& indi
                const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
                std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
                bool unique_indices, std::optional<at::ScalarType> accumulate_dtype) {
-  return Kernel(keys, Arguments{self,
-                                indices,
-                                values,
-                                {accumulate, tile_shape, view_shape, strict, skip_out_of_bounds,
-                                 unique_indices, accumulate_dtype}});
+  return Kernel(
+      keys, Arguments{self, indices, values,
+                      options_from_flags(accumulate, tile_shape, view_shape, strict,
+                                         skip_out_of_bounds, unique_indices, accumulate_dtype)});
 }
 
 // With `keys`, the call carries on from those dispatch keys; without, it starts at the top.
@@ -57,7 +92,7 @@ using Keys = std::optional<c10::DispatchKeySet>;
 PYPTO_API void index_put_(const Arguments& arguments, Keys keys = std::nullopt);
 PYPTO_API Tensor index_put(const Arguments& arguments, Keys keys = std::nullopt);
 Tensor index_put_backward(const Tensor& grad, const Indices& indices,
-                          c10::SymIntArrayRef values_shape, const Options& options,
+                          c10::SymIntArrayRef values_shape, const core::Update& update,
                           Keys keys = std::nullopt);
 
 }  // namespace pypto

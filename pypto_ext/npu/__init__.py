@@ -23,13 +23,13 @@ def _plain(tensor: Tensor) -> Tensor | None:
     return backend.plain_copy(tensor) if backend and not tensor.is_cpu else None
 
 
-def _launch(input: Tensor, indices: list[Tensor], values: Tensor, plan: str, *flags: bool) -> bool:
+def _launch(input: Tensor, indices: list[Tensor], values: Tensor, plan: str) -> bool:
     backend = devices.current()
     assert backend is not None, "csrc/torch/npu launches only where _target named a target"
     from . import launcher
 
     with backend.activate(input.device):
-        return launcher.launch(backend.run, input, indices, values, json.loads(plan), *flags)
+        return launcher.launch(backend.run, input, indices, values, json.loads(plan))
 
 
 _library = torch.library.Library("pypto", "IMPL")

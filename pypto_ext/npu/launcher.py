@@ -23,7 +23,7 @@ def _as_words(tensor: Tensor) -> Tensor:
     return tensor.view(_SIGNED[tensor.element_size()])
 
 
-def _locate(run: Run, indices: list[Tensor], plan: Launch, wrap: bool) -> Tensor:
+def _locate(run: Run, indices: list[Tensor], plan: Launch) -> Tensor:
     """The place of each position, or -1 where an index is out of bounds."""
     places = torch.zeros(indices[0].numel(), dtype=torch.long, device=indices[0].device)
     for index, (size, stride) in zip(indices, plan["indexed"], strict=True):
@@ -35,7 +35,7 @@ def _locate(run: Run, indices: list[Tensor], plan: Launch, wrap: bool) -> Tensor
             "count": places.numel(),
             "size": size,
             "stride": stride,
-            "wrap": size if wrap and signed else 0,
+            "wrap": size if plan["outside"] == "wrap" and signed else 0,
             "bits": -1 if extends else (1 << 8 * index.element_size()) - 1,
             "cores": plan["locate_cores"],
             "BLOCK": plan["locate_block"],
@@ -99,34 +99,28 @@ def _run_arguments(places: Tensor, plan: Launch) -> dict[str, Any]:
     }
 
 
-def launch(
-    run: Run,
-    input: Tensor,
-    indices: list[Tensor],
-    values: Tensor,
-    plan: Launch,
-    accumulate: bool,
-    wide: bool,
-    wrap: bool,
-    skip: bool,
-) -> bool:
+def launch(run: Run, input: Tensor, indices: list[Tensor], values: Tensor, plan: Launch) -> bool:
     """Returns False, having written nothing, if an index is out of bounds."""
     if plan["direct"]:
         kernel, own = kernels.write_tiles, _tile_arguments(indices, plan["indexed"], plan)
     else:
-        places = _locate(run, indices, plan, wrap)
+        places = _locate(run, indices, plan)
         # The only time that the host waits for the device.
-        if not skip and places.lt(0).any().item():
+        if plan["outside"] != "skip" and places.lt(0).any().item():
             return False
         if plan["sorted"]:
-            kernel, own = kernels.write_runs, {**_run_arguments(places, plan), "WIDE": wide}
+            kernel, own = (
+                kernels.write_runs,
+                {**_run_arguments(places, plan), "WIDE": plan["precise"]},
+            )
         else:
             kernel, own = (
                 kernels.write_tiles,
                 _tile_arguments([places], [[plan["places"], 1]], plan),
             )
 
-    as_floats = accumulate and input.dtype in (torch.float16, torch.float32)
+    adds = plan["combine"] == "sum"
+    as_floats = adds and input.dtype in (torch.float16, torch.float32)
     shared = ("positions", "unit", "values_step", "width", "block_columns", "cores")
     arguments = {
         "input": input if as_floats else _as_words(input),
@@ -134,8 +128,8 @@ def launch(
         **{key: plan[key] for key in shared},
         **_strip_arguments([] if plan["folded"] else plan["strips"], input.device),
         "BLOCK": plan["block"],
-        "ADD": accumulate,
-        "BF16": accumulate and input.dtype == torch.bfloat16,
+        "ADD": adds,
+        "BF16": adds and input.dtype == torch.bfloat16,
         **own,
     }
     run(kernel, plan["cores"], arguments)

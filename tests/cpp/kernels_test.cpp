@@ -46,17 +46,17 @@ Kernels counting_kernels() {
     work[running].indices += deal.count;
     kReal.deal(deal);
   };
-  kernels.rows = [](Number number, bool accumulate, const Row& row) -> RowsKernel {
-    rows = kReal.rows(number, accumulate, row);
+  kernels.rows = [](Number number, Combine combine, const Row& row) -> RowsKernel {
+    rows = kReal.rows(number, combine, row);
     return [](Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
       work[running].indices += count;
       work[running].bytes += count * row.length * row.input_step;
       rows(to, from, count, row);
     };
   };
-  kernels.scatter = [](Number number, bool accumulate, const Row& row, Number type,
+  kernels.scatter = [](Number number, Combine combine, const Row& row, Number type,
                        int64_t count) -> ScatterKernel {
-    scatter = kReal.scatter(number, accumulate, row, type, count);
+    scatter = kReal.scatter(number, combine, row, type, count);
     row_bytes = row.length * row.input_step;
     if (!scatter) return nullptr;
     return [](const Scatter& job) {
@@ -122,19 +122,14 @@ double run_as(const Call& call, const Kernels& kernels) {
   const int64_t shape[] = {call.positions, call.width};
   const IndexedAxis indexed[] = {{call.rows, call.width, 8}};
   const Axis place[] = {{call.width, 1, 1}};
-  const bool exact = std::is_integral_v<T> || std::is_same_v<T, Flag>;
   const Problem problem{.shape = shape,
                         .indexed = indexed,
                         .place = place,
+                        .update = {.combine = call.accumulate ? Combine::Sum : Combine::Overwrite},
+                        .number = call.number,
                         .value_bytes = sizeof(T),
-                        .element_bytes = sizeof(T),
-                        .wide_bytes = call.wide ? 4 : 0,
-                        .update = !call.accumulate ? Update::Overwrite
-                                  : exact          ? Update::ExactSum
-                                                   : Update::RoundedSum,
-                        .values_step = call.width,
-                        .tile = {},
-                        .view = {}};
+                        .precise = call.wide ? std::optional(Number::Float) : std::nullopt,
+                        .values_step = call.width};
   const auto schedule = schedule_cpu(problem, cpu_target(call.threads));
   const int64_t index_step = 8;
   const int64_t values_step = call.width * sizeof(T);
@@ -142,7 +137,8 @@ double run_as(const Call& call, const Kernels& kernels) {
       {reinterpret_cast<const char*>(index.data()), index_step, Number::Int64, call.rows, 1, true},
       &index_step};
   work.assign(call.threads, {});
-  EXPECT(execute({schedule,
+  EXPECT(execute({problem,
+                  schedule,
                   kernels,
                   runtime,
                   reinterpret_cast<char*>(input.data()),
@@ -153,11 +149,6 @@ double run_as(const Call& call, const Kernels& kernels) {
                   values_step,
                   nullptr,
                   {},
-                  call.number,
-                  sizeof(T),
-                  call.wide ? std::optional(Number::Float) : std::nullopt,
-                  call.accumulate,
-                  false,
                   false,
                   false}));
   EXPECT(std::memcmp(input.data(), expected.data(), input.size() * sizeof(T)) == 0);

@@ -48,11 +48,11 @@ struct Drawn {
     problem.shape = shape;
     problem.indexed = indexed;
     problem.place = place;
-    problem.value_bytes = problem.element_bytes = int64_t{1} << below(4);
-    problem.update = Update(below(3));
+    problem.number = Number(below(kNumbers));
+    problem.value_bytes = problem.element_bytes();
+    problem.update = {
+        .combine = Combine(below(2)), .outside = Outside(below(3)), .unique = below(3) == 0};
     problem.values_step = 1;
-    problem.unique = below(3) == 0;
-    problem.skip = below(3) == 0;
     problem.self_overlap = wild && below(8) == 0;
     tile.resize(1 + below(std::min<size_t>(shape.size(), 4)));
     for (int64_t& each : tile) each = size();

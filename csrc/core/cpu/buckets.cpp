@@ -55,7 +55,7 @@ class BucketSort {
     job_.runtime.parallel(rule_.sorters, [&](int64_t sorter) {
       int64_t block[kBlockPositions];
       const auto count = [&](Range run) {
-        if (!locate(job_, run, block) && !job_.skip) return false;
+        if (!locate(job_, run, block) && !job_.problem.update.skips()) return false;
         job_.kernels.tally(block, run.size(), hash(), places() + run.begin, counts(sorter));
         return true;
       };
@@ -104,7 +104,7 @@ class BucketSort {
   void write(const Share& share, Writer& writer) const {
     const Range all{starts_[share.buckets.begin], starts_[share.buckets.end]};
     if (rule_.carried_bytes > 0) return write_carried(all);
-    if (!job_.wide) return write_list(all, share.columns, writer);
+    if (!job_.problem.precise) return write_list(all, share.columns, writer);
     // Flushing after each list keeps the sums few enough to stay in cache.
     for (int64_t list = share.buckets.begin; list < share.buckets.end; ++list) {
       write_list({starts_[list], starts_[list + 1]}, share.columns, writer);
@@ -135,14 +135,14 @@ class BucketSort {
     const char* const first = records_ + list.begin * record_bytes_;
     const IndexRun run{first, record_bytes_, Number::Int32, job_.layout().places, job_.unit_bytes(),
                        false};
-    job_.kernels.scatter(job_.number, job_.accumulate, whole_row(job_), run.type,
-                         1)({job_.input,
-                             first + 4,
-                             record_bytes_,
-                             {run, {}},
-                             list.size(),
-                             false,
-                             job_.schedule.prefetch});
+    job_.kernels.scatter(job_.problem.number, job_.problem.update.combine, whole_row(job_),
+                         run.type, 1)({job_.input,
+                                       first + 4,
+                                       record_bytes_,
+                                       {run, {}},
+                                       list.size(),
+                                       false,
+                                       job_.schedule.prefetch});
   }
 
   const Job& job_;

@@ -28,6 +28,7 @@ struct IndexOperand {
 };
 
 struct Job {
+  const Problem& problem;
   const CpuSchedule& schedule;
   const Kernels& kernels;
   Runtime& runtime;
@@ -45,16 +46,11 @@ struct Job {
   // For Strategy::MaskFill.
   std::span<const uint8_t> mask;
 
-  Number number;
-  int64_t element_bytes;
-  std::optional<Number> wide;
-  bool accumulate;
-  bool skip;
   bool negate_input;
   bool negate_values;
 
   const Layout& layout() const { return schedule.layout; }
-  int64_t unit_bytes() const { return layout().unit * element_bytes; }
+  int64_t unit_bytes() const { return layout().unit * problem.element_bytes(); }
   // What a number in Block::from is multiplied by.
   int64_t values_scale() const { return values_step.value_or(1); }
 };

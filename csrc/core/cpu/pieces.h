@@ -16,10 +16,11 @@ struct Piece {
 inline Row whole_row(const Job& job) {
   const Axis& row = job.layout().row;
   // Streaming starts at a line boundary, which must also be an element boundary.
-  const bool aligned = (reinterpret_cast<uintptr_t>(job.input) & (job.element_bytes - 1)) == 0;
+  const bool aligned =
+      (reinterpret_cast<uintptr_t>(job.input) & (job.problem.element_bytes() - 1)) == 0;
   return {row.size,
-          row.input_stride * job.element_bytes,
-          row.values_stride * job.element_bytes,
+          row.input_stride * job.problem.element_bytes(),
+          row.values_stride * job.problem.element_bytes(),
           job.schedule.prefetch,
           job.schedule.stream && aligned,
           job.negate_input,
@@ -39,8 +40,8 @@ void for_each_piece(const Job& job, Range columns, Visit visit) {
   int64_t values_start = 0;
   const auto advance = [&](int dim, int64_t by) {
     counters[dim] += by;
-    input_start += by * layout.strip_axes[dim].input_stride * job.element_bytes;
-    values_start += by * layout.strip_axes[dim].values_stride * job.element_bytes;
+    input_start += by * layout.strip_axes[dim].input_stride * job.problem.element_bytes();
+    values_start += by * layout.strip_axes[dim].values_stride * job.problem.element_bytes();
   };
   int64_t strip = columns.begin < width ? 0 : columns.begin / width;
   int64_t within = columns.begin - strip * width;

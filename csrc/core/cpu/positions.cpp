@@ -52,7 +52,7 @@ bool locate(const Job& job, Range positions, int64_t* places) {
 
 bool read_block(const Job& job, Range positions, Block& block) {
   const bool inside = locate(job, positions, block.to);
-  if (!inside && !job.skip) return false;
+  if (!inside && !job.problem.update.skips()) return false;
   const int64_t count = positions.size();
   if (job.values_step) {
     for (int64_t i = 0; i < count; ++i) block.from[i] = positions.begin + i;
@@ -79,7 +79,7 @@ bool read_block(const Job& job, Range positions, Block& block) {
 }
 
 bool check_indices(const Job& job) {
-  if (job.skip) return true;
+  if (job.problem.update.skips()) return true;
   const int64_t checkers = job.schedule.checkers;
   std::atomic<bool> inside = true;
   job.runtime.parallel(checkers, [&](int64_t checker) {
@@ -130,7 +130,7 @@ std::vector<Range> disjoint_ranges(const Job& job) {
     uint64_t lowest = uint64_t(kNowhere);
     int64_t highest = kNowhere;
     for_each_run(job, ranges[thread], kBlockPositions, [&](Range run) {
-      if (!locate(job, run, places) && !job.skip) inside = false;
+      if (!locate(job, run, places) && !job.problem.update.skips()) inside = false;
       for (int64_t i = 0; i < run.size(); ++i) {
         lowest = std::min(lowest, uint64_t(places[i]));
         highest = std::max(highest, places[i]);

@@ -25,7 +25,7 @@ bool serial(const Job& job) {
   const int64_t positions = job.layout().positions;
   const int64_t one_block =
       std::min({kBlockPositions, job.schedule.tile.positions, job.schedule.view});
-  if (positions > one_block || job.wide) return by_positions(job);
+  if (positions > one_block || job.problem.precise) return by_positions(job);
   // Reading the one block checks it.
   Block block;
   if (!read_block(job, all_positions(job), block)) return false;
@@ -50,7 +50,7 @@ bool with_undo(const Job& job) {
   std::memcpy(before, job.input, bytes);
   std::memcpy(draft, before, bytes);
   if (!Writer(job, draft).write_positions(all_positions(job), all_columns(job))) return false;
-  job.kernels.store_changes(job.input, before, draft, bytes, job.element_bytes);
+  job.kernels.store_changes(job.input, before, draft, bytes, job.problem.element_bytes());
   return true;
 }
 
@@ -58,14 +58,14 @@ bool with_undo(const Job& job) {
 void add_tables(const Job& job, const char* tables, int64_t pitch, Range elements) {
   constexpr int64_t kPieceBytes = 4 * kKiB;
   alignas(kLine) char before[kPieceBytes], after[kPieceBytes];
-  const int64_t size = job.element_bytes;
+  const int64_t size = job.problem.element_bytes();
   const int64_t first = 0;
   for (int64_t at = elements.begin * size; at < elements.end * size; at += kPieceBytes) {
     const int64_t bytes = std::min(kPieceBytes, elements.end * size - at);
     std::memcpy(before, job.input + at, bytes);
     std::memcpy(after, before, bytes);
     const Row row{bytes / size, size, size, false, false, false, false};
-    const RowsKernel add = job.kernels.rows(job.number, true, row);
+    const RowsKernel add = job.kernels.rows(job.problem.number, job.problem.update.combine, row);
     for (int64_t table = 0; table < job.schedule.threads; ++table) {
       add({after, &first, 0}, {tables + table * pitch + at, &first, 0}, 1, row);
     }
@@ -89,7 +89,8 @@ bool with_tables(const Job& job) {
   if (!inside) return false;
 
   job.runtime.parallel(threads, [&](int64_t thread) {
-    add_tables(job, tables.get(), pitch, even_part(bytes / job.element_bytes, threads, thread));
+    add_tables(job, tables.get(), pitch,
+               even_part(bytes / job.problem.element_bytes(), threads, thread));
   });
   return true;
 }
@@ -99,7 +100,7 @@ bool by_buckets(const Job& job) {
   if (!looks_sorted(job)) return write_by_buckets(job);
   // A place that cannot be parted by columns would leave the other threads idle.
   const bool one_owner = job.layout().columns <= job.schedule.column_group && looks_constant(job);
-  if (!job.wide && (job.schedule.threads == 1 || one_owner)) {
+  if (!job.problem.precise && (job.schedule.threads == 1 || one_owner)) {
     return check_indices(job) &&
            Writer(job, job.input).write_positions(all_positions(job), all_columns(job));
   }
@@ -114,9 +115,9 @@ bool by_buckets(const Job& job) {
 bool fill_masked(const Job& job) {
   job.runtime.parallel(job.schedule.threads, [&](int64_t thread) {
     const Range part = even_part(std::ssize(job.mask), job.schedule.threads, thread);
-    job.kernels.fill_masked(job.input + part.begin * job.element_bytes,
+    job.kernels.fill_masked(job.input + part.begin * job.problem.element_bytes(),
                             job.mask.data() + part.begin, part.size(), job.values,
-                            job.element_bytes);
+                            job.problem.element_bytes());
   });
   return true;
 }

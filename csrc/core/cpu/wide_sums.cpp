@@ -34,8 +34,8 @@ void WideSums::grow() {
 }
 
 WideKernels WideSums::kernels_for(const Row& row) const {
-  const WideKernels* fast = job_.kernels.wide(job_.number, *job_.wide, row);
-  return fast ? *fast : general_wide(job_.number, *job_.wide);
+  const WideKernels* fast = job_.kernels.wide(job_.problem.number, *job_.problem.precise, row);
+  return fast ? *fast : general_wide(job_.problem.number, *job_.problem.precise);
 }
 
 int64_t WideSums::slot_of(int64_t place) {
@@ -58,7 +58,7 @@ void WideSums::free_slots() {
 void WideSums::split_off_singles(Block& block, Block& singles) {
   singles.count = 0;
   // Rounding twice equals rounding once only by way of a type with twice the precision.
-  if (rehearsing_ || size_of(*job_.wide) < 4) return;
+  if (rehearsing_ || size_of(*job_.problem.precise) < 4) return;
   int64_t slots[kBlockPositions];
   int16_t hits[kBlockPositions] = {};
   for (int64_t i = 0; i < block.count; ++i) ++hits[slots[i] = slot_of(block.to[i])];
@@ -76,7 +76,7 @@ void WideSums::add(const Block& block, Range columns) {
   const int64_t known = std::ssize(place_of_slot_);
   for (int64_t i = 0; i < block.count; ++i) slots[i] = slot_of(block.to[i]);
 
-  const int64_t wide_bytes = size_of(*job_.wide);
+  const int64_t wide_bytes = size_of(*job_.problem.precise);
   const int64_t slot_bytes = columns.size() * wide_bytes;
   const int64_t needed = std::ssize(place_of_slot_) * slot_bytes;
   if (rehearsing_) {
@@ -103,7 +103,7 @@ void WideSums::add(const Block& block, Range columns) {
 }
 
 void WideSums::flush(Range columns) {
-  const int64_t wide_bytes = size_of(*job_.wide);
+  const int64_t wide_bytes = size_of(*job_.problem.precise);
   const int64_t total = rehearsing_ ? 0 : std::ssize(place_of_slot_);
   for (int64_t begin = 0; begin < total; begin += kBlockPositions) {
     int64_t slots[kBlockPositions];

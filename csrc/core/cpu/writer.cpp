@@ -26,8 +26,8 @@ void Writer::write_rows(const Block& block, Range columns) {
   int64_t kernel_length = 0;
   for_each_piece(job_, columns, [&](const Piece& piece) {
     if (piece.row.length != kernel_length) {
-      kernel = job_.kernels.rows(job_.number, job_.accumulate, piece.row);
-      if (!kernel) kernel = general_rows(job_.number, job_.accumulate);
+      kernel = job_.kernels.rows(job_.problem.number, job_.problem.update.combine, piece.row);
+      if (!kernel) kernel = general_rows(job_.problem.number, job_.problem.update.combine);
       kernel_length = piece.row.length;
     }
     kernel({input_ + piece.input_offset, block.to, job_.unit_bytes()},
@@ -47,15 +47,15 @@ ScatterKernel Writer::scatter_kernel() const {
       job_.indices.back().run.type != type || job_.schedule.tile.columns < job_.layout().row.size) {
     return nullptr;
   }
-  return job_.kernels.scatter(job_.number, job_.accumulate, whole_row(job_), type,
-                              std::ssize(job_.indices));
+  return job_.kernels.scatter(job_.problem.number, job_.problem.update.combine, whole_row(job_),
+                              type, std::ssize(job_.indices));
 }
 
 bool Writer::scatter(ScatterKernel kernel, Range positions, Range columns) {
   Scatter call{};
   call.values_step = job_.values_steps[0];
   call.count = positions.size();
-  call.skip = job_.skip;
+  call.skip = job_.problem.update.skips();
   call.prefetch = job_.schedule.prefetch;
   for (size_t k = 0; k < job_.indices.size(); ++k) {
     IndexRun& run = call.indices[k] = job_.indices[k].run;
@@ -94,12 +94,12 @@ bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& wo
   std::atomic<bool> inside = true;
   const auto pass = [&] {
     job.runtime.parallel(threads, [&](int64_t thread) {
-      Writer writer(job, job.input, job.wide ? &sums[thread] : nullptr);
+      Writer writer(job, job.input, job.problem.precise ? &sums[thread] : nullptr);
       if (!work(thread, writer)) inside = false;
     });
     return inside.load();
   };
-  if (job.wide) {
+  if (job.problem.precise) {
     sums = std::vector<WideSums>(threads, WideSums(job));
     if (!pass()) return false;
     for (WideSums& each : sums) each.end_rehearsal();

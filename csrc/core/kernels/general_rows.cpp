@@ -60,11 +60,11 @@ void write_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& 
 
 }  // namespace
 
-RowsKernel general_rows(Number number, bool accumulate) {
+RowsKernel general_rows(Number number, Combine combine) {
   return with_type(number, [&]<class T>(T) -> RowsKernel {
     using Wrapping = Sum::Serving<T>;
-    return accumulate ? write_rows<Wrapping, Wrapping, true>
-                      : write_rows<Wrapping, Wrapping, false>;
+    return combine == Combine::Sum ? write_rows<Wrapping, Wrapping, true>
+                                   : write_rows<Wrapping, Wrapping, false>;
   });
 }
 

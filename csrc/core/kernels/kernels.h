@@ -1,7 +1,7 @@
 // The innermost loops of the CPU kernel. They take raw pointers, which need not be aligned.
 #pragma once
 
-#include "core/numbers.h"
+#include "core/update.h"
 
 namespace pypto::core {
 
@@ -88,8 +88,8 @@ struct Kernels {
   // Adds the run's share to each place, or starts the places if `first`. False if any is kNowhere.
   bool (*locate)(const IndexRun& run, int64_t count, bool first, int64_t* places);
   // These three return null where they have no fast loop.
-  RowsKernel (*rows)(Number number, bool accumulate, const Row& row);
-  ScatterKernel (*scatter)(Number number, bool accumulate, const Row& row, Number type,
+  RowsKernel (*rows)(Number number, Combine combine, const Row& row);
+  ScatterKernel (*scatter)(Number number, Combine combine, const Row& row, Number type,
                            int64_t index_count);
   const WideKernels* (*wide)(Number number, Number wide, const Row& row);
   // Keeps the places in 32 bits, and counts them by bucket.
@@ -115,7 +115,7 @@ extern const Kernels kKernels;
 }
 
 // Element-by-element loops for everything else: float8, negated views and the rarer wide sums.
-RowsKernel general_rows(Number number, bool accumulate);
+RowsKernel general_rows(Number number, Combine combine);
 WideKernels general_wide(Number number, Number wide);
 
 }  // namespace pypto::core

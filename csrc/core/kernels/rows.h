@@ -217,10 +217,11 @@ auto with_fixed_row(const Row& row, Visit visit) -> decltype(visit(Fixed<Copy<ui
 
 // Calls visit(Copy<...>{}) or visit(Fold<...>{}), and returns null for what general_rows handles.
 template <class Visit>
-auto with_op(Number number, bool accumulate, const Row& row, Visit visit) {
+auto with_op(Number number, Combine combine, const Row& row, Visit visit) {
   return with_type(number, [&]<class T>(T) -> decltype(visit(Copy<uint8_t>{})) {
     if (row.negate_input || row.negate_values) return nullptr;
-    if (!accumulate) return with_word(sizeof(T), [&]<class W>(W) { return visit(Copy<W>{}); });
+    if (combine == Combine::Overwrite)
+      return with_word(sizeof(T), [&]<class W>(W) { return visit(Copy<W>{}); });
     if constexpr (kIsFloat8<T>) {
       return nullptr;
     } else {
@@ -229,8 +230,8 @@ auto with_op(Number number, bool accumulate, const Row& row, Visit visit) {
   });
 }
 
-RowsKernel select_rows(Number number, bool accumulate, const Row& row) {
-  return with_op(number, accumulate, row, [&]<class Op>(Op) -> RowsKernel {
+RowsKernel select_rows(Number number, Combine combine, const Row& row) {
+  return with_op(number, combine, row, [&]<class Op>(Op) -> RowsKernel {
     using T = typename Op::Element;
     const auto fixed = []<class Writer>(Writer) -> RowsKernel { return narrow_rows<Writer>; };
     if (const RowsKernel kernel = with_fixed_row<Op>(row, fixed)) return kernel;

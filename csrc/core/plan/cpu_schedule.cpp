@@ -73,7 +73,7 @@ struct Load {
 
 Load measure(const Problem& problem, const Layout& layout) {
   Load load{};
-  load.row_bytes = layout.row.size * problem.element_bytes;
+  load.row_bytes = layout.row.size * problem.element_bytes();
   load.place_cost = layout.columns / layout.row.size * std::max(load.row_bytes, kMinRowCost);
   load.total_cost = times(layout.positions, load.place_cost);
   for (const IndexedAxis& axis : problem.indexed) load.index_bytes += axis.index_bytes;
@@ -91,13 +91,11 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
   // copied, and for single numbers that are added, float8 apart.
   const bool word = contiguous(layout.row) && load.row_bytes <= 8 &&
                     std::has_single_bit(uint64_t(load.row_bytes));
-  const bool float8 = problem.update == Update::RoundedSum && problem.element_bytes == 1;
-  const bool has_loop =
-      problem.update == Update::Overwrite ? word : layout.row.size == 1 && !float8;
-  const bool carry =
-      has_loop && layout.strip_rank == 0 && problem.wide_bytes == 0 && !problem.negated;
+  const bool float8 = is_floating(problem.number) && problem.element_bytes() == 1;
+  const bool has_loop = problem.update.overwrites() ? word : layout.row.size == 1 && !float8;
+  const bool carry = has_loop && layout.strip_rank == 0 && !problem.precise && !problem.negated;
   rule.carried_bytes = carry ? load.row_bytes : 0;
-  const bool wide_sums = problem.update != Update::Overwrite && load.row_bytes >= kSortSumsRowBytes;
+  const bool wide_sums = !problem.update.overwrites() && load.row_bytes >= kSortSumsRowBytes;
   rule.separate = wide_sums || (carry && layout.span_bytes > target.buffer_bytes);
 
   int64_t count = schedule.threads > 1 ? schedule.threads * kBucketsPerThread : 2;
@@ -112,7 +110,7 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
   // sharing.
   const int64_t granule =
       carry ? std::clamp(layout.span_bytes / count / 8, kLine, kMaxGranuleBytes) : kLine;
-  rule.shift = log2_ceil(ceil_div(granule, times(layout.unit, problem.element_bytes)));
+  rule.shift = log2_ceil(ceil_div(granule, times(layout.unit, problem.element_bytes())));
   // A sorter keeps a count for every bucket, which must not outweigh its positions.
   rule.sorters = std::clamp<int64_t>(layout.positions / std::max(kPositionsPerSorter, count), 1,
                                      schedule.threads);
@@ -154,7 +152,8 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
     schedule.threads = 1;
     return;
   }
-  if (problem.mask_fill) {
+  if (problem.update.source == Source::Fill && problem.laid_out_alike && problem.dense &&
+      !problem.negated && problem.value_bytes == problem.element_bytes()) {
     // The work is in the whole mask, however little of it is true.
     schedule.threads = std::clamp<int64_t>(layout.span_bytes / kBytesPerThread, 1, target.cores);
     schedule.strategy = Strategy::MaskFill;
@@ -163,18 +162,18 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   if (schedule.threads == 1 && layout.positions <= kBlockPositions) return;
 
   const int64_t threads = schedule.threads;
-  const bool plain_table = problem.dense && !problem.negated && problem.wide_bytes == 0;
+  const bool plain_table = problem.dense && !problem.negated && !problem.precise;
   if (threads > 1) {
     // A private table is cleared, read and added once, which a thread's work must outweigh.
     const int64_t tables = std::min(threads, load.total_cost / layout.span_bytes);
-    if (problem.update == Update::ExactSum && plain_table && tables * 2 > threads &&
-        layout.span_bytes <= target.buffer_bytes) {
+    if (!order_matters(problem.update.combine, problem.number) && plain_table &&
+        tables * 2 > threads && layout.span_bytes <= target.buffer_bytes) {
       schedule.threads = tables;
       schedule.strategy = Strategy::Tables;
       return;
     }
     const bool many_positions = layout.positions >= 8 * threads;
-    if (problem.unique && many_positions && choose(Strategy::Positions)) return;
+    if (problem.update.unique && many_positions && choose(Strategy::Positions)) return;
     const bool long_call = load.total_cost >= kLongCallBytes && many_positions;
     const int64_t least = long_call && layout.strip_rank == 0 ? kLongColumnBytes
                           : layout.row.size == 1              ? kLine
@@ -182,7 +181,7 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
     if (load.place_cost / threads >= least && choose(Strategy::Columns)) return;
   }
   schedule.buckets = make_bucket_rule(problem, schedule, load, target);
-  if (!problem.unique && sorting_pays(problem, schedule, load, target) &&
+  if (!problem.update.unique && sorting_pays(problem, schedule, load, target) &&
       choose(Strategy::Buckets)) {
     return;
   }
@@ -192,7 +191,7 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   const bool copy_is_cheaper = times(layout.span_bytes, kUndoPasses * schedule.checkers) <=
                                layout.positions * load.index_bytes;
   const bool one_mask = problem.mask_bytes > 0 && problem.indexed.size() == 1;
-  const bool can_fail = !problem.skip && !one_mask;
+  const bool can_fail = !problem.update.skips() && !one_mask;
   if (can_fail && load.narrow && plain_table && copy_is_cheaper && choose(Strategy::Undo)) return;
   schedule.strategy = Strategy::Serial;
 }
@@ -201,15 +200,15 @@ TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load&
                        const Target& target) {
   if (problem.tile) {
     TileExtent tile = extent_of(problem, complete_tile(problem));
-    tile.columns = times(tile.columns, problem.value_bytes / problem.element_bytes);
+    tile.columns = times(tile.columns, problem.value_bytes / problem.element_bytes());
     return tile;
   }
   // Every strip reads the tile's indices again, and may read the same lines of values again.
   const int64_t room = target.buffer_bytes / 2;
   const bool interleaved = layout.row.input_stride > layout.unit;
   const int64_t columns =
-      std::min(layout.row.size, interleaved ? kInterleavedColumns : room / problem.element_bytes);
-  const int64_t each = load.index_bytes + std::max(columns * problem.element_bytes, kMinRowCost);
+      std::min(layout.row.size, interleaved ? kInterleavedColumns : room / problem.element_bytes());
+  const int64_t each = load.index_bytes + std::max(columns * problem.element_bytes(), kMinRowCost);
   return {std::max(room / each, kBlockPositions), columns};
 }
 
@@ -227,12 +226,12 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   // Short rows stay whole. Where places lie side by side, strips never share a line.
   schedule.column_group = load.row_bytes < kLine
                               ? layout.row.size * (layout.unit == 1 ? 1 : kLine / load.row_bytes)
-                              : kLine / problem.element_bytes;
+                              : kLine / problem.element_bytes();
   schedule.threads = std::clamp<int64_t>(load.total_cost / kBytesPerThread, 1, target.cores);
   schedule.checkers = std::clamp<int64_t>(layout.positions / kPositionsPerChecker, 1, target.cores);
   schedule.prefetch = layout.span_bytes > target.buffer_bytes;
   const bool whole_lines = load.row_bytes % kLine == 0;
-  schedule.stream = problem.update == Update::Overwrite && layout.span_bytes >= kColdTableBytes &&
+  schedule.stream = problem.update.overwrites() && layout.span_bytes >= kColdTableBytes &&
                     times(layout.positions, load.row_bytes) >= kMinStreamBytes &&
                     load.row_bytes >= (whole_lines ? kLine : kMinRaggedStreamRow);
   choose_strategy(problem, load, target, schedule);

@@ -43,6 +43,9 @@ std::string to_json(const Problem& problem, const NpuSchedule& s) {
     return Tile{axis.size, axis.input_stride, axis.values_stride};
   };
   return Object()
+      .word("combine", name_of(problem.update.combine))
+      .word("outside", name_of(problem.update.outside))
+      .flag("precise", problem.precise.has_value())
       .flag("sorted", s.sorted)
       .flag("direct", s.direct)
       .flag("float_keys", s.float_keys)

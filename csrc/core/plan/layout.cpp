@@ -71,7 +71,7 @@ Layout make_layout(const Problem& problem, const Target& target) {
     layout.columns *= axis.size;
     span = plus(span, times(axis.size - 1, axis.input_stride));
   }
-  layout.span_bytes = times(span, problem.element_bytes);
+  layout.span_bytes = times(span, problem.element_bytes());
 
   if (problem.self_overlap) {
     coalesce(layout);

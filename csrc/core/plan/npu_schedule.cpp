@@ -21,9 +21,9 @@ constexpr size_t kMaxDirectIndices = 4;
 constexpr int64_t kMaxFloatKey = int64_t{1} << 24;
 
 int64_t bytes_per_column(const Problem& problem) {
-  if (problem.update == Update::Overwrite) return kCopyBuffers * problem.element_bytes;
+  if (problem.update.overwrites()) return kCopyBuffers * problem.element_bytes();
   // Types narrower than 32 bits are widened, added and narrowed.
-  return problem.element_bytes < 4 ? kHalfSumBytes : kSumBuffers * problem.element_bytes;
+  return problem.element_bytes() < 4 ? kHalfSumBytes : kSumBuffers * problem.element_bytes();
 }
 
 bool readable_directly(const Problem& problem) {
@@ -93,12 +93,12 @@ NpuSchedule schedule_npu(const Problem& problem, const Target& target) {
   s.view = std::max<int64_t>(1, layout.folded ? layout.positions : view_positions(problem));
   s.block_columns = columns;
   // A block is never a single element, which could become a scalar store.
-  s.block = std::bit_ceil(uint64_t(std::max(columns, target.alignment / problem.element_bytes)));
+  s.block = std::bit_ceil(uint64_t(std::max(columns, target.alignment / problem.element_bytes())));
   // Cores part a hot row at whole lines.
-  s.column_group = kLine / problem.element_bytes;
+  s.column_group = kLine / problem.element_bytes();
 
-  s.sorted = !problem.unique || layout.folded;
-  s.direct = !s.sorted && problem.skip && readable_directly(problem);
+  s.sorted = !problem.update.unique || layout.folded;
+  s.direct = !s.sorted && problem.update.skips() && readable_directly(problem);
   s.float_keys = s.sorted && layout.places <= kMaxFloatKey;
   s.locate_block = kLocateBlock;
   s.kernel_bytes =

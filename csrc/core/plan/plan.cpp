@@ -13,7 +13,7 @@ void plan_cpu(const Problem& problem, const Target& target, Plan& plan) {
   } else {
     // Rows stream through the cache, so only those that it holds at once count as a tile.
     TileExtent extent = schedule.tile;
-    extent.columns = ceil_div(extent.columns * problem.element_bytes, problem.value_bytes);
+    extent.columns = ceil_div(extent.columns * problem.element_bytes(), problem.value_bytes);
     do {
       plan.tile = tile_within(problem, extent);
       extent.positions /= 2;

@@ -72,11 +72,10 @@ Tensor index_put_autograd(c10::DispatchKeySet keys, const Arguments& a) {
 Tensor backward_autograd(c10::DispatchKeySet keys, const Tensor& grad, const Indices& indices,
                          c10::SymIntArrayRef values_shape, bool accumulate, bool skip,
                          bool unique) {
-  const Options options{
-      .accumulate = accumulate, .skip_out_of_bounds = skip, .unique_indices = unique};
+  const Options options{update_from_flags(accumulate, /*strict=*/false, skip, unique)};
   const Tensor result = [&] {
     const at::AutoDispatchBelowADInplaceOrView below;
-    return index_put_backward(grad, indices, values_shape, options,
+    return index_put_backward(grad, indices, values_shape, options.update,
                               keys & c10::after_autograd_keyset);
   }();
   if (torch::autograd::compute_requires_grad(grad)) {
@@ -85,7 +84,7 @@ Tensor backward_autograd(c10::DispatchKeySet keys, const Tensor& grad, const Ind
                                                     indices, options, grad.sym_sizes()));
   }
   if (const Tensor& tangent = grad._fw_grad(kLevel); tangent.defined()) {
-    result._set_fw_grad(index_put_backward(tangent, indices, values_shape, options), kLevel,
+    result._set_fw_grad(index_put_backward(tangent, indices, values_shape, options.update), kLevel,
                         /*is_inplace_op=*/false);
   }
   return result;

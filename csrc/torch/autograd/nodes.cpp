@@ -10,11 +10,7 @@ namespace pypto::autograd {
 const std::type_info& node_type() { return typeid(IndexPutBackward); }
 
 Options derivative_options(const Options& options) {
-  Options result = options;
-  result.tile_shape = std::nullopt;
-  result.view_shape = std::nullopt;
-  result.strict = false;
-  return result;
+  return {.update = options.update, .accumulate_dtype = options.accumulate_dtype};
 }
 
 Indices derivative_indices(const Indices& indices) {
@@ -56,12 +52,12 @@ variable_list IndexPutBackward::apply(variable_list&& grads) {
   variable_list result(2);
   if (!grad.defined()) return result;
   if (task_should_compute_output(0)) {
-    result[0] = options_.accumulate
-                    ? grad
-                    : index_put({grad, indices, at::zeros({}, grad.options()), options_});
+    result[0] = options_.update.overwrites()
+                    ? index_put({grad, indices, at::zeros({}, grad.options()), options_})
+                    : grad;
   }
   if (task_should_compute_output(1)) {
-    result[1] = index_put_backward(grad, indices, shape_, options_);
+    result[1] = index_put_backward(grad, indices, shape_, options_.update);
     // A masked fill can write a real value into a complex tensor.
     const torch::autograd::Edge& edge = next_edge(1);
     auto dtype = edge.function->input_metadata(edge.input_nr).options().dtype();

@@ -10,10 +10,11 @@ namespace {
 Warn issue_warning = [](const std::string& message) { TORCH_WARN(message); };
 
 std::optional<BadIndex> first_bad_entry(const Index& index, int64_t size,
-                                        c10::IntArrayRef position_shape, bool strict) {
+                                        c10::IntArrayRef position_shape, core::Outside outside) {
   const bool is_unsigned = !c10::isSignedType(index.tensor.scalar_type());
   const Tensor entries = unexpanded(index.tensor).to(at::kLong);
-  const Tensor bad = entries.lt(strict || is_unsigned ? 0 : -size).logical_or_(entries.ge(size));
+  const Tensor bad = entries.lt(outside == core::Outside::Wrap && !is_unsigned ? -size : 0)
+                         .logical_or_(entries.ge(size));
   if (!bad.any().item<bool>()) return std::nullopt;
 
   int64_t rest = bad.reshape(-1).to(at::kByte).argmax().item<int64_t>();
@@ -33,21 +34,24 @@ std::optional<BadIndex> first_bad_entry(const Index& index, int64_t size,
 void check_bounds_operator(c10::IntArrayRef sizes, const Indices& indices, bool strict,
                            bool skip_out_of_bounds) {
   if (!strict) warn_if_masklike(sizes, indices);
-  if (skip_out_of_bounds) return;
-  check_bounds(sizes, check_indices<int64_t>(sizes, indices, count_on_device), strict);
+  const core::Update update =
+      update_from_flags(/*accumulate=*/false, strict, skip_out_of_bounds, /*unique_indices=*/false);
+  if (update.skips()) return;
+  check_bounds(sizes, check_indices<int64_t>(sizes, indices, update, count_on_device));
 }
 
 }  // namespace
 
-std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes, const Selection<int64_t>& selection,
-                                       bool strict) {
+std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes,
+                                       const Selection<int64_t>& selection) {
   // Like PyTorch, a call that selects nothing does not look at its indices.
   if (std::count(selection.shape.begin(), selection.shape.end(), 0) > 0) return std::nullopt;
   std::optional<BadIndex> first;
   int64_t ordinal = 0;
   for (const Index& index : selection.indices) {
     if (!index.is_mask()) {
-      const auto bad = first_bad_entry(index, sizes[index.dim], selection.position_shape(), strict);
+      const auto bad = first_bad_entry(index, sizes[index.dim], selection.position_shape(),
+                                       selection.update.outside);
       if (bad && (!first || bad->position < first->position)) {
         first = bad;
         first->ordinal = ordinal;
@@ -58,15 +62,16 @@ std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes, const Selection<i
   return first;
 }
 
-void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection, bool strict) {
-  const std::optional<BadIndex> bad = find_bad_index(sizes, selection, strict);
+void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection) {
+  const std::optional<BadIndex> bad = find_bad_index(sizes, selection);
+  const bool strict = selection.update.outside == core::Outside::Refuse;
   TORCH_CHECK_INDEX(!bad, "index ", bad->value, " is out of bounds for dimension ", bad->dim,
                     " with size ", bad->size, " (indices, position ", bad->position, ")",
                     strict ? c10::str("; strict: expected a value in [0, ", bad->size, ")") : "");
 }
 
 void raise_bad_index(const Arguments& a, const Selection<int64_t>& selection) {
-  check_bounds(a.self.sizes(), selection, a.options.strict);
+  check_bounds(a.self.sizes(), selection);
   TORCH_CHECK_INDEX(false, "an index was out of bounds, and has changed since it was read");
 }
 

@@ -16,12 +16,11 @@ struct BadIndex {
   int64_t size;
 };
 
-// The first in serial order. Negative indices are in bounds unless `strict`.
-std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes, const Selection<int64_t>& selection,
-                                       bool strict);
+// The first in serial order.
+std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes, const Selection<int64_t>& selection);
 
 // Raises an IndexError for the first bad index, if there is one.
-void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection, bool strict);
+void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection);
 
 // For a kernel that has met a bad index.
 [[noreturn]] void raise_bad_index(const Arguments& arguments, const Selection<int64_t>& selection);

@@ -139,11 +139,11 @@ void check_position_count(const Tensor& self, const Selection<int64_t>& selectio
 }
 
 void check_sum(at::ScalarType dtype, const Options& options) {
-  TORCH_CHECK_NOT_IMPLEMENTED(!options.accumulate || can_add(dtype), "input has dtype ", dtype,
-                              ", which has no addition; expected accumulate=False");
+  TORCH_CHECK_NOT_IMPLEMENTED(options.update.overwrites() || can_add(dtype), "input has dtype ",
+                              dtype, ", which has no addition; expected accumulate=False");
   if (!options.accumulate_dtype) return;
   const at::ScalarType wide = *options.accumulate_dtype;
-  TORCH_CHECK(options.accumulate, "accumulate_dtype is ", wide,
+  TORCH_CHECK(!options.update.overwrites(), "accumulate_dtype is ", wide,
               " but accumulate is False; expected accumulate=True");
   const bool complex = c10::isComplexType(dtype);
   TORCH_CHECK(complex || c10::isFloatingType(dtype), "accumulate_dtype is ", wide,
@@ -185,7 +185,8 @@ int64_t count_on_device(const Tensor& mask) {
 }
 
 template <class Int>
-Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, MaskCounter count) {
+Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, core::Update update,
+                             MaskCounter count) {
   const auto rank = std::ssize(sizes);
   const auto check_rank = [&](int64_t used) {
     TORCH_CHECK_INDEX(used <= rank, "too many indices for tensor of dimension ", rank, " (got ",
@@ -219,6 +220,9 @@ Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, M
     index.count = count(index.tensor);
   }
 
+  selection.update = update;
+  selection.update.unique |= selection.is_one_mask();
+
   // As in NumPy, the positions come first if a None parts two index tensors.
   if (!adjacent) selection.position_dim = 0;
   const auto positions = common_shape<Int>(selection.indices);
@@ -236,19 +240,22 @@ Selection<Int> check_call(const Arguments& a, MaskCounter count, bool warn) {
   if (options.strict) check_contract<Int>(a);
   if (warn && !options.strict) warn_if_masklike(a.self.sizes(), a.indices);
   const auto sizes = sizes_of<Int>(a.self);
-  Selection<Int> selection = check_indices<Int>(sizes, a.indices, count);
-  selection.mask_fill = selection.indices.size() == 1 && selection.indices[0].is_mask() &&
-                        !options.accumulate && same<Int>(at::symint::numel<Int>(a.values), 1);
-  if (!options.skip_out_of_bounds) check_not_into_nothing(sizes, selection);
-  if (!selection.mask_fill) check_values(a, selection);
+  Selection<Int> selection = check_indices<Int>(sizes, a.indices, options.update, count);
+  if (selection.is_one_mask() && options.update.overwrites() &&
+      same<Int>(at::symint::numel<Int>(a.values), 1)) {
+    selection.update.source = core::Source::Fill;
+  }
+  if (!options.update.skips()) check_not_into_nothing(sizes, selection);
+  if (!selection.fills()) check_values(a, selection);
   if constexpr (std::is_same_v<Int, int64_t>) check_position_count(a.self, selection);
   check_sum(a.self.scalar_type(), options);
-  core::check_tile_options(tile_of(options), options.view_shape, std::ssize(selection.shape));
+  core::check_tile_options(options.tile(), options.view_shape, std::ssize(selection.shape));
   return selection;
 }
 
 template void check_tensors<int64_t>(const Arguments&);
-template Selection<int64_t> check_indices(c10::IntArrayRef, const Indices&, MaskCounter);
+template Selection<int64_t> check_indices(c10::IntArrayRef, const Indices&, core::Update,
+                                          MaskCounter);
 template Selection<int64_t> check_call(const Arguments&, MaskCounter, bool);
 template Selection<c10::SymInt> check_call(const Arguments&, MaskCounter, bool);
 

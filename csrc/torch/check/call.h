@@ -28,8 +28,11 @@ struct Selection {
   int64_t position_rank = 0;
   // The dimensions of input that make up one place.
   c10::SmallVector<int64_t, 6> place_dims;
-  // One value overwrites what one mask selects. PyTorch then takes a value of any dtype and rank.
-  bool mask_fill = false;
+  // The call's update, with what the operands add: a mask is unique, and may be filled.
+  core::Update update;
+
+  bool is_one_mask() const { return indices.size() == 1 && indices[0].is_mask(); }
+  bool fills() const { return update.source == core::Source::Fill; }
 
   c10::ArrayRef<Int> position_shape() const {
     return c10::ArrayRef<Int>(shape).slice(position_dim, position_rank);
@@ -49,7 +52,8 @@ void check_tensors(const Arguments& arguments);
 
 // Checks the indices alone against input's shape.
 template <class Int>
-Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, MaskCounter count);
+Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, core::Update update,
+                             MaskCounter count);
 
 // Checks the whole call, except that a strict tile fits a buffer (see strict.h). `warn` allows a
 // look at uint8 indices, for the warning that may explain a shape error.

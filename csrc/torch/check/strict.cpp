@@ -100,7 +100,7 @@ void check_strict_tile(const Arguments& a, const Selection<Int>& selection) {
   problem.shape = shape;
   problem.indexed = indexed;
   problem.value_bytes = a.self.element_size();
-  problem.tile = tile_of(a.options);
+  problem.tile = a.options.tile();
   problem.view = a.options.view_shape;
   const core::Target target = core::smallest_npu();
   // A tile that fits at any index length leaves a symbolic length free.

@@ -51,7 +51,8 @@ void put_in_view_(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef s
                   bool unique_indices, std::string accumulate_dtype) {
   // The compiled function keeps the history and counts the version.
   const at::AutoDispatchBelowADInplaceOrView below;
-  Options options{accumulate, tile_shape, view_shape, strict, skip_out_of_bounds, unique_indices};
+  Options options = options_from_flags(accumulate, tile_shape, view_shape, strict,
+                                       skip_out_of_bounds, unique_indices, std::nullopt);
   if (!accumulate_dtype.empty()) options.accumulate_dtype = dtype_named(accumulate_dtype);
   const Tensor self = view_of(base, sizes, strides, byte_offset, dtype_named(dtype));
   check_tensors<int64_t>({self, indices, values, options});
@@ -103,11 +104,11 @@ Tensor put_in_view(const Tensor& base, const Arguments& a) {
   // Inductor cannot compute with a storage offset, so the distance becomes a constant.
   const c10::SymInt distance = view.sym_storage_offset() * view.element_size() -
                                base.sym_storage_offset() * base.element_size();
-  const Options& o = a.options;
-  return op.call(base, base.sym_strides(), view.sym_sizes(), view.sym_strides(),
-                 distance.guard_int(__FILE__, __LINE__), name_of(view.scalar_type()), a.indices,
-                 a.values, o.accumulate, o.tile_shape, o.view_shape, o.strict, o.skip_out_of_bounds,
-                 o.unique_indices, name_of(o.accumulate_dtype));
+  return with_flags(a.options, [&](auto... flags) {
+    return op.call(base, base.sym_strides(), view.sym_sizes(), view.sym_strides(),
+                   distance.guard_int(__FILE__, __LINE__), name_of(view.scalar_type()), a.indices,
+                   a.values, flags..., name_of(a.options.accumulate_dtype));
+  });
 }
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {

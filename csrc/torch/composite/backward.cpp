@@ -32,8 +32,9 @@ Tensor last_writers(Tensor places, int64_t place_count) {
 
 Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef values_shape,
                 bool accumulate, bool skip, bool unique) {
-  const Selection<int64_t> selection =
-      check_indices<int64_t>(grad.sizes(), indices, count_on_device);
+  const Selection<int64_t> selection = check_indices<int64_t>(
+      grad.sizes(), indices, update_from_flags(accumulate, /*strict=*/false, skip, unique),
+      count_on_device);
   if (grad.numel() == 0 || c10::multiply_integers(selection.shape) == 0) {
     return at::zeros(values_shape, grad.options());
   }
@@ -52,8 +53,7 @@ Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef val
     strides.push_back(grad.stride(dim));
   }
 
-  const bool one_mask = selection.indices.size() == 1 && selection.indices[0].is_mask();
-  const bool overwritten = !accumulate && !unique && !one_mask;
+  const bool overwritten = selection.update.overwrites() && !selection.update.unique;
   Indices flat;
   Tensor places, lost;
   for (const Tensor& given : integer_indices(selection, grad.device())) {

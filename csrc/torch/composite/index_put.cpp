@@ -30,7 +30,7 @@ Tensor last_values(const Tensor& self, const Indices& indices, const Tensor& val
     can_repeat |= index.defined() && index.scalar_type() != at::kBool && index.numel() > 1;
   }
   if (!can_repeat || values.numel() <= 1) return values;
-  const auto selection = check_indices<int64_t>(self.sizes(), indices, count_on_device);
+  const auto selection = check_indices<int64_t>(self.sizes(), indices, {}, count_on_device);
   const std::vector<Tensor> entries = integer_indices(selection, self.device());
   auto entry = entries.begin();
   Tensor places;
@@ -80,13 +80,14 @@ Tensor functional(c10::DispatchKeySet /*keys*/, const Arguments& a) {
 void index_put_foreign_(const Arguments& a) {
   if (a.self.is_cpu()) return bring_to_cpu_(a);
   const Options& options = a.options;
+  const core::Update& update = options.update;
   // Counting a mask would wait for the device, and PyTorch checks what depends on the count.
   const Selection<int64_t> selection = check_call<int64_t>(a, count_unknown, /*warn=*/true);
   check_strict_tile(a, selection);
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      !options.skip_out_of_bounds && !options.accumulate_dtype,
-      options.skip_out_of_bounds ? "skip_out_of_bounds" : "accumulate_dtype",
-      " needs pypto_ext's own kernel, but on ", a.self.device(), " the call goes to PyTorch's");
+  TORCH_CHECK_NOT_IMPLEMENTED(!update.skips() && !options.accumulate_dtype,
+                              update.skips() ? "skip_out_of_bounds" : "accumulate_dtype",
+                              " needs pypto_ext's own kernel, but on ", a.self.device(),
+                              " the call goes to PyTorch's");
   refuse_overlap(a, selection);
 
   Indices indices;
@@ -101,14 +102,14 @@ void index_put_foreign_(const Arguments& a) {
     may_change_sign |= dtype == at::kUInt64;
     indices.push_back(dtype == at::kBool || dtype == at::kInt ? index : index.to(at::kLong));
   }
-  if (options.strict || may_change_sign) {
+  if (update.outside == core::Outside::Refuse || may_change_sign) {
     const auto sizes = a.self.sizes();
-    check_bounds(sizes, check_indices<int64_t>(sizes, a.indices, count_on_device), options.strict);
+    check_bounds(sizes, check_indices<int64_t>(sizes, a.indices, update, count_on_device));
   }
   Tensor self = as_signed(a.self);
   Tensor values = a.values.dtype() == a.self.dtype() ? as_signed(a.values) : a.values;
-  if (!options.accumulate && !options.unique_indices) values = last_values(self, indices, values);
-  at::index_put_(self, indices, values, options.accumulate);
+  if (update.overwrites() && !update.unique) values = last_values(self, indices, values);
+  at::index_put_(self, indices, values, update.combine == core::Combine::Sum);
 }
 
 TORCH_LIBRARY_IMPL(pypto, CompositeExplicitAutograd, m) {

@@ -15,11 +15,6 @@
 namespace pypto::cpu {
 namespace {
 
-// For a complex dtype that is treated as two elements, the number that each is.
-Number part_of(at::ScalarType dtype, int64_t parts) {
-  return number_of(parts == 2 ? c10::toRealValueType(dtype) : dtype);
-}
-
 // The operands are the indices, then values, then input's own steps for a folded layout.
 Grid position_grid(const Arguments& a, const Selection<int64_t>& selection,
                    const core::Problem& problem, const core::Layout& layout) {
@@ -43,7 +38,7 @@ Grid position_grid(const Arguments& a, const Selection<int64_t>& selection,
     for (const core::Axis& axis : layout.strips()) {
       grid.add(axis.size, [&](size_t k) -> int64_t {
         if (k > count) return axis.input_stride;
-        return k == count ? axis.values_stride * problem.element_bytes : 0;
+        return k == count ? axis.values_stride * problem.element_bytes() : 0;
       });
     }
   }
@@ -52,7 +47,6 @@ Grid position_grid(const Arguments& a, const Selection<int64_t>& selection,
 }
 
 bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
-  const Options& options = a.options;
   const Description description(a, selection, /*npu=*/false);
   const core::Problem& problem = description.problem;
   const core::CpuSchedule schedule =
@@ -62,7 +56,7 @@ bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
 
   const Grid grid = position_grid(a, selection, problem, layout);
   const size_t count = selection.indices.size();
-  const bool wrap = !options.strict && !options.skip_out_of_bounds;
+  const bool wrap = problem.update.outside == Outside::Wrap;
   c10::SmallVector<IndexOperand, 4> indices;
   c10::SmallVector<Runtime::Buffer, 1> offsets_of_masks;
   std::span<const uint8_t> mask;
@@ -86,7 +80,8 @@ bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
   }
 
   const bool folded = layout.folded && layout.strip_rank > 0;
-  Job job{schedule,
+  Job job{problem,
+          schedule,
           chosen_kernels(),
           torch_runtime(),
           static_cast<char*>(a.self.mutable_data_ptr()),
@@ -97,20 +92,15 @@ bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
           std::nullopt,
           folded ? grid.steps(count + 1).data() : nullptr,
           mask,
-          part_of(a.self.scalar_type(), description.parts),
-          problem.element_bytes,
-          std::nullopt,
-          options.accumulate,
-          options.skip_out_of_bounds,
           description.real.input,
           description.real.values};
-  if (problem.values_step && !folded) job.values_step = *problem.values_step * job.element_bytes;
-  if (options.accumulate_dtype) job.wide = part_of(*options.accumulate_dtype, description.parts);
+  if (problem.values_step && !folded)
+    job.values_step = *problem.values_step * problem.element_bytes();
   if (!execute(job)) return false;
   if (description.real == description.imaginary) return true;
 
-  job.input += job.element_bytes;
-  job.values += job.element_bytes;
+  job.input += problem.element_bytes();
+  job.values += problem.element_bytes();
   job.negate_input = description.imaginary.input;
   job.negate_values = description.imaginary.values;
   return execute(job);

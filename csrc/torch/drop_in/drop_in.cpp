@@ -39,6 +39,10 @@ constexpr const char* kOutcomeNames[kOutcomes] = {
 
 std::array<std::atomic<int64_t>, kOutcomes> counts;
 
+Options pytorchs_options(bool accumulate) {
+  return {.update = {.combine = accumulate ? core::Combine::Sum : core::Combine::Overwrite}};
+}
+
 bool pytorch_takes(at::ScalarType dtype) {
   return can_add(dtype) && dtype != at::kUInt16 && dtype != at::kUInt32 && dtype != at::kUInt64;
 }
@@ -57,7 +61,7 @@ Outcome classify(const Arguments& a) {
     ++tensors;
     masks += dtype == at::kBool;
   }
-  if (tensors == 1 && masks == 1 && !a.options.accumulate && a.values.numel() == 1) {
+  if (tensors == 1 && masks == 1 && a.options.update.overwrites() && a.values.numel() == 1) {
     return kMaskedFill;
   }
   if (!pytorch_takes(a.self.scalar_type())) return kDtype;
@@ -83,7 +87,7 @@ bool serve(const Arguments& a, Outcome outcome, MaskCounter count, Run run) {
   RECORD_FUNCTION("pypto::index_put_", c10::ArrayRef<const c10::IValue>{});
   if (run(*selection)) return true;
   // PyTorch counts only the indexed dimensions. Passing the call on would damage input.
-  const std::optional<BadIndex> bad = find_bad_index(a.self.sizes(), *selection, /*strict=*/false);
+  const std::optional<BadIndex> bad = find_bad_index(a.self.sizes(), *selection);
   TORCH_CHECK_INDEX(!bad, "index ", bad->value, " is out of bounds for dimension ", bad->ordinal,
                     " with size ", bad->size);
   raise_bad_index(a, *selection);
@@ -91,7 +95,7 @@ bool serve(const Arguments& a, Outcome outcome, MaskCounter count, Run run) {
 
 Tensor& on_cpu(Tensor& self, const Indices& indices, const Tensor& values, bool accumulate,
                bool unsafe) {
-  const Arguments a{self, indices, values, {.accumulate = accumulate}};
+  const Arguments a{self, indices, values, pytorchs_options(accumulate)};
   const auto run = [&](Selection<int64_t>& selection) { return cpu::run(a, selection); };
   if (serve(a, classify(a), cpu::count_mask, run)) return self;
   return at::cpu::_index_put_impl_(self, indices, values, accumulate, unsafe);
@@ -100,10 +104,11 @@ Tensor& on_cpu(Tensor& self, const Indices& indices, const Tensor& values, bool 
 bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& values,
                   bool accumulate) {
   if (!self.device().is_privateuseone() || self.is_quantized()) return false;
-  const Arguments a{self, indices, values, {.accumulate = accumulate}};
+  const Arguments a{self, indices, values, pytorchs_options(accumulate)};
   const std::optional<core::Target> target = npu::target_of(self);
   Outcome outcome = target ? classify(a) : kNoKernel;
-  if (outcome == kServed && !npu::takes_dtype(self.scalar_type(), accumulate)) outcome = kDtype;
+  if (outcome == kServed && !npu::takes_dtype(self.scalar_type(), a.options.update))
+    outcome = kDtype;
   return serve(a, outcome, count_on_device,
                [&](Selection<int64_t>& selection) { return npu::run(a, selection, *target); });
 }

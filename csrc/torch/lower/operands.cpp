@@ -49,7 +49,7 @@ Tensor apart_from(const Tensor& input, const Tensor& operand) {
 }
 
 void refuse_overlap(const Arguments& a, const Selection<int64_t>& selection) {
-  if (selection.mask_fill) return;
+  if (selection.fills()) return;
   at::assert_no_overlap(a.self, a.values);
   for (const Index& index : selection.indices) at::assert_no_overlap(a.self, index.tensor);
 }
@@ -68,7 +68,7 @@ std::optional<Tensor> prepare_operands(const Arguments& a, Selection<int64_t>& s
       index.tensor = copy_to(index.tensor, device);
     }
   }
-  if (selection.mask_fill && a.values.dtype() != a.self.dtype()) {
+  if (selection.fills() && a.values.dtype() != a.self.dtype()) {
     return at::scalar_tensor(a.values.item(), a.self.options());
   }
   if (needs_copy(a.values)) return copy_to(a.values, device);

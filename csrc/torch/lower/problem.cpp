@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/arithmetic.h"
+#include "lower/numbers.h"
 
 namespace pypto {
 namespace {
@@ -25,9 +26,9 @@ bool may_overlap_itself(const Tensor& tensor) {
   return false;
 }
 
-Negation negation(bool input, bool values, bool accumulate) {
+Negation negation(bool input, bool values, const core::Update& update) {
   // Overwriting never reads input, so two flips cancel.
-  return accumulate ? Negation{input, values} : Negation{false, input != values};
+  return update.overwrites() ? Negation{false, input != values} : Negation{input, values};
 }
 
 }  // namespace
@@ -68,17 +69,22 @@ bool can_add(at::ScalarType dtype) {
 Description::Description(const Arguments& a, const Selection<int64_t>& selection, bool npu) {
   const Tensor& self = a.self;
   const Options& options = a.options;
-  real = imaginary = negation(self.is_neg(), a.values.is_neg(), options.accumulate);
+  const core::Update& update = problem.update = selection.update;
+  real = imaginary = negation(self.is_neg(), a.values.is_neg(), update);
   problem.value_bytes = self.element_size();
   if (self.is_complex()) {
-    imaginary = negation(self.is_neg() != self.is_conj(), a.values.is_neg() != a.values.is_conj(),
-                         options.accumulate);
+    imaginary =
+        negation(self.is_neg() != self.is_conj(), a.values.is_neg() != a.values.is_conj(), update);
   }
   problem.negated = real.input || real.values || imaginary.input || imaginary.values;
-  if (self.is_complex() && (options.accumulate || problem.negated || problem.value_bytes > 8)) {
+  if (self.is_complex() && (!update.overwrites() || problem.negated || problem.value_bytes > 8)) {
     parts = 2;
   }
-  problem.element_bytes = problem.value_bytes / parts;
+  const auto part_of = [&](at::ScalarType dtype) {
+    return number_of(parts == 2 ? c10::toRealValueType(dtype) : dtype);
+  };
+  problem.number = part_of(self.scalar_type());
+  if (options.accumulate_dtype) problem.precise = part_of(*options.accumulate_dtype);
 
   const auto rank = std::ssize(selection.shape);
   problem.shape = {selection.shape.data(), selection.shape.size()};
@@ -95,22 +101,10 @@ Description::Description(const Arguments& a, const Selection<int64_t>& selection
   problem.values_step = step_between_positions(a.values, selection);
   if (problem.values_step) problem.values_step = times(*problem.values_step, parts);
 
-  if (options.accumulate) {
-    const bool exact = c10::isIntegralType(self.scalar_type(), /*includeBool=*/true);
-    problem.update = exact ? core::Update::ExactSum : core::Update::RoundedSum;
-  }
-  if (options.accumulate_dtype) {
-    problem.wide_bytes = c10::elementSize(*options.accumulate_dtype) / parts;
-  }
-  const Index& first = selection.indices.front();
-  const bool one_mask = selection.indices.size() == 1 && first.is_mask();
-  problem.unique = options.unique_indices || one_mask;
-  problem.skip = options.skip_out_of_bounds;
   problem.dense = self.is_non_overlapping_and_dense();
   problem.self_overlap = !problem.dense && may_overlap_itself(self);
-  problem.mask_fill = selection.mask_fill && parts == 1 && !problem.negated && problem.dense &&
-                      first.tensor.strides() == self.strides();
-  problem.tile = tile_of(options);
+  problem.laid_out_alike = selection.indices.front().tensor.strides() == self.strides();
+  problem.tile = options.tile();
   problem.view = options.view_shape;
 }
 

@@ -8,11 +8,6 @@ namespace pypto {
 
 bool can_add(at::ScalarType dtype);
 
-inline std::optional<core::Sizes> tile_of(const Options& options) {
-  if (!options.tile_shape) return std::nullopt;
-  return core::Sizes(options.tile_shape->data(), options.tile_shape->size());
-}
-
 // The stride of `tensor` along dimension `dim` once it is broadcast to `rank` dimensions.
 inline int64_t broadcast_stride(const Tensor& tensor, int64_t rank, int64_t dim) {
   const int64_t own = dim - rank + tensor.dim();

@@ -27,8 +27,8 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
                  const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
                  std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
                  bool unique_indices, std::optional<at::ScalarType> accumulate_dtype) {
-  const Options options{accumulate,         tile_shape,     view_shape,      strict,
-                        skip_out_of_bounds, unique_indices, accumulate_dtype};
+  const Options options = options_from_flags(accumulate, tile_shape, view_shape, strict,
+                                             skip_out_of_bounds, unique_indices, accumulate_dtype);
   const core::Target target =
       core::find_target(name, cores == 0 && name == "cpu" ? at::get_num_threads() : cores);
   const Arguments given{self, indices, values, options};

@@ -5,16 +5,16 @@
 
 namespace pypto::npu {
 
-bool takes_dtype(at::ScalarType dtype, bool accumulate) {
+bool takes_dtype(at::ScalarType dtype, const core::Update& update) {
   // Overwriting only moves words.
-  return accumulate ? is_pypto_dtype(dtype) : c10::elementSize(dtype) <= 8;
+  return update.overwrites() ? c10::elementSize(dtype) <= 8 : is_pypto_dtype(dtype);
 }
 
 void check_dtypes(const Arguments& a) {
   const Options& options = a.options;
-  TORCH_CHECK_NOT_IMPLEMENTED(takes_dtype(a.self.scalar_type(), options.accumulate),
-                              "input has dtype ", a.self.scalar_type(), ", which an NPU cannot ",
-                              options.accumulate ? "add" : "move",
+  TORCH_CHECK_NOT_IMPLEMENTED(takes_dtype(a.self.scalar_type(), options.update), "input has dtype ",
+                              a.self.scalar_type(), ", which an NPU cannot ",
+                              options.update.overwrites() ? "move" : "add",
                               "; expected an integer, bfloat16, float16 or float32");
   TORCH_CHECK_NOT_IMPLEMENTED(options.accumulate_dtype.value_or(at::kFloat) == at::kFloat,
                               "accumulate_dtype is ", *options.accumulate_dtype,
@@ -33,7 +33,7 @@ Tensor movable_values(const Tensor& values, const Selection<int64_t>& selection,
   }
   if (contiguous_rows && step_between_positions(values, selection)) return values;
   if (shape_only) return values.new_empty(selection.shape, values.options().device(at::kMeta));
-  const Tensor source = selection.mask_fill ? values.reshape({}) : values;
+  const Tensor source = selection.fills() ? values.reshape({}) : values;
   return source.expand(selection.shape).contiguous();
 }
 

@@ -5,7 +5,7 @@
 
 namespace pypto::npu {
 
-bool takes_dtype(at::ScalarType dtype, bool accumulate);
+bool takes_dtype(at::ScalarType dtype, const core::Update& update);
 
 // Refuses the dtypes that an NPU cannot move or add.
 void check_dtypes(const Arguments& arguments);

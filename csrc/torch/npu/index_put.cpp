@@ -26,8 +26,8 @@ Tensor plain(const Tensor& tensor) { return plain_copy(tensor).value_or(tensor);
 
 bool launch(const Arguments& a, const Selection<int64_t>& selection, const core::Target& target) {
   static const auto op =
-      find_operator<bool(const Tensor&, at::TensorList, const Tensor&, std::string, bool, bool,
-                         bool, bool)>("pypto::_npu_launch");
+      find_operator<bool(const Tensor&, at::TensorList, const Tensor&, std::string)>(
+          "pypto::_npu_launch");
   // Planning on the shape alone lets a refusal come before any copy of values.
   const Tensor shape = movable_values(a.values, selection, /*shape_only=*/true);
   const Description description({a.self, a.indices, shape, a.options}, selection, /*npu=*/true);
@@ -37,11 +37,7 @@ bool launch(const Arguments& a, const Selection<int64_t>& selection, const core:
 
   std::vector<Tensor> indices = integer_indices(selection, a.self.device());
   for (Tensor& index : indices) index = plain(index).reshape(-1);
-  const Options& options = a.options;
-  return op.call(a.self, indices, movable_values(a.values, selection, /*shape_only=*/false), plan,
-                 options.accumulate, options.accumulate_dtype.has_value(),
-                 /*wrap=*/!options.strict && !options.skip_out_of_bounds,
-                 options.skip_out_of_bounds);
+  return op.call(a.self, indices, movable_values(a.values, selection, /*shape_only=*/false), plan);
 }
 
 void index_put_npu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
@@ -49,7 +45,7 @@ void index_put_npu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
   if (!target) return index_put_foreign_(a);
   // A call that skips must never wait for the device, so it does without the uint8 warning.
   Selection<int64_t> selection =
-      check_call<int64_t>(a, count_on_device, /*warn=*/!a.options.skip_out_of_bounds);
+      check_call<int64_t>(a, count_on_device, /*warn=*/!a.options.update.skips());
   check_dtypes(a);
   if (!run(a, selection, *target)) raise_bad_index(a, selection);
 }
@@ -78,9 +74,7 @@ bool run(const Arguments& a, Selection<int64_t>& selection, const core::Target& 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   m.def("_npu_target(Device device) -> (str, int)");
   m.def("_npu_plain(Tensor tensor) -> Tensor?");
-  m.def(
-      "_npu_launch(Tensor(a!) self, Tensor[] indices, Tensor values, str plan, bool accumulate, "
-      "bool wide, bool wrap, bool skip) -> bool");
+  m.def("_npu_launch(Tensor(a!) self, Tensor[] indices, Tensor values, str plan) -> bool");
   m.impl("index_put_",
          torch::dispatch(c10::DispatchKey::PrivateUse1, TORCH_FN(as_kernel<index_put_npu_>)));
 }

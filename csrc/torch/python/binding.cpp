@@ -13,11 +13,6 @@
 namespace pypto {
 namespace {
 
-bool read_flag(PyObject* object, bool& flag) {
-  flag = object == Py_True;
-  return flag || object == Py_False;
-}
-
 bool read_int(PyObject* object, int64_t& number) {
   if (!PyLong_CheckExact(object)) return false;
   int overflow = 0;
@@ -62,9 +57,13 @@ bool read_options(PyObject* const* args, Options& options, c10::SmallVector<int6
     if (!THPDtype_Check(args[6])) return false;
     options.accumulate_dtype = reinterpret_cast<THPDtype*>(args[6])->scalar_type;
   }
-  return read_flag(args[0], options.accumulate) && read_flag(args[3], options.strict) &&
-         read_flag(args[4], options.skip_out_of_bounds) &&
-         read_flag(args[5], options.unique_indices);
+  for (const int flag : {0, 3, 4, 5}) {
+    if (!PyBool_Check(args[flag])) return false;
+  }
+  options.strict = args[3] == Py_True;
+  options.update =
+      update_from_flags(args[0] == Py_True, options.strict, args[4] == Py_True, args[5] == Py_True);
+  return true;
 }
 
 // Takes the schema's ten arguments by position. Returns the result, or None if it declines.
