@@ -139,6 +139,7 @@ double run_as(const Call& call, const Kernels& kernels) {
   work.assign(call.threads, {});
   EXPECT(execute({problem,
                   schedule,
+                  Thresholds{},
                   kernels,
                   runtime,
                   reinterpret_cast<char*>(input.data()),

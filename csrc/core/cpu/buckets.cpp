@@ -53,13 +53,13 @@ class BucketSort {
   bool tally() {
     std::atomic<bool> inside = true;
     job_.runtime.parallel(rule_.sorters, [&](int64_t sorter) {
-      int64_t block[kBlockPositions];
+      int64_t block[kBlockCapacity];
       const auto count = [&](Range run) {
         if (!locate(job_, run, block) && !job_.problem.update.skips()) return false;
         job_.kernels.tally(block, run.size(), hash(), places() + run.begin, counts(sorter));
         return true;
       };
-      if (!for_each_run(job_, share_of(sorter), kBlockPositions, count)) inside = false;
+      if (!for_each_run(job_, share_of(sorter), job_.schedule.block, count)) inside = false;
     });
     return inside;
   }
@@ -114,7 +114,7 @@ class BucketSort {
 
   void write_list(Range list, Range columns, Writer& writer) const {
     const auto* records = reinterpret_cast<const int32_t*>(records_);
-    const int64_t length = std::min(job_.schedule.tile.positions, kBlockPositions);
+    const int64_t length = std::min(job_.schedule.tile.positions, job_.schedule.block);
     Block block;
     for (int64_t begin = list.begin; begin < list.end; begin += length) {
       const int64_t count = block.count = std::min(length, list.end - begin);

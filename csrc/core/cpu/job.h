@@ -30,6 +30,7 @@ struct IndexOperand {
 struct Job {
   const Problem& problem;
   const CpuSchedule& schedule;
+  const Thresholds& thresholds;
   const Kernels& kernels;
   Runtime& runtime;
 

@@ -83,20 +83,20 @@ bool check_indices(const Job& job) {
   const int64_t checkers = job.schedule.checkers;
   std::atomic<bool> inside = true;
   job.runtime.parallel(checkers, [&](int64_t checker) {
-    int64_t places[kBlockPositions];
+    int64_t places[kBlockCapacity];
     const Range share = even_part(job.layout().positions, checkers, checker);
     const auto check = [&](Range run) { return locate(job, run, places); };
-    if (!for_each_run(job, share, kBlockPositions, check)) inside = false;
+    if (!for_each_run(job, share, job.schedule.block, check)) inside = false;
   });
   return inside;
 }
 
 bool looks_sorted(const Job& job) {
-  constexpr int64_t kSamples = 16;
+  const int64_t samples = std::max<int64_t>(job.thresholds.order_samples, 2);
   const int64_t positions = job.layout().positions;
   int64_t previous = 0;
-  for (int64_t i = 0; i < kSamples; ++i) {
-    const int64_t place = place_at(job, (positions - 1) * i / (kSamples - 1));
+  for (int64_t i = 0; i < samples; ++i) {
+    const int64_t place = place_at(job, (positions - 1) * i / (samples - 1));
     if (place == kNowhere) continue;
     if (place < previous) return false;
     previous = place;
@@ -117,7 +117,9 @@ std::vector<Range> disjoint_ranges(const Job& job) {
   int64_t begin = 0;
   for (int64_t thread = 0; thread < threads; ++thread) {
     int64_t end = even_part(positions, threads, thread).end;
-    end = next_change(job, end, std::min(positions, end + positions / threads / 4));
+    end = next_change(
+        job, end,
+        std::min(positions, end + positions / threads / job.thresholds.range_slack_divisor));
     ranges[thread] = {begin, std::max(begin, end)};
     begin = ranges[thread].end;
   }
@@ -126,10 +128,10 @@ std::vector<Range> disjoint_ranges(const Job& job) {
   std::vector<std::pair<uint64_t, int64_t>> bounds(threads);
   std::atomic<bool> inside = true;
   job.runtime.parallel(threads, [&](int64_t thread) {
-    int64_t places[kBlockPositions];
+    int64_t places[kBlockCapacity];
     uint64_t lowest = uint64_t(kNowhere);
     int64_t highest = kNowhere;
-    for_each_run(job, ranges[thread], kBlockPositions, [&](Range run) {
+    for_each_run(job, ranges[thread], job.schedule.block, [&](Range run) {
       if (!locate(job, run, places) && !job.problem.update.skips()) inside = false;
       for (int64_t i = 0; i < run.size(); ++i) {
         lowest = std::min(lowest, uint64_t(places[i]));

@@ -7,8 +7,8 @@ namespace pypto::core {
 
 // The rows of input and of values that some positions select.
 struct Block {
-  int64_t to[kBlockPositions];
-  int64_t from[kBlockPositions];
+  int64_t to[kBlockCapacity];
+  int64_t from[kBlockCapacity];
   int64_t count;
 };
 

@@ -24,7 +24,7 @@ bool by_positions(const Job& job) {
 bool serial(const Job& job) {
   const int64_t positions = job.layout().positions;
   const int64_t one_block =
-      std::min({kBlockPositions, job.schedule.tile.positions, job.schedule.view});
+      std::min({job.schedule.block, job.schedule.tile.positions, job.schedule.view});
   if (positions > one_block || job.problem.precise) return by_positions(job);
   // Reading the one block checks it.
   Block block;
@@ -64,7 +64,7 @@ void add_tables(const Job& job, const char* tables, int64_t pitch, Range element
     const int64_t bytes = std::min(kPieceBytes, elements.end * size - at);
     std::memcpy(before, job.input + at, bytes);
     std::memcpy(after, before, bytes);
-    const Row row{bytes / size, size, size, false, false, false, false};
+    const Row row{.length = bytes / size, .input_step = size, .values_step = size};
     const RowsKernel add = job.kernels.rows(job.problem.number, job.problem.update.combine, row);
     for (int64_t table = 0; table < job.schedule.threads; ++table) {
       add({after, &first, 0}, {tables + table * pitch + at, &first, 0}, 1, row);

@@ -59,8 +59,8 @@ void WideSums::split_off_singles(Block& block, Block& singles) {
   singles.count = 0;
   // Rounding twice equals rounding once only by way of a type with twice the precision.
   if (rehearsing_ || size_of(*job_.problem.precise) < 4) return;
-  int64_t slots[kBlockPositions];
-  int16_t hits[kBlockPositions] = {};
+  int64_t slots[kBlockCapacity];
+  int16_t hits[kBlockCapacity] = {};
   for (int64_t i = 0; i < block.count; ++i) ++hits[slots[i] = slot_of(block.to[i])];
   free_slots();
   const int64_t count = std::exchange(block.count, 0);
@@ -72,7 +72,7 @@ void WideSums::split_off_singles(Block& block, Block& singles) {
 }
 
 void WideSums::add(const Block& block, Range columns) {
-  int64_t slots[kBlockPositions];
+  int64_t slots[kBlockCapacity];
   const int64_t known = std::ssize(place_of_slot_);
   for (int64_t i = 0; i < block.count; ++i) slots[i] = slot_of(block.to[i]);
 
@@ -85,7 +85,7 @@ void WideSums::add(const Block& block, Range columns) {
   }
   if (needed > capacity_) throw std::runtime_error("the indices changed during index_put_");
 
-  int64_t fresh[kBlockPositions];
+  int64_t fresh[kBlockCapacity];
   const int64_t fresh_count = std::ssize(place_of_slot_) - known;
   std::iota(fresh, fresh + fresh_count, known);
   for_each_piece(job_, columns, [&](const Piece& piece) {
@@ -105,9 +105,9 @@ void WideSums::add(const Block& block, Range columns) {
 void WideSums::flush(Range columns) {
   const int64_t wide_bytes = size_of(*job_.problem.precise);
   const int64_t total = rehearsing_ ? 0 : std::ssize(place_of_slot_);
-  for (int64_t begin = 0; begin < total; begin += kBlockPositions) {
-    int64_t slots[kBlockPositions];
-    const int64_t count = std::min(kBlockPositions, total - begin);
+  for (int64_t begin = 0; begin < total; begin += kBlockCapacity) {
+    int64_t slots[kBlockCapacity];
+    const int64_t count = std::min(kBlockCapacity, total - begin);
     std::iota(slots, slots + count, begin);
     for_each_piece(job_, columns, [&](const Piece& piece) {
       const Row& row = piece.row;

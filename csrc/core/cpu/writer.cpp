@@ -79,7 +79,7 @@ bool Writer::write_positions(Range positions, Range columns) {
   }
   Block block;
   const bool inside =
-      for_each_run(job_, positions, std::min(tile, kBlockPositions), [&](Range run) {
+      for_each_run(job_, positions, std::min(tile, job_.schedule.block), [&](Range run) {
         if (!read_block(job_, run, block)) return false;
         write(block, columns);
         return true;

@@ -23,10 +23,13 @@ struct Row {
   int64_t length;
   int64_t input_step;
   int64_t values_step;
-  bool prefetch;
-  bool stream;
-  bool negate_input;
-  bool negate_values;
+  // See Thresholds.
+  int64_t ahead_bytes = 1;
+  int64_t min_interleaved_bytes = 1024;
+  bool prefetch = false;
+  bool stream = false;
+  bool negate_input = false;
+  bool negate_values = false;
 };
 
 // Row i starts at base + numbers[i] * scale.

@@ -6,12 +6,11 @@
 namespace pypto::core {
 namespace {
 
-// How far ahead of the writes memory is requested: about one memory latency of work.
-constexpr int64_t kAheadBytes = 2048;
+// How far ahead narrow rows are requested. It is a constant so that it takes no register.
 constexpr int64_t kAheadRows = 32;
 
-PYPTO_INLINE int64_t rows_ahead(int64_t bytes) {
-  return bytes <= kLine ? kAheadRows : bytes >= kAheadBytes ? 1 : kAheadBytes / bytes;
+PYPTO_INLINE int64_t rows_ahead(int64_t bytes, const Row& row) {
+  return bytes <= kLine ? kAheadRows : bytes >= row.ahead_bytes ? 1 : row.ahead_bytes / bytes;
 }
 
 PYPTO_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -71,9 +70,9 @@ void narrow_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row&
 template <class Op, bool Fill, bool Stream>
 void wide_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * row.input_step;
-  const int64_t ahead = rows_ahead(bytes);
+  const int64_t ahead = rows_ahead(bytes, row);
   // Up to here a long row requests its own later lines; from here on, those of a later row.
-  const int64_t turn = bytes > kAheadBytes ? (bytes - kAheadBytes) / kLine * kLine : 0;
+  const int64_t turn = bytes > row.ahead_bytes ? (bytes - row.ahead_bytes) / kLine * kLine : 0;
   const bool fetch_input = !Stream && row.prefetch;
   for (int64_t i = 0; i < count; ++i) {
     // Streaming onto lines that were just streamed is slow, and the later row wins anyway.
@@ -120,7 +119,6 @@ void wide_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
 // of each in turn. Every element still sees its rows in order.
 constexpr int64_t kInterleavedRows = 8;
 constexpr int64_t kChunkBytes = 256;
-constexpr int64_t kMinInterleavedBytes = 1024;
 
 // Calls line(to, from, offset, next to, next from, next offset) for each whole line of each row,
 // where "next" is what to request meanwhile, and then rest(to, from, offset) for what is left.
@@ -168,7 +166,7 @@ void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row
   const int64_t length = row.length;
   const int64_t out_step = row.input_step;
   const int64_t in_step = row.values_step;
-  const int64_t ahead = rows_ahead(length * out_step);
+  const int64_t ahead = rows_ahead(length * out_step, row);
   for (int64_t i = 0; i < count; ++i) {
     char* const out = to[i];
     const char* const in = from[i];
@@ -245,7 +243,7 @@ RowsKernel select_rows(Number number, Combine combine, const Row& row) {
     if constexpr (std::is_same_v<Op, Copy<T>>) {
       if (row.stream) return fill ? wide_rows<Op, true, true> : wide_rows<Op, false, true>;
     }
-    if (!fill && row.length * row.input_step >= kMinInterleavedBytes) return long_rows<Op>;
+    if (!fill && row.length * row.input_step >= row.min_interleaved_bytes) return long_rows<Op>;
     return fill ? wide_rows<Op, true, false> : wide_rows<Op, false, false>;
   });
 }

@@ -5,61 +5,6 @@
 namespace pypto::core {
 namespace {
 
-// The scratch that the operator promises not to exceed.
-constexpr int64_t kScratchPerPosition = 16;
-constexpr int64_t kScratchPerThread = 2 * kMiB;
-
-// Starting the threads takes a few microseconds, about as long as moving this much.
-constexpr int64_t kBytesPerThread = 64 * kKiB;
-// Writing a row costs about as much as this many bytes of a long one, however narrow it is.
-constexpr int64_t kMinRowCost = 16;
-// Checking is so quick that a thread needs this many positions to be worth starting.
-constexpr int64_t kPositionsPerChecker = 32 * 1024;
-// Likewise for sorting, which starts the threads twice.
-constexpr int64_t kPositionsPerSorter = 4 * 1024;
-
-// With Columns every thread reads every index. This much work for each keeps that share of the
-// time small at any thread count, and gives the hardware prefetcher runs that it can follow.
-constexpr int64_t kColumnBytesPerThread = kKiB;
-// Shorter pieces of a row than this are read more slowly than whole rows, which matters once a
-// call is long enough to pay for sorting.
-constexpr int64_t kLongColumnBytes = 4 * kKiB;
-constexpr int64_t kLongCallBytes = kMiB;
-
-// A table beyond this is not in the last-level cache when a call arrives, so an ordinary store
-// would first read the line that it is about to replace.
-constexpr int64_t kColdTableBytes = 16 * kMiB;
-// Below this, the fence after non-temporal stores costs more than they save.
-constexpr int64_t kMinStreamBytes = 16 * kKiB;
-// Only whole lines can be streamed, so a row that may start anywhere must span several.
-constexpr int64_t kMinRaggedStreamRow = kKiB;
-// Copying a table twice and storing its changes takes as long as checking this many times its bytes
-// of indices.
-constexpr int64_t kUndoPasses = 8;
-
-// Rows up to this size are cheap enough that the indices and the sorting dominate.
-constexpr int64_t kNarrowBytes = 32;
-// Sorting a position costs about three writes to a cached table, so that few threads lose by it.
-constexpr int64_t kMinThreadsToSortCached = 4;
-// The TLB covers a few MiB. Far beyond that nearly every write misses it, and sorting pays on one
-// thread too, given enough writes to share pages and page tables.
-constexpr int64_t kSortAloneTableBytes = 32 * kMiB;
-constexpr int64_t kSortAlonePositions = 256 * 1024;
-// Where places interleave, this many elements of each keep the lines that they share in L1.
-constexpr int64_t kInterleavedColumns = 256;
-// Sums of rows this wide are sorted so that a repeated place is fetched once. Narrower rows lose
-// more by reading values out of order.
-constexpr int64_t kSortSumsRowBytes = kKiB;
-// What one separate bucket should touch: a part of L2, and of the TLB's reach.
-constexpr int64_t kBucketBytes = 256 * kKiB;
-// More separate lists than this overrun L1 while they are filled.
-constexpr int64_t kMaxSeparateBuckets = 512;
-// Enough buckets that whole ones add up to even shares.
-constexpr int64_t kBucketsPerThread = 32;
-// Neighbouring places share a bucket in runs of up to this size: eight pages, whose page-table
-// entries share a line.
-constexpr int64_t kMaxGranuleBytes = 32 * kKiB;
-
 int log2_ceil(int64_t n) { return std::bit_width(uint64_t(std::max<int64_t>(n, 1) - 1)); }
 
 // The quantities that the choices below are made from.
@@ -71,13 +16,13 @@ struct Load {
   bool narrow;
 };
 
-Load measure(const Problem& problem, const Layout& layout) {
+Load measure(const Problem& problem, const Layout& layout, const Thresholds& t) {
   Load load{};
   load.row_bytes = layout.row.size * problem.element_bytes();
-  load.place_cost = layout.columns / layout.row.size * std::max(load.row_bytes, kMinRowCost);
+  load.place_cost = layout.columns / layout.row.size * std::max(load.row_bytes, t.min_row_cost);
   load.total_cost = times(layout.positions, load.place_cost);
   for (const IndexedAxis& axis : problem.indexed) load.index_bytes += axis.index_bytes;
-  load.narrow = load.place_cost <= kNarrowBytes;
+  load.narrow = load.place_cost <= t.narrow_bytes;
   return load;
 }
 
@@ -86,7 +31,9 @@ bool contiguous(const Axis& row) { return row.input_stride == 1 && row.values_st
 BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule, const Load& load,
                             const Target& target) {
   const Layout& layout = schedule.layout;
+  const Thresholds& t = target.thresholds;
   BucketRule rule{};
+  rule.crowded_divisor = t.crowded_divisor;
   // A carried row is written by a loop for its exact width. Those exist for any word that is
   // copied, and for single numbers that are added, float8 apart.
   const bool word = contiguous(layout.row) && load.row_bytes <= 8 &&
@@ -95,58 +42,62 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
   const bool has_loop = problem.update.overwrites() ? word : layout.row.size == 1 && !float8;
   const bool carry = has_loop && layout.strip_rank == 0 && !problem.precise && !problem.negated;
   rule.carried_bytes = carry ? load.row_bytes : 0;
-  const bool wide_sums = !problem.update.overwrites() && load.row_bytes >= kSortSumsRowBytes;
+  const bool wide_sums = !problem.update.overwrites() && load.row_bytes >= t.sort_sums_row_bytes;
   rule.separate = wide_sums || (carry && layout.span_bytes > target.buffer_bytes);
 
-  int64_t count = schedule.threads > 1 ? schedule.threads * kBucketsPerThread : 2;
+  int64_t count = schedule.threads > 1 ? schedule.threads * t.buckets_per_thread : 2;
   if (rule.separate) {
     const int64_t touched = wide_sums ? load.total_cost : layout.span_bytes;
-    count = std::max(count, std::min(touched / kBucketBytes, kMaxSeparateBuckets));
+    count = std::max(count, std::min(touched / t.bucket_bytes, t.max_separate_buckets));
   }
   rule.bits = std::max(1, log2_ceil(std::min(count, times(layout.positions, 2))));
   count = int64_t{1} << rule.bits;
 
   // Small granules spread a crowded corner of the table; one line is the least that avoids false
   // sharing.
-  const int64_t granule =
-      carry ? std::clamp(layout.span_bytes / count / 8, kLine, kMaxGranuleBytes) : kLine;
+  const int64_t granule = carry ? std::clamp(layout.span_bytes / count / t.granules_per_bucket,
+                                             kLine, std::max(kLine, t.max_granule_bytes))
+                                : kLine;
   rule.shift = log2_ceil(ceil_div(granule, times(layout.unit, problem.element_bytes())));
   // A sorter keeps a count for every bucket, which must not outweigh its positions.
-  rule.sorters = std::clamp<int64_t>(layout.positions / std::max(kPositionsPerSorter, count), 1,
+  rule.sorters = std::clamp<int64_t>(layout.positions / std::max(t.positions_per_sorter, count), 1,
                                      schedule.threads);
   return rule;
 }
 
-bool within_scratch(const Problem& problem, const CpuSchedule& schedule) {
+bool within_scratch(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
   const int64_t positions = schedule.layout.positions;
   return plus(scratch_bytes(schedule), positions * problem.mask_bytes) <=
-         positions * kScratchPerPosition + schedule.threads * kScratchPerThread;
+         positions * t.scratch_per_position + schedule.threads * t.scratch_per_thread;
 }
 
 bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Load& load,
                   const Target& target) {
   const Layout& layout = schedule.layout;
+  const Thresholds& t = target.thresholds;
   // The lists hold places and positions in 32 bits.
   constexpr int64_t kMax = std::numeric_limits<int32_t>::max();
   if (!problem.values_step || layout.places > kMax || layout.positions > kMax) return false;
   const bool cached = layout.span_bytes <= target.buffer_bytes;
   if (schedule.threads > 1) {
     if (!load.narrow) return true;
-    const bool cold = layout.span_bytes >= kColdTableBytes;
-    return schedule.buckets.sorters >= (cold ? 2 : kMinThreadsToSortCached);
+    const bool cold = layout.span_bytes >= t.cold_table_bytes;
+    return schedule.buckets.sorters >= (cold ? 2 : t.min_threads_to_sort_cached);
   }
   if (!schedule.buckets.separate || cached) return false;
-  if (!load.narrow) return load.total_cost > 4 * target.buffer_bytes;
-  return layout.span_bytes >= kSortAloneTableBytes && layout.positions >= kSortAlonePositions;
+  if (!load.narrow) return load.total_cost > t.sort_sums_caches * target.buffer_bytes;
+  return layout.span_bytes >= t.sort_alone_table_bytes &&
+         layout.positions >= t.sort_alone_positions;
 }
 
 // Sets the strategy, and lowers `threads` to what that strategy can use.
 void choose_strategy(const Problem& problem, const Load& load, const Target& target,
                      CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
+  const Thresholds& t = target.thresholds;
   const auto choose = [&](Strategy strategy) {
     schedule.strategy = strategy;
-    return scratch_bytes(schedule) == 0 || within_scratch(problem, schedule);
+    return scratch_bytes(schedule) == 0 || within_scratch(problem, schedule, t);
   };
   if (layout.folded) {
     schedule.threads = 1;
@@ -155,11 +106,11 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   if (problem.update.source == Source::Fill && problem.laid_out_alike && problem.dense &&
       !problem.negated && problem.value_bytes == problem.element_bytes()) {
     // The work is in the whole mask, however little of it is true.
-    schedule.threads = std::clamp<int64_t>(layout.span_bytes / kBytesPerThread, 1, target.cores);
+    schedule.threads = std::clamp<int64_t>(layout.span_bytes / t.bytes_per_thread, 1, target.cores);
     schedule.strategy = Strategy::MaskFill;
     return;
   }
-  if (schedule.threads == 1 && layout.positions <= kBlockPositions) return;
+  if (schedule.threads == 1 && layout.positions <= schedule.block) return;
 
   const int64_t threads = schedule.threads;
   const bool plain_table = problem.dense && !problem.negated && !problem.precise;
@@ -172,12 +123,12 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
       schedule.strategy = Strategy::Tables;
       return;
     }
-    const bool many_positions = layout.positions >= 8 * threads;
+    const bool many_positions = layout.positions >= t.positions_per_thread * threads;
     if (problem.update.unique && many_positions && choose(Strategy::Positions)) return;
-    const bool long_call = load.total_cost >= kLongCallBytes && many_positions;
-    const int64_t least = long_call && layout.strip_rank == 0 ? kLongColumnBytes
+    const bool long_call = load.total_cost >= t.long_call_bytes && many_positions;
+    const int64_t least = long_call && layout.strip_rank == 0 ? t.long_column_bytes
                           : layout.row.size == 1              ? kLine
-                                                              : kColumnBytesPerThread;
+                                                              : t.column_bytes_per_thread;
     if (load.place_cost / threads >= least && choose(Strategy::Columns)) return;
   }
   schedule.buckets = make_bucket_rule(problem, schedule, load, target);
@@ -185,10 +136,10 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
       choose(Strategy::Buckets)) {
     return;
   }
-  schedule.threads = std::clamp<int64_t>(load.place_cost / (4 * kLine), 1, threads);
+  schedule.threads = std::clamp<int64_t>(load.place_cost / t.least_column_bytes, 1, threads);
   if (schedule.threads > 1 && choose(Strategy::Columns)) return;
   // The checkers would share one pass over the indices.
-  const bool copy_is_cheaper = times(layout.span_bytes, kUndoPasses * schedule.checkers) <=
+  const bool copy_is_cheaper = times(layout.span_bytes, t.undo_passes * schedule.checkers) <=
                                layout.positions * load.index_bytes;
   const bool one_mask = problem.mask_bytes > 0 && problem.indexed.size() == 1;
   const bool can_fail = !problem.update.skips() && !one_mask;
@@ -203,37 +154,41 @@ TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load&
     tile.columns = times(tile.columns, problem.value_bytes / problem.element_bytes());
     return tile;
   }
+  const Thresholds& t = target.thresholds;
   // Every strip reads the tile's indices again, and may read the same lines of values again.
-  const int64_t room = target.buffer_bytes / 2;
+  const int64_t room = std::max(target.buffer_bytes / 2, kLine);
   const bool interleaved = layout.row.input_stride > layout.unit;
-  const int64_t columns =
-      std::min(layout.row.size, interleaved ? kInterleavedColumns : room / problem.element_bytes());
-  const int64_t each = load.index_bytes + std::max(columns * problem.element_bytes(), kMinRowCost);
-  return {std::max(room / each, kBlockPositions), columns};
+  const int64_t columns = std::min(
+      layout.row.size, interleaved ? t.interleaved_columns : room / problem.element_bytes());
+  const int64_t each =
+      load.index_bytes + std::max(columns * problem.element_bytes(), t.min_row_cost);
+  return {std::max(room / each, t.block_positions), columns};
 }
 
 }  // namespace
 
 CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
-  CpuSchedule schedule{
-      make_layout(problem, target), Strategy::Serial, 1, 1, {1, 1}, 1, 1, false, false, {}};
+  const Thresholds& t = target.thresholds;
+  CpuSchedule schedule{.layout = make_layout(problem, target)};
   const Layout& layout = schedule.layout;
   if (layout.columns == 0) return schedule;
-  const Load load = measure(problem, layout);
+  const Load load = measure(problem, layout, t);
 
+  schedule.block = std::min(t.block_positions, kBlockCapacity);
   schedule.tile = choose_tile(problem, layout, load, target);
   schedule.view = problem.view && !layout.folded ? view_positions(problem) : layout.positions;
   // Short rows stay whole. Where places lie side by side, strips never share a line.
   schedule.column_group = load.row_bytes < kLine
                               ? layout.row.size * (layout.unit == 1 ? 1 : kLine / load.row_bytes)
                               : kLine / problem.element_bytes();
-  schedule.threads = std::clamp<int64_t>(load.total_cost / kBytesPerThread, 1, target.cores);
-  schedule.checkers = std::clamp<int64_t>(layout.positions / kPositionsPerChecker, 1, target.cores);
+  schedule.threads = std::clamp<int64_t>(load.total_cost / t.bytes_per_thread, 1, target.cores);
+  schedule.checkers =
+      std::clamp<int64_t>(layout.positions / t.positions_per_checker, 1, target.cores);
   schedule.prefetch = layout.span_bytes > target.buffer_bytes;
   const bool whole_lines = load.row_bytes % kLine == 0;
-  schedule.stream = problem.update.overwrites() && layout.span_bytes >= kColdTableBytes &&
-                    times(layout.positions, load.row_bytes) >= kMinStreamBytes &&
-                    load.row_bytes >= (whole_lines ? kLine : kMinRaggedStreamRow);
+  schedule.stream = problem.update.overwrites() && layout.span_bytes >= t.cold_table_bytes &&
+                    times(layout.positions, load.row_bytes) >= t.min_stream_bytes &&
+                    load.row_bytes >= (whole_lines ? kLine : t.min_ragged_stream_row);
   choose_strategy(problem, load, target, schedule);
   return schedule;
 }

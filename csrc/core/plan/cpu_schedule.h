@@ -29,27 +29,27 @@ struct BucketRule {
   bool separate;
   // The size of a row that travels in the list, or 0 where the list holds positions.
   int64_t carried_bytes;
+  // See Thresholds.
+  int64_t crowded_divisor;
 };
 
 struct CpuSchedule {
   Layout layout;
-  Strategy strategy;
-  int64_t threads;
+  Strategy strategy = Strategy::Serial;
+  int64_t threads = 1;
   // The threads that check the indices, where that is a pass of its own.
-  int64_t checkers;
-  TileExtent tile;
-  int64_t view;
+  int64_t checkers = 1;
+  // The positions that are turned into addresses at a time.
+  int64_t block = 1;
+  TileExtent tile = {.positions = 1, .columns = 1};
+  int64_t view = 1;
   // Threads part a place only at multiples of this many columns.
-  int64_t column_group;
-  bool prefetch;
+  int64_t column_group = 1;
+  bool prefetch = false;
   // Overwrite with non-temporal stores.
-  bool stream;
-  BucketRule buckets;
+  bool stream = false;
+  BucketRule buckets = {};
 };
-
-// The most positions that a kernel turns into addresses at a time: two such lists fit L1 with
-// room to spare.
-inline constexpr int64_t kBlockPositions = 512;
 
 CpuSchedule schedule_cpu(const Problem& problem, const Target& target);
 

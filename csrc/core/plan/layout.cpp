@@ -7,9 +7,6 @@
 namespace pypto::core {
 namespace {
 
-// Walking the positions innermost pays for a call per strip only with at least this many.
-constexpr int64_t kMinInnerPositions = 16;
-
 // Joins neighbours that form one longer axis in both input and values.
 void coalesce(Layout& layout) {
   int kept = 0;
@@ -30,7 +27,8 @@ bool makes_a_good_row(const Axis& axis, const Layout& layout, const Target& targ
   if (target.npu) return axis.input_stride == 1 && axis.values_stride == 1;
   // Where places lie closer together than the elements of one place, as in x[:, index], the
   // positions belong in the innermost loop.
-  return axis.input_stride <= layout.unit || layout.positions < kMinInnerPositions;
+  return axis.input_stride <= layout.unit ||
+         layout.positions < target.thresholds.min_inner_positions;
 }
 
 }  // namespace

@@ -17,8 +17,6 @@ constexpr int64_t kFixedBytes = 2 * kKiB;
 constexpr int64_t kLocateBlock = 256;
 // The writing kernel has this many index arguments.
 constexpr size_t kMaxDirectIndices = 4;
-// Every integer up to here is a float32.
-constexpr int64_t kMaxFloatKey = int64_t{1} << 24;
 
 int64_t bytes_per_column(const Problem& problem) {
   if (problem.update.overwrites()) return kCopyBuffers * problem.element_bytes();
@@ -45,8 +43,8 @@ Tile choose_tile(const Problem& problem, const Layout& layout, int64_t columns,
   for (const IndexedAxis& axis : problem.indexed) each += axis.index_bytes;
   const int64_t padding = (std::ssize(problem.indexed) + 1) * target.alignment;
   const int64_t most = std::max<int64_t>(1, (target.buffer_bytes - padding) / each);
-  // With eight tiles each, one tile more or less leaves the cores nearly even.
-  return tile_within(problem, {std::clamp<int64_t>(share / 8, 1, most), columns});
+  return tile_within(
+      problem, {std::clamp<int64_t>(share / target.thresholds.tiles_per_core, 1, most), columns});
 }
 
 int64_t position_tiles(const NpuSchedule& s) {
@@ -99,7 +97,7 @@ NpuSchedule schedule_npu(const Problem& problem, const Target& target) {
 
   s.sorted = !problem.update.unique || layout.folded;
   s.direct = !s.sorted && problem.update.skips() && readable_directly(problem);
-  s.float_keys = s.sorted && layout.places <= kMaxFloatKey;
+  s.float_keys = s.sorted && layout.places <= target.thresholds.max_float_key;
   s.locate_block = kLocateBlock;
   s.kernel_bytes =
       kFixedBytes + std::max(s.block * bytes_per_column(problem), kLocateBlock * kLocateBytes);

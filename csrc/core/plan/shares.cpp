@@ -3,13 +3,6 @@
 namespace pypto::core {
 namespace {
 
-// Parting a bucket makes two threads read its list. That is worth it once the bucket holds more
-// than this fraction of a thread's share.
-constexpr int64_t kCrowdedDivisor = 4;
-
-// Counting this many entries takes about as long as starting the threads.
-constexpr int64_t kEntriesPerMaskReader = 64 * 1024;
-
 struct Cut {
   int64_t bucket;
   int64_t column;
@@ -21,8 +14,8 @@ int64_t column_groups(const CpuSchedule& schedule) {
 
 }  // namespace
 
-int64_t mask_readers(int64_t entries, int64_t threads) {
-  return std::clamp<int64_t>(entries / kEntriesPerMaskReader, 1, threads);
+int64_t mask_readers(int64_t entries, const Target& target) {
+  return std::clamp<int64_t>(entries / target.thresholds.entries_per_mask_reader, 1, target.cores);
 }
 
 Range column_share(const CpuSchedule& schedule, int64_t thread) {
@@ -46,7 +39,7 @@ std::vector<std::vector<Share>> bucket_shares(const CpuSchedule& schedule, Sizes
     }
     if (bucket == std::ssize(counts)) return {bucket, 0};
     const int64_t count = counts[bucket];
-    const bool crowded = count * kCrowdedDivisor * schedule.threads > total;
+    const bool crowded = count * schedule.buckets.crowded_divisor * schedule.threads > total;
     const int64_t groups = crowded ? column_groups(schedule) : 1;
     const int64_t group = ((work - before) * groups + count / 2) / count;
     return group == groups ? Cut{bucket + 1, 0} : Cut{bucket, group * schedule.column_group};

@@ -8,7 +8,7 @@
 namespace pypto::core {
 
 // The threads that read a mask of this many entries, each an even part of it.
-int64_t mask_readers(int64_t entries, int64_t threads);
+int64_t mask_readers(int64_t entries, const Target& target);
 
 // The columns of every place that `thread` writes under Strategy::Columns.
 Range column_share(const CpuSchedule& schedule, int64_t thread);

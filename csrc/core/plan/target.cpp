@@ -7,11 +7,15 @@
 namespace pypto::core {
 namespace {
 
+constexpr Target npu(std::string_view name, int64_t cores, int64_t buffer_bytes) {
+  return {.name = name, .npu = true, .cores = cores, .buffer_bytes = buffer_bytes, .alignment = 32};
+}
+
 constexpr Target kNpus[] = {
-    {"a2", true, 48, 196608, 32},
-    {"a3", true, 48, 196608, 32},
-    {"950pr", true, 64, 253952, 32},
-    {"950dt", true, 64, 253952, 32},
+    npu("a2", 48, 196608),
+    npu("a3", 48, 196608),
+    npu("950pr", 64, 253952),
+    npu("950dt", 64, 253952),
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/arithmetic.h"
+#include "core/plan/thresholds.h"
 
 namespace pypto::core {
 
@@ -16,12 +16,17 @@ struct Target {
   int64_t buffer_bytes;
   // The unit in which that buffer is handled.
   int64_t alignment;
+  Thresholds thresholds = {};
 };
 
 inline constexpr int64_t kMaxCores = 4096;
 
-inline Target cpu_target(int64_t threads) {
-  return {"cpu", false, std::min(threads, kMaxCores), kMiB, kLine};
+constexpr Target cpu_target(int64_t threads) {
+  return {.name = "cpu",
+          .npu = false,
+          .cores = std::min(threads, kMaxCores),
+          .buffer_bytes = kMiB,
+          .alignment = kLine};
 }
 
 // `cores` replaces the family's usual count unless it is 0.

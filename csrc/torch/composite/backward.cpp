@@ -6,18 +6,16 @@
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
+#include "cpu/target.h"
 #include "lower/operands.h"
 
 namespace pypto {
 namespace {
 
-// Beyond this many places for each position, a table of all places would be mostly unused.
-constexpr int64_t kMaxPlacesPerPosition = 8;
-
 // Which positions are the last to select their place. `places` is 1-D, and -1 where skipped.
 Tensor last_writers(Tensor places, int64_t place_count) {
   const int64_t count = places.numel();
-  if (place_count / kMaxPlacesPerPosition > count) {
+  if (place_count / cpu::target(1).thresholds.max_places_per_position > count) {
     const Tensor ranks = at::searchsorted(std::get<0>(places.sort()), places);
     places = ranks.masked_fill_(places.lt(0), -1);
     place_count = count;

@@ -8,6 +8,7 @@
 #include "cpu/grid.h"
 #include "cpu/masks.h"
 #include "cpu/runtime.h"
+#include "cpu/target.h"
 #include "lower/numbers.h"
 #include "lower/operands.h"
 #include "lower/problem.h"
@@ -47,10 +48,10 @@ Grid position_grid(const Arguments& a, const Selection<int64_t>& selection,
 }
 
 bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
-  const Description description(a, selection, /*npu=*/false);
+  const Target machine = target(available_threads());
+  const Description description(a, selection, machine);
   const core::Problem& problem = description.problem;
-  const core::CpuSchedule schedule =
-      core::schedule_cpu(problem, core::cpu_target(available_threads()));
+  const core::CpuSchedule schedule = core::schedule_cpu(problem, machine);
   const core::Layout& layout = schedule.layout;
   if (layout.columns == 0) return true;
 
@@ -82,6 +83,7 @@ bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
   const bool folded = layout.folded && layout.strip_rank > 0;
   Job job{problem,
           schedule,
+          machine.thresholds,
           chosen_kernels(),
           torch_runtime(),
           static_cast<char*>(a.self.mutable_data_ptr()),

@@ -7,6 +7,7 @@
 #include "core/plan/shares.h"
 #include "cpu/grid.h"
 #include "cpu/runtime.h"
+#include "cpu/target.h"
 
 namespace pypto::cpu {
 namespace {
@@ -20,7 +21,7 @@ class MaskWalk {
   MaskWalk(const Tensor& mask, InputStep input_step)
       : data_(static_cast<const uint8_t*>(mask.const_data_ptr())),
         entries_(mask.numel()),
-        readers_(core::mask_readers(entries_, available_threads())) {
+        readers_(core::mask_readers(entries_, target(available_threads()))) {
     for (int64_t dim = 0; dim < mask.dim(); ++dim) {
       grid_.add(mask.size(dim),
                 [&](size_t k) { return k == kMask ? mask.stride(dim) : input_step(dim); });
@@ -68,9 +69,9 @@ void collect(const MaskWalk& walk, int64_t reader, Offset* out, int64_t room) {
   const int64_t mask_step = walk.step(kMask);
   const int64_t input_step = walk.step(kInput);
   walk.for_each(reader, [&](const uint8_t* line, int64_t offset, int64_t size) {
-    for (int64_t begin = 0; begin < size; begin += core::kBlockPositions) {
-      const int64_t end = std::min(size, begin + core::kBlockPositions);
-      Offset found[core::kBlockPositions];
+    for (int64_t begin = 0; begin < size; begin += core::kBlockCapacity) {
+      const int64_t end = std::min(size, begin + core::kBlockCapacity);
+      Offset found[core::kBlockCapacity];
       int64_t count = 0;
       const auto look = [&](int64_t i) {
         found[count] = Offset(offset + i * input_step);

@@ -66,7 +66,8 @@ bool can_add(at::ScalarType dtype) {
   }
 }
 
-Description::Description(const Arguments& a, const Selection<int64_t>& selection, bool npu) {
+Description::Description(const Arguments& a, const Selection<int64_t>& selection,
+                         const core::Target& target) {
   const Tensor& self = a.self;
   const Options& options = a.options;
   const core::Update& update = problem.update = selection.update;
@@ -90,7 +91,7 @@ Description::Description(const Arguments& a, const Selection<int64_t>& selection
   problem.shape = {selection.shape.data(), selection.shape.size()};
   problem.position_dim = selection.position_dim;
   problem.position_rank = selection.position_rank;
-  describe_indices(self, selection, npu);
+  describe_indices(self, selection, target);
   for (int64_t i = 0; i < std::ssize(selection.place_dims); ++i) {
     const int64_t dim = selection.place_dims[i];
     place_.push_back({self.sizes()[dim], times(self.strides()[dim], parts),
@@ -109,11 +110,11 @@ Description::Description(const Arguments& a, const Selection<int64_t>& selection
 }
 
 void Description::describe_indices(const Tensor& self, const Selection<int64_t>& selection,
-                                   bool npu) {
+                                   const core::Target& target) {
   const auto sizes = self.sizes();
   const auto strides = self.strides();
   for (const Index& index : selection.indices) {
-    if (!index.is_mask() || (npu && index.dims() > 0)) {
+    if (!index.is_mask() || (target.npu && index.dims() > 0)) {
       const int64_t bytes = index.is_mask() ? 8 : index.tensor.element_size();
       for (int64_t dim = index.dim; dim < index.dim + index.dims(); ++dim) {
         indexed_.push_back({sizes[dim], times(strides[dim], parts), bytes});
@@ -128,7 +129,7 @@ void Description::describe_indices(const Tensor& self, const Selection<int64_t>&
       reach = plus(reach, times(sizes[dim] - 1, strides[dim]));
     }
     const int64_t size = unit == 0 ? 1 : plus(reach / unit, 1);
-    const int64_t bytes = size <= std::numeric_limits<int32_t>::max() && !npu ? 4 : 8;
+    const int64_t bytes = size <= target.thresholds.max_int32_places && !target.npu ? 4 : 8;
     indexed_.push_back({size, times(unit, parts), bytes});
     problem.mask_bytes += bytes;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "check/call.h"
+#include "core/plan/target.h"
 #include "core/problem.h"
 
 namespace pypto {
@@ -31,7 +32,8 @@ struct Negation {
 // becomes one for each dimension.
 class Description {
  public:
-  Description(const Arguments& arguments, const Selection<int64_t>& selection, bool npu);
+  Description(const Arguments& arguments, const Selection<int64_t>& selection,
+              const core::Target& target);
   Description(const Description&) = delete;
 
   core::Problem problem;
@@ -42,7 +44,8 @@ class Description {
   Negation imaginary;
 
  private:
-  void describe_indices(const Tensor& self, const Selection<int64_t>& selection, bool npu);
+  void describe_indices(const Tensor& self, const Selection<int64_t>& selection,
+                        const core::Target& target);
 
   c10::SmallVector<core::IndexedAxis, 4> indexed_;
   c10::SmallVector<core::Axis, 6> place_;

@@ -5,6 +5,7 @@
 #include <torch/library.h>
 
 #include "check/strict.h"
+#include "cpu/target.h"
 #include "lower/problem.h"
 #include "npu/form.h"
 
@@ -29,8 +30,9 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
                  bool unique_indices, std::optional<at::ScalarType> accumulate_dtype) {
   const Options options = options_from_flags(accumulate, tile_shape, view_shape, strict,
                                              skip_out_of_bounds, unique_indices, accumulate_dtype);
-  const core::Target target =
+  core::Target target =
       core::find_target(name, cores == 0 && name == "cpu" ? at::get_num_threads() : cores);
+  if (!target.npu) target = cpu::target(target.cores);
   const Arguments given{self, indices, values, options};
   Selection<int64_t> selection = check_call<int64_t>(given, count_on_device);
   assume_counts(values, selection);
@@ -41,7 +43,7 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
   } else {
     check_strict_tile(given, selection);
   }
-  const Description description({self, indices, source, options}, selection, target.npu);
+  const Description description({self, indices, source, options}, selection, target);
   return to_json(description.problem, target, core::make_plan(description.problem, target));
 }
 

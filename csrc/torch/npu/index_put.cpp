@@ -30,7 +30,7 @@ bool launch(const Arguments& a, const Selection<int64_t>& selection, const core:
           "pypto::_npu_launch");
   // Planning on the shape alone lets a refusal come before any copy of values.
   const Tensor shape = movable_values(a.values, selection, /*shape_only=*/true);
-  const Description description({a.self, a.indices, shape, a.options}, selection, /*npu=*/true);
+  const Description description({a.self, a.indices, shape, a.options}, selection, target);
   const core::NpuSchedule schedule = core::schedule_npu(description.problem, target);
   if (schedule.layout.columns == 0) return true;
   const std::string plan = to_json(description.problem, schedule);

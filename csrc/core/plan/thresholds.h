@@ -1,0 +1,119 @@
+// Every number at which the planner changes its mind. None affects a result, so tests shrink them
+// to reach each strategy and loop with small calls.
+#pragma once
+
+#include "core/arithmetic.h"
+
+namespace pypto::core {
+
+// The room in a Block: two such lists of addresses fit L1 with plenty to spare.
+inline constexpr int64_t kBlockCapacity = 512;
+
+struct Thresholds {
+  // The scratch that the operator promises not to exceed.
+  int64_t scratch_per_position = 16;
+  int64_t scratch_per_thread = 2 * kMiB;
+
+  // The positions that are turned into addresses at a time; at most kBlockCapacity.
+  int64_t block_positions = kBlockCapacity;
+  // Walking the positions innermost pays for a call per strip only with at least this many.
+  int64_t min_inner_positions = 16;
+  // Where places interleave, this many elements of each keep the lines that they share in L1.
+  int64_t interleaved_columns = 256;
+  // Writing a row costs about as much as this many bytes of a long one, however narrow it is.
+  int64_t min_row_cost = 16;
+  // Rows up to this size are cheap enough that the indices and the sorting dominate.
+  int64_t narrow_bytes = 32;
+  // A mask's offsets take 32 bits up to this many places, and 64 beyond.
+  int64_t max_int32_places = std::numeric_limits<int32_t>::max();
+
+  // Threads.
+
+  // Starting the threads takes a few microseconds, about as long as moving this much.
+  int64_t bytes_per_thread = 64 * kKiB;
+  // Or as counting this many entries of a mask.
+  int64_t entries_per_mask_reader = 64 * 1024;
+  // Checking is so quick that a thread needs this many positions to be worth starting.
+  int64_t positions_per_checker = 32 * 1024;
+  // Likewise for sorting, which starts the threads twice.
+  int64_t positions_per_sorter = 4 * 1024;
+  // With this many whole positions each, one more or less leaves the threads nearly even.
+  int64_t positions_per_thread = 8;
+
+  // Columns.
+
+  // Every thread reads every index. This much work for each keeps that share of the time small at
+  // any thread count, and gives the hardware prefetcher runs that it can follow.
+  int64_t column_bytes_per_thread = kKiB;
+  // Shorter pieces of a row than this are read more slowly than whole rows, which matters once a
+  // call is long enough to pay for sorting.
+  int64_t long_column_bytes = 4 * kKiB;
+  int64_t long_call_bytes = kMiB;
+  // Where nothing else can use the threads, pieces this short still beat one thread.
+  int64_t least_column_bytes = 4 * kLine;
+
+  // Undo.
+
+  // Copying a table twice and storing its changes takes as long as checking this many times its
+  // bytes of indices.
+  int64_t undo_passes = 8;
+
+  // Buckets.
+
+  // Sorting a position costs about three writes to a cached table, so that few threads lose by it.
+  int64_t min_threads_to_sort_cached = 4;
+  // The TLB covers a few MiB. Far beyond that nearly every write misses it, and sorting pays on one
+  // thread too, given enough writes to share pages and page tables.
+  int64_t sort_alone_table_bytes = 32 * kMiB;
+  int64_t sort_alone_positions = 256 * 1024;
+  // Sums of rows this long are sorted so that a repeated place is fetched once, if the call is so
+  // many times the cache that it would be fetched again. Shorter rows lose more by reading values
+  // out of order.
+  int64_t sort_sums_row_bytes = kKiB;
+  int64_t sort_sums_caches = 4;
+  // What one separate bucket should touch: a part of L2, and of the TLB's reach.
+  int64_t bucket_bytes = 256 * kKiB;
+  // More separate lists than this overrun L1 while they are filled.
+  int64_t max_separate_buckets = 512;
+  // Enough buckets that whole ones add up to even shares.
+  int64_t buckets_per_thread = 32;
+  // Neighbouring places share a bucket in runs. Several runs to a bucket spread a crowded corner of
+  // the table. The longest is eight pages, whose page-table entries share a line.
+  int64_t granules_per_bucket = 8;
+  int64_t max_granule_bytes = 32 * kKiB;
+  // Parting a bucket makes two threads read its list. That is worth it once the bucket holds more
+  // than a thread's share divided by this.
+  int64_t crowded_divisor = 4;
+  // Random indices rise this many times in a row too rarely to matter.
+  int64_t order_samples = 16;
+  // A cut between ranges may move by a thread's share divided by this, to get past one place.
+  int64_t range_slack_divisor = 4;
+
+  // Loops.
+
+  // A table beyond this is not in the last-level cache when a call arrives, so an ordinary store
+  // would first read the line that it is about to replace.
+  int64_t cold_table_bytes = 16 * kMiB;
+  // Below this, the fence after non-temporal stores costs more than they save.
+  int64_t min_stream_bytes = 16 * kKiB;
+  // Only whole lines can be streamed, so a row that may start anywhere must span several.
+  int64_t min_ragged_stream_row = kKiB;
+  // Rows this long have enough chunks to be worth taking in turns.
+  int64_t min_interleaved_bytes = kKiB;
+  // How far ahead of the writes memory is requested: about one memory latency of work.
+  int64_t ahead_bytes = 2 * kKiB;
+
+  // Gradients.
+
+  // Beyond this many places for each position, a table of all places would be mostly unused.
+  int64_t max_places_per_position = 8;
+
+  // NPUs.
+
+  // With this many tiles each, one more or less leaves the cores nearly even.
+  int64_t tiles_per_core = 8;
+  // Places are sorted as float32 up to here. Every integer up to 2^24 is one.
+  int64_t max_float_key = int64_t{1} << 24;
+};
+
+}  // namespace pypto::core
