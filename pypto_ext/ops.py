@@ -25,14 +25,14 @@ def _call(in_place: bool, input: Tensor, indices: Indices, values: Values, *opti
         if (result := direct(input, entries, source, *options)) is not None:
             return result
 
-    accumulate, tile, view, strict, skip, unique, wide = options
+    accumulate, tile, view, strict, skip, unique, precise = options
     keywords = {
         "tile_shape": tile,
         "view_shape": view,
         "strict": strict,
         "skip_out_of_bounds": skip,
         "unique_indices": unique,
-        "accumulate_dtype": wide,
+        "accumulate_dtype": precise,
     }
     if hasattr(input, "device_mesh"):
         from . import _sharded

@@ -39,8 +39,8 @@ def _rest(dtype: torch.dtype, args: Sequence[Any], keywords: dict[str, Any]) -> 
     """_put_in_view_'s arguments from `dtype` on, given index_put_'s after `self`."""
     named = _SCHEMA.arguments[1 + len(args) :]
     values = [*args, *(keywords.get(each.name, each.default_value) for each in named)]
-    *others, wide = values
-    return [str(dtype).removeprefix("torch."), *others, str(wide or "").removeprefix("torch.")]
+    *others, precise = values
+    return [str(dtype).removeprefix("torch."), *others, str(precise or "").removeprefix("torch.")]
 
 
 def _write(owner: Tensor, view: Tensor, *args: Any, **keywords: Any) -> None:

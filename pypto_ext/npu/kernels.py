@@ -220,7 +220,7 @@ def write_runs(
     BLOCK: tl.constexpr,
     ADD: tl.constexpr,
     BF16: tl.constexpr,
-    WIDE: tl.constexpr,
+    PRECISE: tl.constexpr,
 ) -> None:
     """For places that are sorted stably, with `order` giving their positions.
 
@@ -268,7 +268,7 @@ def write_runs(
                             for term in range(run, at + 1):
                                 offset = tl.load(order + term) * values_step + source + column
                                 total += _widen(tl.load(values + offset + lanes, mask=live), BF16)
-                                if not WIDE:
+                                if not PRECISE:
                                     total = _widen(_narrow(total, input, BF16), BF16)
                             row = _narrow(total, input, BF16)
                         else:

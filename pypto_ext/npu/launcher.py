@@ -111,7 +111,7 @@ def launch(run: Run, input: Tensor, indices: list[Tensor], values: Tensor, plan:
         if plan["sorted"]:
             kernel, own = (
                 kernels.write_runs,
-                {**_run_arguments(places, plan), "WIDE": plan["precise"]},
+                {**_run_arguments(places, plan), "PRECISE": plan["precise"]},
             )
         else:
             kernel, own = (

@@ -72,7 +72,7 @@ struct Call {
   Number number;
   int64_t rows, width, positions, threads;
   bool accumulate, zipf;
-  bool wide = false;
+  bool precise = false;
 };
 
 // Runs the call, compares it with a plain loop, and returns the share of its hottest place.
@@ -107,12 +107,12 @@ double run_as(const Call& call, const Kernels& kernels) {
       place = add(place, values[i]);
     }
   };
-  if (!call.wide)
+  if (!call.precise)
     loop(expected, [&](T old, T value) {
       return call.accumulate ? T(Sum::step(Sum::Serving<T>(old), Sum::Serving<T>(value))) : value;
     });
   if constexpr (std::is_class_v<T>) {
-    if (call.wide) {
+    if (call.precise) {
       std::vector<float> sums(input.begin(), input.end());
       loop(sums, [](float old, T value) { return old + float(value); });
       for (size_t i = 0; i < sums.size(); ++i) expected[i] = T(sums[i]);
@@ -128,7 +128,7 @@ double run_as(const Call& call, const Kernels& kernels) {
                         .update = {.combine = call.accumulate ? Combine::Sum : Combine::Overwrite},
                         .number = call.number,
                         .value_bytes = sizeof(T),
-                        .precise = call.wide ? std::optional(Number::Float) : std::nullopt,
+                        .precise = call.precise ? std::optional(Number::Float) : std::nullopt,
                         .values_step = call.width};
   const auto schedule = schedule_cpu(problem, cpu_target(call.threads));
   const int64_t index_step = 8;
@@ -167,9 +167,9 @@ void every_type_and_width() {
         for (const bool accumulate : {false, true}) {
           Call call{Number(number), 97, width, 40000 / width + 9, threads, accumulate, true};
           run(call, kReal);
-          call.wide =
+          call.precise =
               accumulate && (call.number == Number::Half || call.number == Number::BFloat16);
-          if (call.wide) run(call, kReal);
+          if (call.precise) run(call, kReal);
         }
       }
     }

@@ -90,7 +90,7 @@ bool Writer::write_positions(Range positions, Range columns) {
 
 bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& work) {
   const int64_t threads = job.schedule.threads;
-  std::vector<WideSums> sums;
+  std::vector<PreciseSums> sums;
   std::atomic<bool> inside = true;
   const auto pass = [&] {
     job.runtime.parallel(threads, [&](int64_t thread) {
@@ -100,9 +100,9 @@ bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& wo
     return inside.load();
   };
   if (job.problem.precise) {
-    sums = std::vector<WideSums>(threads, WideSums(job));
+    sums = std::vector<PreciseSums>(threads, PreciseSums(job));
     if (!pass()) return false;
-    for (WideSums& each : sums) each.end_rehearsal();
+    for (PreciseSums& each : sums) each.end_rehearsal();
   }
   return pass();
 }

@@ -1,14 +1,14 @@
 // What one thread does with its share of the positions and columns.
 #pragma once
 
-#include "core/cpu/wide_sums.h"
+#include "core/cpu/precise_sums.h"
 
 namespace pypto::core {
 
 class Writer {
  public:
   // `input` is the job's, or a private table laid out like it.
-  Writer(const Job& job, char* input, WideSums* sums = nullptr)
+  Writer(const Job& job, char* input, PreciseSums* sums = nullptr)
       : job_(job), input_(input), sums_(sums) {}
 
   void write(const Block& block, Range columns);
@@ -26,7 +26,7 @@ class Writer {
 
   const Job& job_;
   char* input_;
-  WideSums* sums_;
+  PreciseSums* sums_;
 };
 
 // Runs work(thread, writer) on each of the schedule's threads. With accumulate_dtype it runs

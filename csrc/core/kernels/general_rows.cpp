@@ -68,11 +68,12 @@ RowsKernel general_rows(Number number, Combine combine) {
   });
 }
 
-WideKernels general_wide(Number number, Number wide) {
+PreciseKernels general_precise(Number number, Number precise) {
   return with_type(number, [&]<class T>(T) {
-    return with_type(wide, []<class Wide>(Wide) -> WideKernels {
-      if constexpr (kIsFloating<T> && kIsFloating<Wide> && sizeof(Wide) > sizeof(T)) {
-        return {write_rows<Wide, T, false>, write_rows<Wide, T, true>, write_rows<T, Wide, false>};
+    return with_type(precise, []<class Precise>(Precise) -> PreciseKernels {
+      if constexpr (kIsFloating<T> && kIsFloating<Precise> && sizeof(Precise) > sizeof(T)) {
+        return {write_rows<Precise, T, false>, write_rows<Precise, T, true>,
+                write_rows<T, Precise, false>};
       } else {
         return {};
       }

@@ -2,10 +2,10 @@
 #include "core/kernels/changes.h"
 #include "core/kernels/locate.h"
 #include "core/kernels/masks.h"
+#include "core/kernels/precise.h"
 #include "core/kernels/rows.h"
 #include "core/kernels/scatter.h"
 #include "core/kernels/sort.h"
-#include "core/kernels/wide.h"
 
 namespace pypto::core {
 namespace {
@@ -22,7 +22,7 @@ constexpr const char* kName = "baseline";
 
 }  // namespace
 
-const Kernels PYPTO_ISA::kKernels = {kName, locate, select_rows, select_scatter, select_wide,
+const Kernels PYPTO_ISA::kKernels = {kName, locate, select_rows, select_scatter, select_precise,
                                      tally, deal,   count_true,  fill_masked,    store_changes};
 
 }  // namespace pypto::core

@@ -58,7 +58,7 @@ struct Scatter {
 using ScatterKernel = bool (*)(const Scatter&);
 
 // For accumulate_dtype: input to sums, values onto sums, and sums back to input.
-struct WideKernels {
+struct PreciseKernels {
   RowsKernel widen;
   RowsKernel add;
   RowsKernel narrow;
@@ -94,7 +94,7 @@ struct Kernels {
   RowsKernel (*rows)(Number number, Combine combine, const Row& row);
   ScatterKernel (*scatter)(Number number, Combine combine, const Row& row, Number type,
                            int64_t index_count);
-  const WideKernels* (*wide)(Number number, Number wide, const Row& row);
+  const PreciseKernels* (*precise)(Number number, Number precise, const Row& row);
   // Keeps the places in 32 bits, and counts them by bucket.
   void (*tally)(const int64_t* places, int64_t count, BucketHash hash, int32_t* kept,
                 uint32_t* counts);
@@ -117,8 +117,8 @@ namespace avx512 {
 extern const Kernels kKernels;
 }
 
-// Element-by-element loops for everything else: float8, negated views and the rarer wide sums.
+// Element-by-element loops for everything else: float8, negated views and the rarer precise sums.
 RowsKernel general_rows(Number number, Combine combine);
-WideKernels general_wide(Number number, Number wide);
+PreciseKernels general_precise(Number number, Number precise);
 
 }  // namespace pypto::core

@@ -68,7 +68,7 @@ void narrow_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row&
 // Rows of a line or more. With Fill, each row takes one value. With Stream, whole lines bypass the
 // cache.
 template <class Op, bool Fill, bool Stream>
-void wide_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
+void line_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * row.input_step;
   const int64_t ahead = rows_ahead(bytes, row);
   // Up to here a long row requests its own later lines; from here on, those of a later row.
@@ -241,10 +241,10 @@ RowsKernel select_rows(Number number, Combine combine, const Row& row) {
       return fill ? narrow_rows<ShortFill<Op>> : narrow_rows<Short<Op>>;
     }
     if constexpr (std::is_same_v<Op, Copy<T>>) {
-      if (row.stream) return fill ? wide_rows<Op, true, true> : wide_rows<Op, false, true>;
+      if (row.stream) return fill ? line_rows<Op, true, true> : line_rows<Op, false, true>;
     }
     if (!fill && row.length * row.input_step >= row.min_interleaved_bytes) return long_rows<Op>;
-    return fill ? wide_rows<Op, true, false> : wide_rows<Op, false, false>;
+    return fill ? line_rows<Op, true, false> : line_rows<Op, false, false>;
   });
 }
 

@@ -201,14 +201,14 @@ bool scatter(const Scatter& job) {
 
 ScatterKernel select_scatter(Number number, Combine combine, const Row& row, Number type,
                              int64_t index_count) {
-  const bool wide_index = type == Number::Int64;
-  if ((!wide_index && type != Number::Int32) || index_count > 2) return nullptr;
+  const bool is_int64 = type == Number::Int64;
+  if ((!is_int64 && type != Number::Int32) || index_count > 2) return nullptr;
   return with_op(number, combine, row, [&]<class Op>(Op) {
     return with_fixed_row<Op>(row, [&]<class Writer>(Writer) -> ScatterKernel {
       if (index_count == 1) {
-        return wide_index ? scatter<Writer, int64_t, 1> : scatter<Writer, int32_t, 1>;
+        return is_int64 ? scatter<Writer, int64_t, 1> : scatter<Writer, int32_t, 1>;
       }
-      return wide_index ? scatter<Writer, int64_t, 2> : scatter<Writer, int32_t, 2>;
+      return is_int64 ? scatter<Writer, int64_t, 2> : scatter<Writer, int32_t, 2>;
     });
   });
 }

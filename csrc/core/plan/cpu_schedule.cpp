@@ -42,12 +42,12 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
   const bool has_loop = problem.update.overwrites() ? word : layout.row.size == 1 && !float8;
   const bool carry = has_loop && layout.strip_rank == 0 && !problem.precise && !problem.negated;
   rule.carried_bytes = carry ? load.row_bytes : 0;
-  const bool wide_sums = !problem.update.overwrites() && load.row_bytes >= t.sort_sums_row_bytes;
-  rule.separate = wide_sums || (carry && layout.span_bytes > target.buffer_bytes);
+  const bool long_sums = !problem.update.overwrites() && load.row_bytes >= t.sort_sums_row_bytes;
+  rule.separate = long_sums || (carry && layout.span_bytes > target.buffer_bytes);
 
   int64_t count = schedule.threads > 1 ? schedule.threads * t.buckets_per_thread : 2;
   if (rule.separate) {
-    const int64_t touched = wide_sums ? load.total_cost : layout.span_bytes;
+    const int64_t touched = long_sums ? load.total_cost : layout.span_bytes;
     count = std::max(count, std::min(touched / t.bucket_bytes, t.max_separate_buckets));
   }
   rule.bits = std::max(1, log2_ceil(std::min(count, times(layout.positions, 2))));

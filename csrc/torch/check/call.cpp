@@ -142,15 +142,16 @@ void check_sum(at::ScalarType dtype, const Options& options) {
   TORCH_CHECK_NOT_IMPLEMENTED(options.update.overwrites() || can_add(dtype), "input has dtype ",
                               dtype, ", which has no addition; expected accumulate=False");
   if (!options.accumulate_dtype) return;
-  const at::ScalarType wide = *options.accumulate_dtype;
-  TORCH_CHECK(!options.update.overwrites(), "accumulate_dtype is ", wide,
+  const at::ScalarType precise = *options.accumulate_dtype;
+  TORCH_CHECK(!options.update.overwrites(), "accumulate_dtype is ", precise,
               " but accumulate is False; expected accumulate=True");
   const bool complex = c10::isComplexType(dtype);
-  TORCH_CHECK(complex || c10::isFloatingType(dtype), "accumulate_dtype is ", wide,
+  TORCH_CHECK(complex || c10::isFloatingType(dtype), "accumulate_dtype is ", precise,
               " but input has dtype ", dtype, "; expected a floating dtype");
-  TORCH_CHECK(can_add(wide) && (complex ? c10::isComplexType(wide) : c10::isFloatingType(wide)) &&
-                  c10::elementSize(wide) > c10::elementSize(dtype),
-              "accumulate_dtype is ", wide, "; expected a ", complex ? "complex" : "floating",
+  TORCH_CHECK(can_add(precise) &&
+                  (complex ? c10::isComplexType(precise) : c10::isFloatingType(precise)) &&
+                  c10::elementSize(precise) > c10::elementSize(dtype),
+              "accumulate_dtype is ", precise, "; expected a ", complex ? "complex" : "floating",
               " dtype wider than input's, ", dtype);
 }
 

@@ -76,7 +76,7 @@ Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef val
 
   Tensor rows = grad.as_strided(sizes, strides).index(flat);
   if (lost.defined()) {
-    // A mask selects in order and once each, and is far faster than masked_fill_ on wide rows.
+    // A mask selects in order and once each, and is far faster than masked_fill_ on long rows.
     index_put_({rows, Indices{lost}, at::zeros({}, rows.options()), {}});
   }
   Tensor result = rows.movedim(0, selection.position_dim).reshape(selection.shape);

@@ -53,11 +53,12 @@ void from_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
 }
 
 template <class T>
-constexpr WideKernels kInFloat = {onto_sums<T, false>, onto_sums<T, true>, from_sums<T>};
+constexpr PreciseKernels kInFloat = {onto_sums<T, false>, onto_sums<T, true>, from_sums<T>};
 
-const WideKernels* select_wide(Number number, Number wide, const Row& row) {
+const PreciseKernels* select_precise(Number number, Number precise, const Row& row) {
   const bool contiguous = row.length == 1 || (row.input_step == 2 && row.values_step == 2);
-  if (wide != Number::Float || !contiguous || row.negate_input || row.negate_values) return nullptr;
+  if (precise != Number::Float || !contiguous || row.negate_input || row.negate_values)
+    return nullptr;
   if (number == Number::Half) return &kInFloat<Half>;
   return number == Number::BFloat16 ? &kInFloat<BFloat16> : nullptr;
 }

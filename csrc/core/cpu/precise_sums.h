@@ -7,9 +7,9 @@ namespace pypto::core {
 
 // The work is first rehearsed, which only finds how many slots it needs. Memory is then taken
 // before anything is written, so that a failed allocation leaves input as it was.
-class WideSums {
+class PreciseSums {
  public:
-  explicit WideSums(const Job& job) : job_(job) {}
+  explicit PreciseSums(const Job& job) : job_(job) {}
 
   void add(const Block& block, Range columns);
   // For a block that is all that its places will get: moves the positions whose place is selected
@@ -29,7 +29,7 @@ class WideSums {
   void grow();
   int64_t slot_of(int64_t place);
   void free_slots();
-  WideKernels kernels_for(const Row& row) const;
+  PreciseKernels kernels_for(const Row& row) const;
 
   const Job& job_;
   bool rehearsing_ = true;
