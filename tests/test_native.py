@@ -13,7 +13,11 @@ from pypto_ext import _native, _recipe
 pytestmark = pytest.mark.slow
 CSRC, TESTS = ROOT / "csrc", ROOT / "tests/cpp"
 PLANNER = sorted((CSRC / "core/plan").glob("*.cpp"))
-STRATEGIES = [*sorted((CSRC / "core/cpu").glob("*.cpp")), CSRC / "core/kernels/general_rows.cpp"]
+STRATEGIES = [
+    *sorted((CSRC / "core/cpu").glob("*.cpp")),
+    CSRC / "core/kernels/general_rows.cpp",
+    CSRC / "core/kernels/scatter.cpp",
+]
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 
 

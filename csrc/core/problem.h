@@ -32,7 +32,9 @@ struct Axis {
 struct IndexedAxis {
   int64_t size;
   int64_t input_stride;
-  int64_t index_bytes;
+  Number type;
+
+  int64_t index_bytes() const { return size_of(type); }
 };
 
 // The spans borrow from the caller, so that a small call allocates nothing.
@@ -55,6 +57,8 @@ struct Problem {
 
   // The distance in values between consecutive positions, if it is always the same.
   std::optional<int64_t> values_step;
+  // So it is in every index too, however many dimensions count the positions.
+  bool in_line = true;
   // Scratch that turning masks into positions takes, for each position.
   int64_t mask_bytes = 0;
 

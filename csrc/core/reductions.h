@@ -37,7 +37,11 @@ struct Sum {
   // T may be a vector. A small float is converted on the way in, and rounded on the way out.
   template <class T>
   static PYPTO_INLINE T step(T old, T value) {
-    return T(old + value);
+    if constexpr (std::is_integral_v<T>) {
+      return T(Serving<T>(old) + Serving<T>(value));
+    } else {
+      return T(old + value);
+    }
   }
 
   static PYPTO_INLINE Flag step(Flag old, Flag value) {

@@ -46,19 +46,17 @@ Kernels counting_kernels() {
     work[running].indices += deal.count;
     kReal.deal(deal);
   };
-  kernels.rows = [](Number number, Combine combine, const Row& row) -> RowsKernel {
-    rows = kReal.rows(number, combine, row);
+  kernels.rows = [](Loop loop, Combine combine, Number number, int64_t bytes) -> RowsKernel {
+    rows = kReal.rows(loop, combine, number, bytes);
     return [](Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
       work[running].indices += count;
       work[running].bytes += count * row.length * row.input_step;
       rows(to, from, count, row);
     };
   };
-  kernels.scatter = [](Number number, Combine combine, const Row& row, Number type,
-                       int64_t count) -> ScatterKernel {
-    scatter = kReal.scatter(number, combine, row, type, count);
-    row_bytes = row.length * row.input_step;
-    if (!scatter) return nullptr;
+  kernels.scatter = [](const ScatterForm& form) -> ScatterKernel {
+    scatter = kReal.scatter(form);
+    row_bytes = form.row_bytes;
     return [](const Scatter& job) {
       work[running].indices += job.count;
       work[running].bytes += job.count * row_bytes;
@@ -120,7 +118,7 @@ double run_as(const Call& call, const Kernels& kernels) {
   }
 
   const int64_t shape[] = {call.positions, call.width};
-  const IndexedAxis indexed[] = {{call.rows, call.width, 8}};
+  const IndexedAxis indexed[] = {{call.rows, call.width, Number::Int64}};
   const Axis place[] = {{call.width, 1, 1}};
   const Problem problem{.shape = shape,
                         .indexed = indexed,
@@ -133,9 +131,9 @@ double run_as(const Call& call, const Kernels& kernels) {
   const auto schedule = schedule_cpu(problem, cpu_target(call.threads));
   const int64_t index_step = 8;
   const int64_t values_step = call.width * sizeof(T);
-  const IndexOperand operand{
-      {reinterpret_cast<const char*>(index.data()), index_step, Number::Int64, call.rows, 1, true},
-      &index_step};
+  const IndexOperand operand{{reinterpret_cast<const char*>(index.data()), index_step,
+                              Number::Int64, call.rows, 1, Outside::Wrap},
+                             &index_step};
   work.assign(call.threads, {});
   EXPECT(execute({problem,
                   schedule,

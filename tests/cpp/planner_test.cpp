@@ -42,7 +42,7 @@ struct Drawn {
     }
     indexed.resize(1 + below(4));
     for (IndexedAxis& axis : indexed) {
-      axis = {size(), stride, int64_t{1} << below(4)};
+      axis = {size(), stride, Number(int(Number::Int8) + below(8))};
       stride = times(stride, axis.size);
     }
     problem.shape = shape;

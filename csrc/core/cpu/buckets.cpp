@@ -5,9 +5,10 @@
 #include <atomic>
 #include <utility>
 
-#include "core/cpu/pieces.h"
+#include "core/cpu/lookup.h"
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
+#include "core/record.h"
 
 namespace pypto::core {
 namespace {
@@ -18,10 +19,10 @@ class BucketSort {
       : job_(job),
         rule_(job.schedule.buckets),
         buckets_(int64_t{1} << rule_.bits),
-        record_bytes_(4 + std::max<int64_t>(rule_.carried_bytes, 4)),
-        scratch_(job.runtime.allocate(job.layout().positions * (4 + record_bytes_))),
-        records_(scratch_.get() + job.layout().positions * 4),
-        counts_(rule_.sorters * counts_stride()) {}
+        record_bytes_(record_bytes(rule_.carried_bytes)),
+        scratch_(job.runtime.allocate(job.layout().positions * (kPlaceBytes + record_bytes_))),
+        records_(scratch_.get() + job.layout().positions * kPlaceBytes),
+        counts_(rule_.sorters * counts_per_sorter(rule_)) {}
 
   bool run() {
     if (!tally()) return false;
@@ -41,11 +42,9 @@ class BucketSort {
   }
 
  private:
-  // One more bucket takes the skipped positions; the rest keeps sorters off each other's lines.
-  int64_t counts_stride() const { return buckets_ + 17; }
-  uint32_t* counts(int64_t sorter) { return counts_.data() + sorter * counts_stride(); }
+  uint32_t* counts(int64_t sorter) { return counts_.data() + sorter * counts_per_sorter(rule_); }
   int32_t* places() const { return reinterpret_cast<int32_t*>(scratch_.get()); }
-  BucketHash hash() const { return {rule_.shift, rule_.bits}; }
+  BucketHash hash() const { return {.shift = rule_.shift, .bits = rule_.bits}; }
   Range share_of(int64_t sorter) const {
     return even_part(job_.layout().positions, rule_.sorters, sorter);
   }
@@ -95,9 +94,16 @@ class BucketSort {
   void deal() {
     job_.runtime.parallel(rule_.sorters, [&](int64_t sorter) {
       const Range share = share_of(sorter);
-      job_.kernels.deal({places(), share.begin, share.size(), hash(), list_of_bucket_.data(),
-                         counts(sorter), records_, job_.values, *job_.values_step,
-                         rule_.carried_bytes});
+      job_.kernels.deal({.places = places(),
+                         .first = share.begin,
+                         .count = share.size(),
+                         .hash = hash(),
+                         .list_of_bucket = list_of_bucket_.data(),
+                         .cursors = counts(sorter),
+                         .records = records_,
+                         .values = job_.values,
+                         .values_step = *job_.values_step,
+                         .carried_bytes = rule_.carried_bytes});
     });
   }
 
@@ -113,14 +119,14 @@ class BucketSort {
   }
 
   void write_list(Range list, Range columns, Writer& writer) const {
-    const auto* records = reinterpret_cast<const int32_t*>(records_);
+    const auto record = [first = records_](int64_t i) { return first + i * record_bytes(0); };
     const int64_t length = std::min(job_.schedule.tile.positions, job_.schedule.block);
     Block block;
     for (int64_t begin = list.begin; begin < list.end; begin += length) {
       const int64_t count = block.count = std::min(length, list.end - begin);
       for (int64_t i = 0; i < count; ++i) {
-        block.to[i] = records[2 * (begin + i)];
-        block.from[i] = records[2 * (begin + i) + 1];
+        block.to[i] = load<int32_t>(record(begin + i));
+        block.from[i] = load<int32_t>(record(begin + i) + kPlaceBytes);
       }
       if (count == list.size()) {
         writer.write_whole(block, columns);
@@ -133,16 +139,19 @@ class BucketSort {
   // The records are an int32 index tensor interleaved with its values.
   void write_carried(Range list) const {
     const char* const first = records_ + list.begin * record_bytes_;
-    const IndexRun run{first, record_bytes_, Number::Int32, job_.layout().places, job_.unit_bytes(),
-                       false};
-    job_.kernels.scatter(job_.problem.number, job_.problem.update.combine, whole_row(job_),
-                         run.type, 1)({job_.input,
-                                       first + 4,
-                                       record_bytes_,
-                                       {run, {}},
-                                       list.size(),
-                                       false,
-                                       job_.schedule.prefetch});
+    const IndexRun places{.data = first,
+                          .step = record_bytes_,
+                          .type = Number::Int32,
+                          .size = job_.layout().places,
+                          .stride = job_.unit_bytes(),
+                          .outside = Outside::Refuse};
+    const Scatter call{.input = job_.input,
+                       .values = first + kPlaceBytes,
+                       .values_step = record_bytes_,
+                       .indices = {places, {}},
+                       .count = list.size(),
+                       .prefetch = job_.schedule.prefetch};
+    scatter_kernel(job_, call, /*index_count=*/1)(call);
   }
 
   const Job& job_;

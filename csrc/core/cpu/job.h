@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "core/cpu/census.h"
 #include "core/kernels/kernels.h"
 #include "core/plan/cpu_schedule.h"
 
@@ -49,6 +50,8 @@ struct Job {
 
   bool negate_input;
   bool negate_values;
+  // Null outside tests.
+  Census* census = nullptr;
 
   const Layout& layout() const { return schedule.layout; }
   int64_t unit_bytes() const { return layout().unit * problem.element_bytes(); }

@@ -15,16 +15,11 @@ struct Piece {
 
 inline Row whole_row(const Job& job) {
   const Axis& row = job.layout().row;
-  // Streaming starts at a line boundary, which must also be an element boundary.
-  const bool aligned =
-      (reinterpret_cast<uintptr_t>(job.input) & (job.problem.element_bytes() - 1)) == 0;
   return {.length = row.size,
           .input_step = row.input_stride * job.problem.element_bytes(),
           .values_step = row.values_stride * job.problem.element_bytes(),
           .ahead_bytes = job.thresholds.ahead_bytes,
-          .min_interleaved_bytes = job.thresholds.min_interleaved_bytes,
           .prefetch = job.schedule.prefetch,
-          .stream = job.schedule.stream && aligned,
           .negate_input = job.negate_input,
           .negate_values = job.negate_values};
 }

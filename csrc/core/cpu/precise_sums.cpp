@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/cpu/lookup.h"
 #include "core/cpu/pieces.h"
 
 namespace pypto::core {
@@ -31,12 +32,6 @@ void PreciseSums::grow() {
   for (int64_t slot = 0; slot < std::ssize(place_of_slot_); ++slot) {
     find(place_of_slot_[slot]) = {place_of_slot_[slot], slot};
   }
-}
-
-PreciseKernels PreciseSums::kernels_for(const Row& row) const {
-  const PreciseKernels* fast =
-      job_.kernels.precise(job_.problem.number, *job_.problem.precise, row);
-  return fast ? *fast : general_precise(job_.problem.number, *job_.problem.precise);
 }
 
 int64_t PreciseSums::slot_of(int64_t place) {
@@ -91,7 +86,7 @@ void PreciseSums::add(const Block& block, Range columns) {
   std::iota(fresh, fresh + fresh_count, known);
   for_each_piece(job_, columns, [&](const Piece& piece) {
     const Row& row = piece.row;
-    const PreciseKernels kernels = kernels_for(row);
+    const PreciseKernels kernels = precise_kernels(job_, row);
     char* const sums = sums_.get() + (piece.column - columns.begin) * sum_bytes;
     kernels.widen(
         {sums, fresh, slot_bytes},
@@ -113,7 +108,7 @@ void PreciseSums::flush(Range columns) {
     for_each_piece(job_, columns, [&](const Piece& piece) {
       const Row& row = piece.row;
       const char* const sums = sums_.get() + (piece.column - columns.begin) * sum_bytes;
-      kernels_for(row).narrow(
+      precise_kernels(job_, row).narrow(
           {job_.input + piece.input_offset, place_of_slot_.data() + begin, job_.unit_bytes()},
           {sums, slots, columns.size() * sum_bytes}, count,
           between(row, row.input_step, row.negate_input, sum_bytes, false));

@@ -29,7 +29,6 @@ class PreciseSums {
   void grow();
   int64_t slot_of(int64_t place);
   void free_slots();
-  PreciseKernels kernels_for(const Row& row) const;
 
   const Job& job_;
   bool rehearsing_ = true;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/cpu/buckets.h"
+#include "core/cpu/lookup.h"
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
 
@@ -22,11 +23,7 @@ bool by_positions(const Job& job) {
 }
 
 bool serial(const Job& job) {
-  const int64_t positions = job.layout().positions;
-  const int64_t one_block =
-      std::min({job.schedule.block, job.schedule.tile.positions, job.schedule.view});
-  if (positions > one_block || job.problem.precise) return by_positions(job);
-  // Reading the one block checks it.
+  if (!job.schedule.one_block) return by_positions(job);
   Block block;
   if (!read_block(job, all_positions(job), block)) return false;
   Writer(job, job.input).write(block, all_columns(job));
@@ -65,7 +62,7 @@ void add_tables(const Job& job, const char* tables, int64_t pitch, Range element
     std::memcpy(before, job.input + at, bytes);
     std::memcpy(after, before, bytes);
     const Row row{.length = bytes / size, .input_step = size, .values_step = size};
-    const RowsKernel add = job.kernels.rows(job.problem.number, job.problem.update.combine, row);
+    const RowsKernel add = rows_kernel(job, row, /*stream=*/false);
     for (int64_t table = 0; table < job.schedule.threads; ++table) {
       add({after, &first, 0}, {tables + table * pitch + at, &first, 0}, 1, row);
     }
@@ -125,6 +122,7 @@ bool fill_masked(const Job& job) {
 }  // namespace
 
 bool execute(const Job& job) {
+  if (job.census) job.census->count(job.schedule);
   switch (job.schedule.strategy) {
     case Strategy::Serial: return serial(job);
     case Strategy::Undo: return with_undo(job);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "core/cpu/lookup.h"
 #include "core/cpu/pieces.h"
 
 namespace pypto::core {
@@ -22,12 +23,14 @@ void Writer::write_whole(Block& block, Range columns) {
 }
 
 void Writer::write_rows(const Block& block, Range columns) {
+  // Streaming starts at a line boundary, which must also be an element boundary.
+  const bool stream = job_.schedule.stream &&
+                      reinterpret_cast<uintptr_t>(input_) % job_.problem.element_bytes() == 0;
   RowsKernel kernel = nullptr;
   int64_t kernel_length = 0;
   for_each_piece(job_, columns, [&](const Piece& piece) {
     if (piece.row.length != kernel_length) {
-      kernel = job_.kernels.rows(job_.problem.number, job_.problem.update.combine, piece.row);
-      if (!kernel) kernel = general_rows(job_.problem.number, job_.problem.update.combine);
+      kernel = rows_kernel(job_, piece.row, stream);
       kernel_length = piece.row.length;
     }
     kernel({input_ + piece.input_offset, block.to, job_.unit_bytes()},
@@ -40,43 +43,33 @@ void Writer::flush(Range columns) {
   if (sums_) sums_->flush(columns);
 }
 
-ScatterKernel Writer::scatter_kernel() const {
-  const Number type = job_.indices.front().run.type;
-  // A scatter kernel takes whole rows. Threads never part rows that narrow, but a tile may.
-  if (sums_ || job_.folded_steps || job_.position_sizes.size() > 1 ||
-      job_.indices.back().run.type != type || job_.schedule.tile.columns < job_.layout().row.size) {
-    return nullptr;
-  }
-  return job_.kernels.scatter(job_.problem.number, job_.problem.update.combine, whole_row(job_),
-                              type, std::ssize(job_.indices));
-}
-
-bool Writer::scatter(ScatterKernel kernel, Range positions, Range columns) {
+bool Writer::scatter(Range positions, Range columns) {
   Scatter call{};
   call.values_step = job_.values_steps[0];
-  call.count = positions.size();
-  call.skip = job_.problem.update.skips();
   call.prefetch = job_.schedule.prefetch;
   for (size_t k = 0; k < job_.indices.size(); ++k) {
-    IndexRun& run = call.indices[k] = job_.indices[k].run;
-    run.data += positions.begin * run.step;
-    run.stride *= job_.unit_bytes();
+    call.indices[k] = job_.indices[k].run;
+    call.indices[k].stride *= job_.unit_bytes();
   }
-  bool inside = true;
-  for_each_piece(job_, columns, [&](const Piece& piece) {
-    call.input = input_ + piece.input_offset;
-    call.values = job_.values + piece.values_offset + positions.begin * call.values_step;
-    inside &= kernel(call);
+  const ScatterKernel kernel = scatter_kernel(job_, call, std::ssize(job_.indices));
+  return for_each_run(job_, positions, job_.schedule.tile.positions, [&](Range run) {
+    call.count = run.size();
+    for (size_t k = 0; k < job_.indices.size(); ++k) {
+      call.indices[k].data = job_.indices[k].run.data + run.begin * call.indices[k].step;
+    }
+    bool inside = true;
+    for_each_piece(job_, columns, [&](const Piece& piece) {
+      call.input = input_ + piece.input_offset;
+      call.values = job_.values + piece.values_offset + run.begin * call.values_step;
+      inside &= kernel(call);
+    });
+    return inside;
   });
-  return inside;
 }
 
 bool Writer::write_positions(Range positions, Range columns) {
+  if (job_.schedule.scatter) return scatter(positions, columns);
   const int64_t tile = job_.schedule.tile.positions;
-  if (const ScatterKernel kernel = scatter_kernel()) {
-    return for_each_run(job_, positions, tile,
-                        [&](Range run) { return scatter(kernel, run, columns); });
-  }
   Block block;
   const bool inside =
       for_each_run(job_, positions, std::min(tile, job_.schedule.block), [&](Range run) {

@@ -21,8 +21,7 @@ class Writer {
 
  private:
   void write_rows(const Block& block, Range columns);
-  ScatterKernel scatter_kernel() const;
-  bool scatter(ScatterKernel kernel, Range positions, Range columns);
+  bool scatter(Range positions, Range columns);
 
   const Job& job_;
   char* input_;

@@ -16,8 +16,10 @@ T negated_if(bool negate, T value) {
   } else if constexpr (std::is_class_v<T>) {
     value.bits ^= negate ? 0x8000 : 0;
     return value;
+  } else if constexpr (std::is_integral_v<T>) {
+    return negate ? T(-Word<sizeof(T)>(value)) : value;
   } else {
-    return negate ? T(-value) : value;
+    return negate ? -value : value;
   }
 }
 
@@ -44,15 +46,16 @@ To rounded(From value) {
   }
 }
 
-template <class To, class From, bool Accumulate>
+template <class Reduction, class To, class From>
 void write_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   for (int64_t i = 0; i < count; ++i) {
     for (int64_t j = 0; j < row.length; ++j) {
       char* place = to[i] + j * row.input_step;
       To value =
           rounded<To>(negated_if(row.negate_values, load<From>(from[i] + j * row.values_step)));
-      if constexpr (Accumulate)
-        value = Sum::step(negated_if(row.negate_input, load<To>(place)), value);
+      if constexpr (!std::is_same_v<Reduction, Overwrite>) {
+        value = Reduction::step(negated_if(row.negate_input, load<To>(place)), value);
+      }
       store(place, negated_if(row.negate_input, value));
     }
   }
@@ -60,11 +63,9 @@ void write_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& 
 
 }  // namespace
 
-RowsKernel general_rows(Number number, Combine combine) {
-  return with_type(number, [&]<class T>(T) -> RowsKernel {
-    using Wrapping = Sum::Serving<T>;
-    return combine == Combine::Sum ? write_rows<Wrapping, Wrapping, true>
-                                   : write_rows<Wrapping, Wrapping, false>;
+RowsKernel general_rows(Combine combine, Number number) {
+  return with_reduction(combine, [&]<class R>(R) {
+    return with_type(number, []<class T>(T) -> RowsKernel { return write_rows<R, T, T>; });
   });
 }
 
@@ -72,8 +73,9 @@ PreciseKernels general_precise(Number number, Number precise) {
   return with_type(number, [&]<class T>(T) {
     return with_type(precise, []<class Precise>(Precise) -> PreciseKernels {
       if constexpr (kIsFloating<T> && kIsFloating<Precise> && sizeof(Precise) > sizeof(T)) {
-        return {write_rows<Precise, T, false>, write_rows<Precise, T, true>,
-                write_rows<T, Precise, false>};
+        return {.widen = write_rows<Overwrite, Precise, T>,
+                .add = write_rows<Sum, Precise, T>,
+                .narrow = write_rows<Overwrite, T, Precise>};
       } else {
         return {};
       }

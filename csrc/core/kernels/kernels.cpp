@@ -20,9 +20,30 @@ constexpr const char* kName = "neon";
 constexpr const char* kName = "baseline";
 #endif
 
+ScatterKernel select_scatter(const ScatterForm& form) {
+  // The x86 baseline has no instruction that converts a float16.
+  const auto choose = [&]<class R, class T, int Bytes>(R, T, Width<Bytes>) {
+#if defined(__F16C__)
+    if constexpr (std::is_same_v<T, Half>) return scatter_for<R, T, Bytes>(form);
+#endif
+    return baseline_scatter(form);
+  };
+  return with_fixed_row(form.combine, form.number, form.row_bytes, choose);
+}
+
 }  // namespace
 
-const Kernels PYPTO_ISA::kKernels = {kName, locate, select_rows, select_scatter, select_precise,
-                                     tally, deal,   count_true,  fill_masked,    store_changes};
+const Kernels PYPTO_ISA::kKernels = {
+    .name = kName,
+    .locate = locate,
+    .rows = select_rows,
+    .scatter = select_scatter,
+    .precise = select_precise,
+    .tally = tally,
+    .deal = deal,
+    .count_true = count_true,
+    .fill_masked = fill_masked,
+    .store_changes = store_changes,
+};
 
 }  // namespace pypto::core

@@ -1,7 +1,8 @@
-// The innermost loops of the CPU kernel. They take raw pointers, which need not be aligned.
+// The innermost loops of the CPU kernel. They take raw pointers, which need not be aligned, and
+// decide nothing. In the pseudocode, `a <- b` is a = Reduction::step(a, b).
 #pragma once
 
-#include "core/update.h"
+#include "core/loops.h"
 
 namespace pypto::core {
 
@@ -15,21 +16,7 @@ struct IndexRun {
   Number type;
   int64_t size;    // of the dimension that it indexes
   int64_t stride;  // between that dimension's places
-  bool wrap;       // negative entries count from the end
-};
-
-// The rows that one call writes all have this form. Steps are in bytes.
-struct Row {
-  int64_t length;
-  int64_t input_step;
-  int64_t values_step;
-  // See Thresholds.
-  int64_t ahead_bytes = 1;
-  int64_t min_interleaved_bytes = 1024;
-  bool prefetch = false;
-  bool stream = false;
-  bool negate_input = false;
-  bool negate_values = false;
+  Outside outside;
 };
 
 // Row i starts at base + numbers[i] * scale.
@@ -41,37 +28,52 @@ struct Rows {
   Byte* operator[](int64_t i) const { return base + numbers[i] * scale; }
 };
 
+//   for i in 0 .. count:
+//     for j in 0 .. row.length:
+//       to[i][j * row.input_step] <- from[i][j * row.values_step]
 using RowsKernel = void (*)(Rows<char> to, Rows<const char> from, int64_t count, const Row& row);
 
-// Narrow rows, written while their indices are read and checked. Strides are in bytes.
+// Fixed rows, written while their indices are read and checked. Strides are in bytes.
 struct Scatter {
   char* input;
   const char* values;
   int64_t values_step;
   IndexRun indices[2];
   int64_t count;
-  bool skip;
   bool prefetch;
 };
 
-// Stops and returns false at a bad index.
+//   for i in 0 .. count:
+//     if an index[i] is outside: skip this position, or return false
+//     input[sum of index[i] * index.stride] <- values[i * values_step]
+//   return true
 using ScatterKernel = bool (*)(const Scatter&);
 
-// For accumulate_dtype: input to sums, values onto sums, and sums back to input.
-struct PreciseKernels {
-  RowsKernel widen;
-  RowsKernel add;
-  RowsKernel narrow;
+// Names one scatter loop.
+struct ScatterForm {
+  Loop loop;
+  Combine combine;
+  Number number;
+  int64_t row_bytes;
+  Number index_type;
+  int64_t index_count;
 };
 
-// Places that are kNowhere fall into one more bucket, after the others.
+// For accumulate_dtype. Each walks rows as a RowsKernel does.
+struct PreciseKernels {
+  RowsKernel widen;   // sums = input
+  RowsKernel add;     // sums += values
+  RowsKernel narrow;  // input = sums, rounded
+};
+
+// A place falls into bucket hash(place >> shift), a number of `bits` bits. kNowhere falls into one
+// more bucket, after the others.
 struct BucketHash {
   int shift;
   int bits;
 };
 
-// Appends a record to a list for each place: the place in 32 bits, then the row itself, padded to
-// 32 bits, or else its position.
+// Some positions to be put on their lists. See core/record.h.
 struct Deal {
   const int32_t* places;
   int64_t first;
@@ -85,24 +87,41 @@ struct Deal {
   int64_t carried_bytes;
 };
 
-// One build of kernels/kernels.cpp.
+// One build of kernels.cpp.
 struct Kernels {
   const char* name;
-  // Adds the run's share to each place, or starts the places if `first`. False if any is kNowhere.
+
+  //   for i in 0 .. count:
+  //     places[i] = (0 if first else places[i]) + run[i] * run.stride, or kNowhere from now on
+  //   return whether none is kNowhere
   bool (*locate)(const IndexRun& run, int64_t count, bool first, int64_t* places);
-  // These three return null where they have no fast loop.
-  RowsKernel (*rows)(Number number, Combine combine, const Row& row);
-  ScatterKernel (*scatter)(Number number, Combine combine, const Row& row, Number type,
-                           int64_t index_count);
-  const PreciseKernels* (*precise)(Number number, Number precise, const Row& row);
-  // Keeps the places in 32 bits, and counts them by bucket.
+
+  // These three look up the loop that the planner has named.
+  RowsKernel (*rows)(Loop loop, Combine combine, Number number, int64_t row_bytes);
+  ScatterKernel (*scatter)(const ScatterForm& form);
+  PreciseKernels (*precise)(Loop loop, Number number, Number precise);
+
+  //   for i in 0 .. count:
+  //     kept[i] = places[i]
+  //     counts[bucket of places[i]] += 1
   void (*tally)(const int64_t* places, int64_t count, BucketHash hash, int32_t* kept,
                 uint32_t* counts);
+
+  //   for i in first .. first + count:
+  //     list = list_of_bucket[bucket of places[i]]
+  //     records[cursors[list]++] = (places[i], values[i] if carried else i)
   void (*deal)(const Deal& deal);
+
+  //   the number of i in 0 .. count with mask[i * step] != 0
   int64_t (*count_true)(const uint8_t* mask, int64_t step, int64_t count);
+
+  //   for i in 0 .. count:
+  //     if mask[i]: input[i] = *value
   void (*fill_masked)(char* input, const uint8_t* mask, int64_t count, const char* value,
                       int64_t element_bytes);
-  // Stores each element of `after` that differs from `before`, and no other.
+
+  //   for each element i:
+  //     if the bits of after[i] and before[i] differ: input[i] = after[i]
   void (*store_changes)(char* input, const char* before, const char* after, int64_t bytes,
                         int64_t element_bytes);
 };
@@ -117,8 +136,9 @@ namespace avx512 {
 extern const Kernels kKernels;
 }
 
-// Element-by-element loops for everything else: float8, negated views and the rarer precise sums.
-RowsKernel general_rows(Number number, Combine combine);
+// The loops that gain nothing from wider vectors are built once, and every table leads to them.
+RowsKernel general_rows(Combine combine, Number number);
 PreciseKernels general_precise(Number number, Number precise);
+ScatterKernel baseline_scatter(const ScatterForm& form);
 
 }  // namespace pypto::core

@@ -12,7 +12,7 @@ bool locate_as(const IndexRun& run, int64_t count, int64_t* __restrict places) {
   const int64_t step = Contiguous ? sizeof(Index) : run.step;
   const uint64_t size = run.size;
   const uint64_t stride = run.stride;
-  const uint64_t wrap = run.wrap && std::is_signed_v<Index> ? size : 0;
+  const uint64_t wrap = run.outside == Outside::Wrap && std::is_signed_v<Index> ? size : 0;
   int64_t seen = 0;
   const auto loop = [&](auto scale) __attribute__((always_inline)) {
     for (int64_t i = 0; i < count; ++i) {

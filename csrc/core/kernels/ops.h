@@ -60,6 +60,9 @@ struct Fold {
   }
 };
 
+template <class Reduction, class T>
+using OpFor = std::conditional_t<std::is_same_v<Reduction, Overwrite>, Copy<T>, Fold<Reduction, T>>;
+
 // Applies Op to `bytes` bytes, fewer than 2 * Piece. The width is the same for every row of a
 // call, so the branches are predicted.
 template <class Op, int Piece = kLine / 2>

@@ -1,4 +1,4 @@
-// float16 and bfloat16 rows summed in float32.
+// float16 and bfloat16 rows summed in float32. See Note [Precise sums].
 #pragma once
 
 #include "core/kernels/rows.h"
@@ -17,7 +17,8 @@ PYPTO_INLINE Sums load_sums(const char* sums) {
   return {load<Vector>(sums), load<Vector>(sums + sizeof(Vector))};
 }
 
-template <class T, bool Accumulate>
+//   sums[j] = (sums[j] if Add else nothing) + float(from[j])
+template <class T, bool Add>
 void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * sizeof(T);
   const auto line = [](char* sums, const char* in, int64_t at, const char* /*next_sums*/,
@@ -25,7 +26,7 @@ void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
     prefetch(next_in, next);
     for (int64_t end = at + kLine; at < end; at += sizeof(Widened<T>) / 2) {
       Widened<T> total = Widened<T>::widen(in + at);
-      if constexpr (Accumulate) total = step_pair<Sum>(load_sums<Widened<T>>(sums + 2 * at), total);
+      if constexpr (Add) total = step_pair<Sum>(load_sums<Widened<T>>(sums + 2 * at), total);
       store(sums + 2 * at, total.first);
       store(sums + 2 * at + sizeof(total.first), total.second);
     }
@@ -33,11 +34,12 @@ void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   interleave(to, from, count, bytes, line, [&](char* sums, const char* in, int64_t at) {
     for (; at < bytes; at += sizeof(T)) {
       const float value = load<T>(in + at);
-      store(sums + 2 * at, Accumulate ? load<float>(sums + 2 * at) + value : value);
+      store(sums + 2 * at, Add ? load<float>(sums + 2 * at) + value : value);
     }
   });
 }
 
+//   to[j] = T(sums[j])
 template <class T>
 void from_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * sizeof(T);
@@ -52,15 +54,11 @@ void from_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   }
 }
 
-template <class T>
-constexpr PreciseKernels kInFloat = {onto_sums<T, false>, onto_sums<T, true>, from_sums<T>};
-
-const PreciseKernels* select_precise(Number number, Number precise, const Row& row) {
-  const bool contiguous = row.length == 1 || (row.input_step == 2 && row.values_step == 2);
-  if (precise != Number::Float || !contiguous || row.negate_input || row.negate_values)
-    return nullptr;
-  if (number == Number::Half) return &kInFloat<Half>;
-  return number == Number::BFloat16 ? &kInFloat<BFloat16> : nullptr;
+PreciseKernels select_precise(Loop loop, Number number, Number precise) {
+  if (loop == Loop::GeneralPrecise) return general_precise(number, precise);
+  return with_precise_type(number, precise, []<class T>(T) -> PreciseKernels {
+    return {.widen = onto_sums<T, false>, .add = onto_sums<T, true>, .narrow = from_sums<T>};
+  });
 }
 
 }  // namespace

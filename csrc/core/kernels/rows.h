@@ -1,4 +1,4 @@
-// Loops over rows whose addresses are known.
+// Loops over rows whose addresses are known. Each is a RowsKernel.
 #pragma once
 
 #include "core/kernels/ops.h"
@@ -50,6 +50,9 @@ struct ShortFill {
   }
 };
 
+//   for each row i:
+//     request row i + kAheadRows
+//     write row i, in pieces whose sizes are powers of two
 template <class Writer>
 void narrow_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * row.input_step;
@@ -67,6 +70,11 @@ void narrow_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row&
 
 // Rows of a line or more. With Fill, each row takes one value. With Stream, whole lines bypass the
 // cache.
+//
+//   for each row:
+//     with Stream, write up to the first line boundary
+//     for each whole line: request the line that is ahead_bytes on, and write this one
+//     write the rest
 template <class Op, bool Fill, bool Stream>
 void line_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * row.input_step;
@@ -122,6 +130,11 @@ constexpr int64_t kChunkBytes = 256;
 
 // Calls line(to, from, offset, next to, next from, next offset) for each whole line of each row,
 // where "next" is what to request meanwhile, and then rest(to, from, offset) for what is left.
+//
+//   for each group of kInterleavedRows rows:
+//     for each chunk of kChunkBytes:
+//       for each row of the group: line(...) for each line of the chunk
+//     for each row of the group: rest(...)
 template <class Line, class Rest>
 PYPTO_INLINE void interleave(Rows<char> to, Rows<const char> from, int64_t count, int64_t bytes,
                              Line line, Rest rest) {
@@ -146,7 +159,7 @@ PYPTO_INLINE void interleave(Rows<char> to, Rows<const char> from, int64_t count
 }
 
 template <class Op>
-void long_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
+void interleaved_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * row.input_step;
   const auto line = [](char* out, const char* in, int64_t at, const char* next_out,
                        const char* next_in, int64_t next) {
@@ -159,6 +172,8 @@ void long_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   });
 }
 
+//   for each row:
+//     for each kUnroll elements: request those of a later row, and write these one by one
 template <class Op>
 void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   constexpr int kSize = sizeof(typename Op::Element);
@@ -184,67 +199,29 @@ void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row
   }
 }
 
-// Calls visit(Fixed<...>{}) for the widths that are common enough to get a loop of their own, and
-// returns null for the others.
-template <class Op, class Visit>
-auto with_fixed_row(const Row& row, Visit visit) -> decltype(visit(Fixed<Copy<uint8_t>, 1>{})) {
-  using T = typename Op::Element;
-  constexpr int kSize = sizeof(T);
-  if (row.length > 1 && (row.input_step != kSize || row.values_step != kSize)) return nullptr;
-  const int64_t bytes = row.length * kSize;
-  if constexpr (std::is_same_v<Op, Copy<T>>) {
-    using Bytes = Copy<uint8_t>;
-    if (bytes == 1) return visit(Fixed<Bytes, 1>{});
-    if (bytes == 2) return visit(Fixed<Bytes, 2>{});
-    if (bytes == 4) return visit(Fixed<Bytes, 4>{});
-    if (bytes == 8) return visit(Fixed<Bytes, 8>{});
-    if (bytes == 12) return visit(Fixed<Bytes, 12>{});
-    if (bytes == 16) return visit(Fixed<Bytes, 16>{});
-  } else {
-    if (bytes == kSize) return visit(Fixed<Op, kSize>{});
-    if constexpr (std::is_floating_point_v<T>) {
-      if (bytes == 2 * kSize) return visit(Fixed<Op, 2 * kSize>{});
-    }
-    if constexpr (std::is_same_v<T, float>) {
-      if (bytes == 12) return visit(Fixed<Op, 12>{});
-      if (bytes == 16) return visit(Fixed<Op, 16>{});
-    }
+RowsKernel select_rows(Loop loop, Combine combine, Number number, int64_t row_bytes) {
+  if (loop == Loop::General) return general_rows(combine, number);
+  if (loop == Loop::Fixed) {
+    return with_fixed_row(combine, number, row_bytes,
+                          []<class R, class T, int Bytes>(R, T, Width<Bytes>) -> RowsKernel {
+                            return narrow_rows<Fixed<OpFor<R, T>, Bytes>>;
+                          });
   }
-  return nullptr;
-}
-
-// Calls visit(Copy<...>{}) or visit(Fold<...>{}), and returns null for what general_rows handles.
-template <class Visit>
-auto with_op(Number number, Combine combine, const Row& row, Visit visit) {
-  return with_type(number, [&]<class T>(T) -> decltype(visit(Copy<uint8_t>{})) {
-    if (row.negate_input || row.negate_values) return nullptr;
-    if (combine == Combine::Overwrite)
-      return with_word(sizeof(T), [&]<class W>(W) { return visit(Copy<W>{}); });
-    if constexpr (kIsFloat8<T>) {
-      return nullptr;
-    } else {
-      return visit(Fold<Sum, Sum::Serving<T>>{});
+  return with_tuned_type(combine, number, [&]<class R, class T>(R, T) -> RowsKernel {
+    using Op = OpFor<R, T>;
+    if constexpr (std::is_same_v<R, Overwrite>) {
+      if (loop == Loop::Streamed) return line_rows<Op, /*Fill=*/false, /*Stream=*/true>;
+      if (loop == Loop::StreamedFill) return line_rows<Op, /*Fill=*/true, /*Stream=*/true>;
     }
-  });
-}
-
-RowsKernel select_rows(Number number, Combine combine, const Row& row) {
-  return with_op(number, combine, row, [&]<class Op>(Op) -> RowsKernel {
-    using T = typename Op::Element;
-    const auto fixed = []<class Writer>(Writer) -> RowsKernel { return narrow_rows<Writer>; };
-    if (const RowsKernel kernel = with_fixed_row<Op>(row, fixed)) return kernel;
-    const bool fill = row.values_step == 0;
-    if (row.input_step != sizeof(T) || (!fill && row.values_step != sizeof(T))) {
-      return strided_rows<Op>;
+    switch (loop) {
+      case Loop::Strided: return strided_rows<Op>;
+      case Loop::Short: return narrow_rows<Short<Op>>;
+      case Loop::ShortFill: return narrow_rows<ShortFill<Op>>;
+      case Loop::Lines: return line_rows<Op, /*Fill=*/false, /*Stream=*/false>;
+      case Loop::LinesFill: return line_rows<Op, /*Fill=*/true, /*Stream=*/false>;
+      case Loop::Interleaved: return interleaved_rows<Op>;
+      default: return nullptr;
     }
-    if (row.length * row.input_step < kLine) {
-      return fill ? narrow_rows<ShortFill<Op>> : narrow_rows<Short<Op>>;
-    }
-    if constexpr (std::is_same_v<Op, Copy<T>>) {
-      if (row.stream) return fill ? line_rows<Op, true, true> : line_rows<Op, false, true>;
-    }
-    if (!fill && row.length * row.input_step >= row.min_interleaved_bytes) return long_rows<Op>;
-    return fill ? line_rows<Op, true, false> : line_rows<Op, false, false>;
   });
 }
 

@@ -13,13 +13,6 @@ constexpr int kGroup = 8;
 // How far ahead the indices and values are requested, in positions.
 constexpr int64_t kAheadPositions = 256;
 
-// Second loops for contiguous operands are not worth their build time for x86 without AVX2.
-#if defined(__x86_64__) && !defined(__AVX2__)
-constexpr bool kDenseLoops = false;
-#else
-constexpr bool kDenseLoops = true;
-#endif
-
 // A job's operands, in registers. If all are contiguous, `Dense` is the size of a row, and the
 // steps are constants; otherwise it is 0, and they take more registers than x86 has.
 template <class Index, int Count, int Dense>
@@ -66,7 +59,7 @@ struct Operands {
     offset = 0;
     for (int k = 0; k < Count; ++k) {
       uint64_t index = entry(k, i);
-      if (Wrap && runs[k].wrap) index += runs[k].size & (int64_t(index) >> 63);
+      if (Wrap && runs[k].outside == Outside::Wrap) index += runs[k].size & (int64_t(index) >> 63);
       inside &= index < uint64_t(runs[k].size);
       offset += index * runs[k].stride;
     }
@@ -114,7 +107,11 @@ PYPTO_INLINE bool all_equal(const uint64_t (&offsets)[kGroup]) {
   return differences == 0;
 }
 
-// The common case. Returns how far it got before an entry that is negative or out of bounds.
+// The common case.
+//
+//   for each whole group:
+//     work out its offsets, or return where it starts if an entry is negative or out of bounds
+//     write its rows in order
 template <class Writer, class Index, int Count, int Dense>
 __attribute__((noinline)) int64_t write_plain_groups(const Scatter& job) {
   const Operands<Index, Count, Dense> operands(job);
@@ -143,6 +140,10 @@ __attribute__((noinline)) int64_t write_plain_groups(const Scatter& job) {
 }
 
 // Goes on from position `i`, ignoring what is out of bounds. Returns how far whole groups reach.
+//
+//   for each whole group:
+//     give each row its place's address, or that of a sink if an entry is out of bounds
+//     write its rows in order
 template <class Writer, class Index, int Count, int Dense>
 __attribute__((noinline)) int64_t write_padded_groups(const Scatter& job, int64_t i) {
   const Operands<Index, Count, Dense> operands(job);
@@ -167,21 +168,9 @@ __attribute__((noinline)) int64_t write_padded_groups(const Scatter& job, int64_
   return i;
 }
 
-template <class Writer, class Index, int Count, int Dense>
-PYPTO_INLINE int64_t write_groups(const Scatter& job) {
-  const int64_t i = write_plain_groups<Writer, Index, Count, Dense>(job);
-  return job.skip ? write_padded_groups<Writer, Index, Count, Dense>(job, i) : i;
-}
-
+// Goes on from position `i`, one at a time, and takes any entry.
 template <class Writer, class Index, int Count>
-bool scatter(const Scatter& job) {
-  constexpr int kBytes = Writer::kBytes;
-  const IndexRun& last = job.indices[Count - 1];
-  const bool dense = job.values_step == kBytes && last.stride == kBytes &&
-                     last.step == sizeof(Index) && job.indices[0].step == sizeof(Index);
-  int64_t i = dense ? write_groups<Writer, Index, Count, kDenseLoops ? kBytes : 0>(job)
-                    : write_groups<Writer, Index, Count, 0>(job);
-
+__attribute__((noinline)) bool write_singly(const Scatter& job, int64_t i) {
   const Operands<Index, Count, 0> operands(job);
   const int64_t count = job.count;
   for (; i < count; ++i) {
@@ -192,25 +181,34 @@ bool scatter(const Scatter& job) {
     }
     if (operands.template any_offset<true>(i, offset)) {
       Writer::write(operands.input + offset, operands.row(i));
-    } else if (!job.skip) {
+    } else if (job.indices[0].outside != Outside::Skip) {
       return false;
     }
   }
   return true;
 }
 
-ScatterKernel select_scatter(Number number, Combine combine, const Row& row, Number type,
-                             int64_t index_count) {
-  const bool is_int64 = type == Number::Int64;
-  if ((!is_int64 && type != Number::Int32) || index_count > 2) return nullptr;
-  return with_op(number, combine, row, [&]<class Op>(Op) {
-    return with_fixed_row<Op>(row, [&]<class Writer>(Writer) -> ScatterKernel {
-      if (index_count == 1) {
-        return is_int64 ? scatter<Writer, int64_t, 1> : scatter<Writer, int32_t, 1>;
-      }
-      return is_int64 ? scatter<Writer, int64_t, 2> : scatter<Writer, int32_t, 2>;
-    });
-  });
+template <class Writer, class Index, int Count, int Dense, bool Padded>
+bool scatter(const Scatter& job) {
+  int64_t i = write_plain_groups<Writer, Index, Count, Dense>(job);
+  if constexpr (Padded) i = write_padded_groups<Writer, Index, Count, Dense>(job, i);
+  return write_singly<Writer, Index, Count>(job, i);
+}
+
+// The form's loop for this reduction, type and width, which are the form's own.
+template <class R, class T, int Bytes>
+ScatterKernel scatter_for(const ScatterForm& form) {
+  using Writer = Fixed<OpFor<R, T>, Bytes>;
+  const auto choose = [&]<class Index, int Count>(Index, Width<Count>) -> ScatterKernel {
+    switch (form.loop) {
+      case Loop::Scatter: return scatter<Writer, Index, Count, 0, /*Padded=*/false>;
+      case Loop::DenseScatter: return scatter<Writer, Index, Count, Bytes, /*Padded=*/false>;
+      case Loop::Padded: return scatter<Writer, Index, Count, 0, /*Padded=*/true>;
+      case Loop::DensePadded: return scatter<Writer, Index, Count, Bytes, /*Padded=*/true>;
+      default: return nullptr;
+    }
+  };
+  return with_scatter_indices(form.index_type, form.index_count, choose);
 }
 
 }  // namespace

@@ -1,7 +1,8 @@
-// The two passes of a stable counting sort by destination.
+// The two passes of a stable counting sort by destination. See Note [Buckets].
 #pragma once
 
 #include "core/kernels/rows.h"
+#include "core/record.h"
 
 namespace pypto::core {
 namespace {
@@ -31,7 +32,7 @@ void tally(const int64_t* __restrict places, int64_t count, BucketHash hash,
 
 template <int Carried>
 void deal_as(const Deal job) {
-  constexpr int64_t kRecord = 4 + (Carried > 4 ? Carried : 4);
+  constexpr int64_t kRecord = record_bytes(Carried);
   for (int64_t begin = job.first; begin < job.first + job.count; begin += kSortChunk) {
     const int64_t size = least(kSortChunk, job.first + job.count - begin);
     uint32_t slots[kSortChunk];
@@ -46,9 +47,9 @@ void deal_as(const Deal job) {
       prefetch(record, kLine);
       store(record, job.places[position]);
       if constexpr (Carried == 0) {
-        store(record + 4, int32_t(position));
+        store(record + kPlaceBytes, int32_t(position));
       } else {
-        std::memcpy(record + 4, job.values + position * job.values_step, Carried);
+        std::memcpy(record + kPlaceBytes, job.values + position * job.values_step, Carried);
       }
     }
   }

@@ -2,6 +2,9 @@
 
 #include <bit>
 
+#include "core/plan/loop_choice.h"
+#include "core/record.h"
+
 namespace pypto::core {
 namespace {
 
@@ -21,12 +24,18 @@ Load measure(const Problem& problem, const Layout& layout, const Thresholds& t) 
   load.row_bytes = layout.row.size * problem.element_bytes();
   load.place_cost = layout.columns / layout.row.size * std::max(load.row_bytes, t.min_row_cost);
   load.total_cost = times(layout.positions, load.place_cost);
-  for (const IndexedAxis& axis : problem.indexed) load.index_bytes += axis.index_bytes;
+  for (const IndexedAxis& axis : problem.indexed) load.index_bytes += axis.index_bytes();
   load.narrow = load.place_cost <= t.narrow_bytes;
   return load;
 }
 
-bool contiguous(const Axis& row) { return row.input_stride == 1 && row.values_stride == 1; }
+// Whether a whole row has the loops that read their own indices.
+bool has_fixed_rows(const Problem& problem, const Layout& layout) {
+  const Row row{.length = layout.row.size,
+                .input_step = times(layout.row.input_stride, problem.element_bytes()),
+                .values_step = times(layout.row.values_stride, problem.element_bytes())};
+  return !problem.precise && !problem.negated && is_fixed(problem, row);
+}
 
 BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule, const Load& load,
                             const Target& target) {
@@ -34,13 +43,9 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
   const Thresholds& t = target.thresholds;
   BucketRule rule{};
   rule.crowded_divisor = t.crowded_divisor;
-  // A carried row is written by a loop for its exact width. Those exist for any word that is
-  // copied, and for single numbers that are added, float8 apart.
-  const bool word = contiguous(layout.row) && load.row_bytes <= 8 &&
-                    std::has_single_bit(uint64_t(load.row_bytes));
-  const bool float8 = is_floating(problem.number) && problem.element_bytes() == 1;
-  const bool has_loop = problem.update.overwrites() ? word : layout.row.size == 1 && !float8;
-  const bool carry = has_loop && layout.strip_rank == 0 && !problem.precise && !problem.negated;
+  // A record has room for one word: any bytes that are copied, or one number that is combined.
+  const bool word = load.row_bytes <= 8 && (problem.update.overwrites() || layout.row.size == 1);
+  const bool carry = word && layout.strip_rank == 0 && has_fixed_rows(problem, layout);
   rule.carried_bytes = carry ? load.row_bytes : 0;
   const bool long_sums = !problem.update.overwrites() && load.row_bytes >= t.sort_sums_row_bytes;
   rule.separate = long_sums || (carry && layout.span_bytes > target.buffer_bytes);
@@ -147,6 +152,16 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   schedule.strategy = Strategy::Serial;
 }
 
+bool can_scatter(const Problem& problem, const CpuSchedule& schedule) {
+  const Layout& layout = schedule.layout;
+  const Number type = problem.indexed.front().type;
+  // A scatter loop takes whole rows. Threads never part rows that narrow, but a tile may.
+  return problem.in_line && !(layout.folded && layout.strip_rank > 0) &&
+         problem.indexed.back().type == type && schedule.tile.columns >= layout.row.size &&
+         with_scatter_indices(type, std::ssize(problem.indexed), kExists) &&
+         has_fixed_rows(problem, layout);
+}
+
 TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load& load,
                        const Target& target) {
   if (problem.tile) {
@@ -190,6 +205,10 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
                     times(layout.positions, load.row_bytes) >= t.min_stream_bytes &&
                     load.row_bytes >= (whole_lines ? kLine : t.min_ragged_stream_row);
   choose_strategy(problem, load, target, schedule);
+  schedule.one_block =
+      schedule.strategy == Strategy::Serial && !problem.precise &&
+      layout.positions <= std::min({schedule.block, schedule.tile.positions, schedule.view});
+  schedule.scatter = !schedule.one_block && can_scatter(problem, schedule);
   return schedule;
 }
 
@@ -200,17 +219,11 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
     case Strategy::Undo: return 2 * round_up(layout.span_bytes, kLine);
     case Strategy::Tables: return schedule.threads * round_up(layout.span_bytes, kLine);
     case Strategy::Buckets:
-      // The places, the sorted list, and each sorter's counts.
-      return layout.positions * (8 + std::max<int64_t>(rule.carried_bytes, 4)) +
-             ((rule.sorters + 4) * 4 << rule.bits) + rule.sorters * kLine;
+      // The places, the sorted list, each sorter's counts, and four words for each bucket.
+      return layout.positions * (kPlaceBytes + record_bytes(rule.carried_bytes)) +
+             rule.sorters * counts_per_sorter(rule) * 4 + (int64_t{16} << rule.bits);
     default: return 0;
   }
-}
-
-const char* name_of(Strategy strategy) {
-  constexpr const char* kNames[] = {"serial",    "undo",    "tables",   "columns",
-                                    "positions", "buckets", "mask_fill"};
-  return kNames[static_cast<int>(strategy)];
 }
 
 }  // namespace pypto::core

@@ -18,6 +18,12 @@ enum class Strategy {
   MaskFill,   // one value under one mask: masked stores, and no positions at all
 };
 
+inline constexpr const char* kStrategyNames[] = {"serial",    "undo",    "tables",   "columns",
+                                                 "positions", "buckets", "mask_fill"};
+static_assert(std::size(kStrategyNames) == int(Strategy::MaskFill) + 1);
+
+constexpr const char* name_of(Strategy strategy) { return kStrategyNames[int(strategy)]; }
+
 // A place belongs to bucket hash(place >> shift), a number of `bits` bits.
 struct BucketRule {
   int shift;
@@ -45,6 +51,10 @@ struct CpuSchedule {
   int64_t view = 1;
   // Threads part a place only at multiples of this many columns.
   int64_t column_group = 1;
+  // The call is one block, so reading that checks it, and `checkers` have no pass.
+  bool one_block = false;
+  // Positions that are not sorted go through a scatter loop, and into no block.
+  bool scatter = false;
   bool prefetch = false;
   // Overwrite with non-temporal stores.
   bool stream = false;
@@ -53,9 +63,13 @@ struct CpuSchedule {
 
 CpuSchedule schedule_cpu(const Problem& problem, const Target& target);
 
+// The counts that each sorter keeps. One more bucket takes the skipped positions, and the rest
+// keeps sorters off each other's lines.
+inline int64_t counts_per_sorter(const BucketRule& rule) {
+  return (int64_t{1} << rule.bits) + kLine / sizeof(uint32_t);
+}
+
 // The most that the schedule allocates, apart from accumulate_dtype's sums.
 int64_t scratch_bytes(const CpuSchedule& schedule);
-
-const char* name_of(Strategy strategy);
 
 }  // namespace pypto::core

@@ -26,11 +26,11 @@ int64_t bytes_per_column(const Problem& problem) {
 
 bool readable_directly(const Problem& problem) {
   if (problem.indexed.empty() || problem.indexed.size() > kMaxDirectIndices) return false;
-  const int64_t bytes = problem.indexed[0].index_bytes;
+  const int64_t bytes = problem.indexed[0].index_bytes();
   // The kernel reads them as signed, which must not put a valid uint32 out of bounds.
   const int64_t largest = bytes == 8 ? kHuge : std::numeric_limits<int32_t>::max();
   return bytes >= 4 && std::all_of(problem.indexed.begin(), problem.indexed.end(), [&](auto& axis) {
-           return axis.index_bytes == bytes && axis.size <= largest;
+           return axis.index_bytes() == bytes && axis.size <= largest;
          });
 }
 
@@ -40,7 +40,7 @@ Tile choose_tile(const Problem& problem, const Layout& layout, int64_t columns,
   const int64_t pieces = std::max<int64_t>(1, ceil_div(layout.columns, columns));
   const int64_t share = std::max<int64_t>(1, times(layout.positions, pieces) / target.cores);
   int64_t each = columns * problem.value_bytes;
-  for (const IndexedAxis& axis : problem.indexed) each += axis.index_bytes;
+  for (const IndexedAxis& axis : problem.indexed) each += axis.index_bytes();
   const int64_t padding = (std::ssize(problem.indexed) + 1) * target.alignment;
   const int64_t most = std::max<int64_t>(1, (target.buffer_bytes - padding) / each);
   return tile_within(

@@ -101,7 +101,7 @@ int64_t tile_bytes(const Problem& problem, Sizes tile, const Target& target) {
   const auto [positions, columns] = extent_of(problem, tile);
   int64_t bytes = round_up(times(times(positions, columns), problem.value_bytes), target.alignment);
   for (const IndexedAxis& axis : problem.indexed) {
-    bytes = plus(bytes, round_up(times(positions, axis.index_bytes), target.alignment));
+    bytes = plus(bytes, round_up(times(positions, axis.index_bytes()), target.alignment));
   }
   return bytes;
 }

@@ -1,7 +1,7 @@
 #include "check/strict.h"
 
 #include "core/plan/tiles.h"
-#include "lower/problem.h"
+#include "lower/numbers.h"
 
 namespace pypto {
 namespace {
@@ -90,7 +90,8 @@ void check_strict_tile(const Arguments& a, const Selection<Int>& selection) {
   }
   std::vector<core::IndexedAxis> indexed;
   for (const Index& index : selection.indices) {
-    indexed.push_back({1, 1, static_cast<int64_t>(index.tensor.element_size())});
+    indexed.push_back(
+        {.size = 1, .input_stride = 1, .type = number_of(index.tensor.scalar_type())});
   }
   std::vector<int64_t> shape{core::kHuge};
   for (size_t dim = 1; dim < selection.shape.size(); ++dim) {

@@ -32,7 +32,7 @@ Grid position_grid(const Arguments& a, const Selection<int64_t>& selection,
       const Index& index = selection.indices[k];
       const int64_t stride = index.is_mask() ? i == rank - 1 && index.count > 1
                                              : broadcast_stride(index.tensor, rank, i);
-      return stride * problem.indexed[k].index_bytes;
+      return stride * problem.indexed[k].index_bytes();
     });
   }
   if (layout.folded) {
@@ -49,15 +49,16 @@ Grid position_grid(const Arguments& a, const Selection<int64_t>& selection,
 
 bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
   const Target machine = target(available_threads());
-  const Description description(a, selection, machine);
+  Description description(a, selection, machine);
   const core::Problem& problem = description.problem;
+  description.problem.in_line =
+      position_grid(a, selection, problem, core::make_layout(problem, machine)).sizes().size() == 1;
   const core::CpuSchedule schedule = core::schedule_cpu(problem, machine);
   const core::Layout& layout = schedule.layout;
   if (layout.columns == 0) return true;
 
   const Grid grid = position_grid(a, selection, problem, layout);
   const size_t count = selection.indices.size();
-  const bool wrap = problem.update.outside == Outside::Wrap;
   c10::SmallVector<IndexOperand, 4> indices;
   c10::SmallVector<Runtime::Buffer, 1> offsets_of_masks;
   std::span<const uint8_t> mask;
@@ -70,14 +71,14 @@ bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
       mask = {static_cast<const uint8_t*>(data), size_t(index.tensor.numel())};
     } else if (index.is_mask()) {
       offsets_of_masks.push_back(
-          mask_offsets(a.self, index, axis.input_stride / description.parts, axis.index_bytes));
+          mask_offsets(a.self, index, axis.input_stride / description.parts, axis.index_bytes()));
       data = offsets_of_masks.back().get();
-      type = axis.index_bytes == 4 ? Number::Int32 : Number::Int64;
+      type = axis.index_bytes() == 4 ? Number::Int32 : Number::Int64;
     }
     const int64_t stride = axis.size > 1 ? axis.input_stride / layout.unit : 0;
-    indices.push_back(
-        {{static_cast<const char*>(data), grid.steps(k).back(), type, axis.size, stride, wrap},
-         grid.steps(k).data()});
+    indices.push_back({{static_cast<const char*>(data), grid.steps(k).back(), type, axis.size,
+                        stride, problem.update.outside},
+                       grid.steps(k).data()});
   }
 
   const bool folded = layout.folded && layout.strip_rank > 0;

@@ -8,6 +8,7 @@
 namespace pypto {
 namespace {
 
+using core::Number;
 using core::plus;
 using core::times;
 
@@ -115,9 +116,10 @@ void Description::describe_indices(const Tensor& self, const Selection<int64_t>&
   const auto strides = self.strides();
   for (const Index& index : selection.indices) {
     if (!index.is_mask() || (target.npu && index.dims() > 0)) {
-      const int64_t bytes = index.is_mask() ? 8 : index.tensor.element_size();
+      const Number type = index.is_mask() ? Number::Int64 : number_of(index.tensor.scalar_type());
       for (int64_t dim = index.dim; dim < index.dim + index.dims(); ++dim) {
-        indexed_.push_back({sizes[dim], times(strides[dim], parts), bytes});
+        indexed_.push_back(
+            {.size = sizes[dim], .input_stride = times(strides[dim], parts), .type = type});
       }
       continue;
     }
@@ -129,9 +131,10 @@ void Description::describe_indices(const Tensor& self, const Selection<int64_t>&
       reach = plus(reach, times(sizes[dim] - 1, strides[dim]));
     }
     const int64_t size = unit == 0 ? 1 : plus(reach / unit, 1);
-    const int64_t bytes = size <= target.thresholds.max_int32_places && !target.npu ? 4 : 8;
-    indexed_.push_back({size, times(unit, parts), bytes});
-    problem.mask_bytes += bytes;
+    const Number type =
+        size <= target.thresholds.max_int32_places && !target.npu ? Number::Int32 : Number::Int64;
+    indexed_.push_back({.size = size, .input_stride = times(unit, parts), .type = type});
+    problem.mask_bytes += size_of(type);
   }
   problem.indexed = {indexed_.data(), indexed_.size()};
 }

@@ -1,0 +1,28 @@
+// A count of what really ran, so that a generator of calls can tell what it has not reached.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "core/loops.h"
+#include "core/plan/cpu_schedule.h"
+
+namespace pypto::core {
+
+class Census {
+ public:
+  void count(Loop loop) { ++loops_[int(loop)]; }
+  void count(const CpuSchedule& schedule) {
+    ++strategies_[int(schedule.strategy)][schedule.threads > 1];
+  }
+
+  // A line "kind name count" for every loop, and for every strategy alone and on threads, whether
+  // it ran or not. Counting then starts afresh.
+  std::string take();
+
+ private:
+  std::atomic<int64_t> loops_[std::size(kLoopNames)] = {};
+  std::atomic<int64_t> strategies_[std::size(kStrategyNames)][2] = {};
+};
+
+}  // namespace pypto::core

@@ -1,0 +1,16 @@
+// From a row to the kernel that the planner names for it.
+#pragma once
+
+#include "core/cpu/job.h"
+
+namespace pypto::core {
+
+// `stream` allows stores that bypass the cache.
+RowsKernel rows_kernel(const Job& job, const Row& row, bool stream);
+
+// For the job's whole rows, under the first `index_count` of the call's indices.
+ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_count);
+
+PreciseKernels precise_kernels(const Job& job, const Row& row);
+
+}  // namespace pypto::core

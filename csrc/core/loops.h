@@ -1,0 +1,119 @@
+// Which loops exist. The planner chooses among them and the kernels instantiate them, both from the
+// functions here, so the planner cannot name a loop that was not built.
+#pragma once
+
+#include <utility>
+
+#include "core/update.h"
+
+namespace pypto::core {
+
+enum class Loop : uint8_t {
+  // Over rows whose addresses are listed.
+  General,    // an element at a time, for whatever has no tuned loop
+  Fixed,      // a row whose size is fixed at compile time
+  Strided,    // a row with gaps
+  Short,      // any other row under a line
+  ShortFill,  // "Fill": all of a row takes one value
+  Lines,      // a row of a line or more
+  LinesFill,
+  Streamed,  // the same, overwritten past the cache
+  StreamedFill,
+  Interleaved,  // long rows, several at a time
+
+  // Over Fixed rows, reading and checking the indices on the way.
+  Scatter,
+  DenseScatter,  // "Dense": values, the indices and the last indexed dimension have no gaps
+  Padded,        // the same two, leaving out what is out of bounds
+  DensePadded,
+
+  // For accumulate_dtype.
+  Precise,         // contiguous 16-bit floats, summed in float32
+  GeneralPrecise,  // an element at a time
+};
+
+inline constexpr const char* kLoopNames[] = {
+    "general",    "fixed",        "strided",       "short",          "short_fill", "lines",
+    "lines_fill", "streamed",     "streamed_fill", "interleaved",    "scatter",    "dense_scatter",
+    "padded",     "dense_padded", "precise",       "general_precise"};
+static_assert(std::size(kLoopNames) == int(Loop::GeneralPrecise) + 1);
+
+// The rows that one run of a loop writes all have this form. Steps are in bytes.
+struct Row {
+  int64_t length;
+  int64_t input_step;
+  int64_t values_step;
+  // How far ahead of the writes memory is requested.
+  int64_t ahead_bytes = 1;
+  bool prefetch = false;
+  bool negate_input = false;
+  bool negate_values = false;
+};
+
+// Each function below calls `visit` if there is such a loop, and otherwise returns false or null.
+
+// visit(Reduction{}, T{}), where T's loops serve this type. float8 is too rare for their build
+// time.
+template <class Visit>
+constexpr auto with_tuned_type(Combine combine, Number number, Visit visit) {
+  return with_reduction(combine, [&]<class R>(R) {
+    return with_type(number, [&]<class T>(T) -> decltype(visit(Overwrite{}, uint8_t{})) {
+      using Serving = typename R::template Serving<T>;
+      if constexpr (kIsFloat8<Serving>) {
+        return {};
+      } else {
+        return visit(R{}, Serving{});
+      }
+    });
+  });
+}
+
+template <int Bytes>
+using Width = std::integral_constant<int, Bytes>;
+
+// visit(Reduction{}, T{}, Width<bytes>{}), for the contiguous rows that are common enough to get
+// loops of their own: Fixed, and the scatter loops.
+template <class Visit>
+constexpr auto with_fixed_row(Combine combine, Number number, int64_t bytes, Visit visit) {
+  using Result = decltype(visit(Overwrite{}, uint8_t{}, Width<1>{}));
+  return with_tuned_type(combine, number, [&]<class R, class T>(R, T) -> Result {
+    const auto one_of = [&]<class E, int... Sizes>(E, std::integer_sequence<int, Sizes...>) {
+      Result result{};
+      ((bytes == Sizes ? void(result = visit(R{}, E{}, Width<Sizes>{})) : void()), ...);
+      return result;
+    };
+    if constexpr (std::is_same_v<R, Overwrite>) {
+      return one_of(uint8_t{}, std::integer_sequence<int, 1, 2, 4, 8, 12, 16>{});
+    } else if constexpr (std::is_same_v<T, float>) {
+      return one_of(T{}, std::integer_sequence<int, 4, 8, 12, 16>{});
+    } else if constexpr (std::is_same_v<T, double>) {
+      return one_of(T{}, std::integer_sequence<int, 8, 16>{});
+    } else {
+      return one_of(T{}, std::integer_sequence<int, sizeof(T)>{});
+    }
+  });
+}
+
+// visit(Index{}, Width<count>{}), for the indices that a scatter loop reads.
+template <class Visit>
+constexpr auto with_scatter_indices(Number type, int64_t count, Visit visit)
+    -> decltype(visit(int64_t{}, Width<1>{})) {
+  const auto counted = [&](auto index) {
+    return count == 1 ? visit(index, Width<1>{}) : visit(index, Width<2>{});
+  };
+  if (count > 2 || (type != Number::Int64 && type != Number::Int32)) return {};
+  return type == Number::Int64 ? counted(int64_t{}) : counted(int32_t{});
+}
+
+// visit(T{}), for Loop::Precise.
+template <class Visit>
+constexpr auto with_precise_type(Number number, Number precise, Visit visit)
+    -> decltype(visit(Half{})) {
+  if (precise != Number::Float || (number != Number::Half && number != Number::BFloat16)) return {};
+  return number == Number::Half ? visit(Half{}) : visit(BFloat16{});
+}
+
+// The visitor with which the planner asks.
+inline constexpr auto kExists = [](auto...) { return true; };
+
+}  // namespace pypto::core

@@ -1,0 +1,21 @@
+// Which loop writes a row. Tiles and threads cut rows, so this is asked again for each length.
+#pragma once
+
+#include "core/loops.h"
+#include "core/plan/thresholds.h"
+#include "core/problem.h"
+
+namespace pypto::core {
+
+// Whether the row has Loop::Fixed and the scatter loops.
+bool is_fixed(const Problem& problem, const Row& row);
+
+// `stream` allows stores that bypass the cache.
+Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresholds& thresholds);
+
+// For a fixed row. `dense` is as in Loop::DenseScatter.
+Loop scatter_loop(Outside outside, bool dense);
+
+Loop precise_loop(const Problem& problem, const Row& row);
+
+}  // namespace pypto::core
