@@ -1,7 +1,7 @@
 #include "check/strict.h"
 
 #include "core/plan/tiles.h"
-#include "lower/numbers.h"
+#include "dtypes.h"
 
 namespace pypto {
 namespace {

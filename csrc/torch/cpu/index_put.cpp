@@ -5,11 +5,11 @@
 
 #include "check/bounds.h"
 #include "check/strict.h"
-#include "cpu/grid.h"
-#include "cpu/masks.h"
+#include "core/cpu/grid.h"
+#include "core/cpu/masks.h"
 #include "cpu/runtime.h"
 #include "cpu/target.h"
-#include "lower/numbers.h"
+#include "dtypes.h"
 #include "lower/operands.h"
 #include "lower/problem.h"
 

@@ -12,8 +12,8 @@
 #include <atomic>
 
 #include "check/bounds.h"
+#include "core/cpu/masks.h"
 #include "cpu/index_put.h"
-#include "cpu/masks.h"
 #include "lower/problem.h"
 #include "npu/form.h"
 #include "npu/index_put.h"

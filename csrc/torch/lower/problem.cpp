@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "core/arithmetic.h"
-#include "lower/numbers.h"
+#include "dtypes.h"
 
 namespace pypto {
 namespace {

@@ -1,11 +1,11 @@
-#include "cpu/masks.h"
+#include "core/cpu/masks.h"
 
 #include <cstring>
 #include <numeric>
 
+#include "core/cpu/grid.h"
 #include "core/cpu/walk.h"
 #include "core/plan/shares.h"
-#include "cpu/grid.h"
 #include "cpu/runtime.h"
 #include "cpu/target.h"
 
