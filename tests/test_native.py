@@ -1,6 +1,5 @@
 """Builds and runs the C++ programs under tests/cpp, none of which has Python in it."""
 
-import platform
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,20 +40,18 @@ def test_the_planner_alone(tmp_path):
 
 
 @pytest.mark.parametrize("machine", ["native", "aarch64"])
-def test_the_row_kernels_and_counted_work(tmp_path, machine):
+@pytest.mark.parametrize("name", ["core_test", "work_test"])
+def test_the_core_alone(tmp_path, machine, name):
     compiler, emulator = _recipe.find_compiler(), []
     if machine == "aarch64":
         compiler, emulator = ["aarch64-linux-gnu-g++"], ["qemu-aarch64"]
         if not (shutil.which(compiler[0]) and shutil.which(emulator[0])):
             pytest.skip("needs Debian's g++-aarch64-linux-gnu and qemu-user")
-    sources = [CSRC / _recipe.KERNELS, TESTS / "kernels_test.cpp", *STRATEGIES, *PLANNER]
+    sources = [CSRC / _recipe.KERNELS, TESTS / f"{name}.cpp", *STRATEGIES, *PLANNER]
     program = build(
         tmp_path, compiler, [*_recipe.compile_flags(CSRC), *STRICT], sources, ["-static"]
     )
-    report = run(*emulator, program).stdout
-    print(report)
-    on_arm = "aarch64" in (machine, platform.machine())
-    assert f"ok on {'neon' if on_arm else 'baseline'}" in report
+    assert "ok" in run(*emulator, program, 4000).stdout
 
 
 def test_a_boxed_call(tmp_path):

@@ -53,7 +53,11 @@ def make(case, draw="uniform"):
     x = x.repeat(math.prod(shape) // len(x) + 1)[: math.prod(shape)].view(shape)
     index = draw_places("unique" if "unique_indices" in options else draw, shape[0], count)
     values = calls.random_data([count, *shape[1:]], dtype)
-    assert pypto.plan(x, index, values, add, "cpu", cores=threads, **options).strategy == strategy
+    # With no data to look at, the planner takes the indices to be in no order.
+    plan = pypto.plan(
+        *(t.to("meta") for t in (x, index, values)), add, "cpu", cores=threads, **options
+    )
+    assert plan.strategy == strategy
     return x, index, values, add, options
 
 

@@ -1,4 +1,4 @@
-// What the planner knows of a call: sizes, strides and flags, and no data.
+// What the planner knows of a call: sizes, strides and the update, and no data.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ using Sizes = std::span<const int64_t>;
 // every count of positions, columns or bytes far from overflow.
 inline constexpr int64_t kMaxElements = int64_t{1} << 40;
 
-// The planner's one exception. Python sees a RuntimeError.
+// What the core throws at a call that it cannot take. Python sees a RuntimeError.
 struct Refusal : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -35,6 +35,13 @@ struct IndexedAxis {
   Number type;
 
   int64_t index_bytes() const { return size_of(type); }
+};
+
+// How the places follow one another.
+enum class Order : uint8_t {
+  Scattered,  // or nobody has looked
+  Rising,
+  Constant,  // rising, and one place takes half of the positions or more
 };
 
 // The spans borrow from the caller, so that a small call allocates nothing.
@@ -59,6 +66,7 @@ struct Problem {
   std::optional<int64_t> values_step;
   // So it is in every index too, however many dimensions count the positions.
   bool in_line = true;
+  Order order = Order::Scattered;
   // Scratch that turning masks into positions takes, for each position.
   int64_t mask_bytes = 0;
 
@@ -75,6 +83,8 @@ struct Problem {
   std::optional<int64_t> view = std::nullopt;
 
   int64_t element_bytes() const { return size_of(number); }
+
+  int64_t parts() const { return value_bytes / element_bytes(); }
 
   bool counts_positions(size_t dim) const {
     const auto d = static_cast<int64_t>(dim);

@@ -1,4 +1,4 @@
-// The core's name for a dtype.
+// What we make of each dtype.
 #pragma once
 
 #include <c10/core/ScalarType.h>
@@ -6,6 +6,29 @@
 #include "core/numbers.h"
 
 namespace pypto {
+
+inline bool can_add(c10::ScalarType dtype) {
+  switch (dtype) {
+    case c10::kHalf:
+    case c10::kBFloat16:
+    case c10::kFloat:
+    case c10::kDouble:
+    case c10::kComplexHalf:
+    case c10::kComplexFloat:
+    case c10::kComplexDouble:
+    case c10::kFloat8_e4m3fn:
+    case c10::kFloat8_e5m2:
+    case c10::kFloat8_e4m3fnuz:
+    case c10::kFloat8_e5m2fnuz: return true;
+    default: return c10::isIntegralType(dtype, /*includeBool=*/true);
+  }
+}
+
+// The eleven dtypes of PyPTO's operator.
+inline bool is_pypto_dtype(c10::ScalarType dtype) {
+  return c10::isIntegralType(dtype, /*includeBool=*/false) || dtype == c10::kBFloat16 ||
+         dtype == c10::kHalf || dtype == c10::kFloat;
+}
 
 // A dtype with no arithmetic here, a complex one included, is an unsigned integer of its size.
 inline core::Number number_of(c10::ScalarType dtype) {

@@ -20,7 +20,7 @@ class BucketSort {
         rule_(job.schedule.buckets),
         buckets_(int64_t{1} << rule_.bits),
         record_bytes_(record_bytes(rule_.carried_bytes)),
-        scratch_(job.runtime.allocate(job.layout().positions * (kPlaceBytes + record_bytes_))),
+        scratch_(job.runtime().allocate(job.layout().positions * (kPlaceBytes + record_bytes_))),
         records_(scratch_.get() + job.layout().positions * kPlaceBytes),
         counts_(rule_.sorters * counts_per_sorter(rule_)) {}
 
@@ -51,11 +51,11 @@ class BucketSort {
 
   bool tally() {
     std::atomic<bool> inside = true;
-    job_.runtime.parallel(rule_.sorters, [&](int64_t sorter) {
+    job_.runtime().parallel(rule_.sorters, [&](int64_t sorter) {
       int64_t block[kBlockCapacity];
       const auto count = [&](Range run) {
         if (!locate(job_, run, block) && !job_.problem.update.skips()) return false;
-        job_.kernels.tally(block, run.size(), hash(), places() + run.begin, counts(sorter));
+        job_.kernels().tally(block, run.size(), hash(), places() + run.begin, counts(sorter));
         return true;
       };
       if (!for_each_run(job_, share_of(sorter), job_.schedule.block, count)) inside = false;
@@ -92,18 +92,18 @@ class BucketSort {
   }
 
   void deal() {
-    job_.runtime.parallel(rule_.sorters, [&](int64_t sorter) {
+    job_.runtime().parallel(rule_.sorters, [&](int64_t sorter) {
       const Range share = share_of(sorter);
-      job_.kernels.deal({.places = places(),
-                         .first = share.begin,
-                         .count = share.size(),
-                         .hash = hash(),
-                         .list_of_bucket = list_of_bucket_.data(),
-                         .cursors = counts(sorter),
-                         .records = records_,
-                         .values = job_.values,
-                         .values_step = *job_.values_step,
-                         .carried_bytes = rule_.carried_bytes});
+      job_.kernels().deal({.places = places(),
+                           .first = share.begin,
+                           .count = share.size(),
+                           .hash = hash(),
+                           .list_of_bucket = list_of_bucket_.data(),
+                           .cursors = counts(sorter),
+                           .records = records_,
+                           .values = job_.values,
+                           .values_step = *job_.values_step,
+                           .carried_bytes = rule_.carried_bytes});
     });
   }
 
@@ -168,6 +168,6 @@ class BucketSort {
 
 }  // namespace
 
-bool write_by_buckets(const Job& job) { return BucketSort(job).run(); }
+bool by_buckets(const Job& job) { return BucketSort(job).run(); }
 
 }  // namespace pypto::core

@@ -5,6 +5,6 @@
 namespace pypto::core {
 
 // Strategy::Buckets. Returns false, having written nothing, if an index is bad.
-bool write_by_buckets(const Job& job);
+bool by_buckets(const Job& job);
 
 }  // namespace pypto::core

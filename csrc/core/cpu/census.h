@@ -11,9 +11,10 @@ namespace pypto::core {
 
 class Census {
  public:
-  void count(Loop loop) { ++loops_[int(loop)]; }
+  void count(Loop loop) { loops_[int(loop)].fetch_add(1, std::memory_order_relaxed); }
   void count(const CpuSchedule& schedule) {
-    ++strategies_[int(schedule.strategy)][schedule.threads > 1];
+    strategies_[int(schedule.strategy)][schedule.threads > 1].fetch_add(1,
+                                                                        std::memory_order_relaxed);
   }
 
   // A line "kind name count" for every loop, and for every strategy alone and on threads, whether

@@ -1,46 +1,45 @@
 // A row-major walk over some dimensions that several operands follow, each with its own steps.
 #pragma once
 
-#include <c10/util/SmallVector.h>
+#include "core/problem.h"
+#include "core/small_array.h"
 
-#include <cstdint>
-
-namespace pypto::cpu {
+namespace pypto::core {
 
 class Grid {
  public:
-  explicit Grid(size_t operands) : steps_(operands) {}
+  // It starts as one dimension of size 1, and has room for `dims` calls of add().
+  Grid(size_t operands, size_t dims)
+      : operands_(operands), pitch_(dims + 1), numbers_((operands + 1) * pitch_) {
+    numbers_[0] = 1;
+    for (size_t k = 0; k < operands_; ++k) last_step(k) = 0;
+  }
 
   // Appends an inner dimension along which operand k moves by step_of(k). It is joined to the one
   // before if every operand allows that.
   template <class Step>
   void add(int64_t size, Step step_of) {
     if (size == 1) return;
-    bool joins = !sizes_.empty();
-    for (size_t k = 0; joins && k < steps_.size(); ++k) {
-      joins = steps_[k].back() == step_of(k) * size;
+    bool joins = true;
+    for (size_t k = 0; joins && sizes().back() > 1 && k < operands_; ++k) {
+      joins = last_step(k) == step_of(k) * size;
     }
-    if (!joins) {
-      sizes_.push_back(1);
-      for (auto& steps : steps_) steps.push_back(0);
-    }
-    sizes_.back() *= size;
-    for (size_t k = 0; k < steps_.size(); ++k) steps_[k].back() = step_of(k);
+    if (!joins) numbers_[rank_++] = 1;
+    numbers_[rank_ - 1] *= size;
+    for (size_t k = 0; k < operands_; ++k) last_step(k) = step_of(k);
   }
 
-  // Leaves at least one dimension.
-  void finish() {
-    if (!sizes_.empty()) return;
-    sizes_.push_back(1);
-    for (auto& steps : steps_) steps.push_back(0);
-  }
-
-  const c10::SmallVector<int64_t, 4>& sizes() const { return sizes_; }
-  const c10::SmallVector<int64_t, 4>& steps(size_t operand) const { return steps_[operand]; }
+  Sizes sizes() const { return {numbers_.data(), rank_}; }
+  Sizes steps(size_t operand) const { return {numbers_.data() + (operand + 1) * pitch_, rank_}; }
 
  private:
-  c10::SmallVector<int64_t, 4> sizes_;
-  c10::SmallVector<c10::SmallVector<int64_t, 4>, 6> steps_;
+  int64_t& last_step(size_t operand) { return numbers_[(operand + 1) * pitch_ + rank_ - 1]; }
+
+  size_t operands_;
+  size_t pitch_;
+  size_t rank_ = 1;
+  // The sizes, and then each operand's steps.
+  SmallArray<int64_t, 32> numbers_;
 };
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

@@ -1,25 +1,9 @@
-// One call as the CPU strategies see it: pointers, a schedule and a runtime, with no tensors.
+// One run of a schedule, as the strategies see it.
 #pragma once
 
-#include <functional>
-#include <memory>
-
-#include "core/cpu/census.h"
-#include "core/kernels/kernels.h"
-#include "core/plan/cpu_schedule.h"
+#include "core/cpu/machine.h"
 
 namespace pypto::core {
-
-// Threads and memory: PyTorch's in the operator, and plain ones in the C++ tests.
-class Runtime {
- public:
-  using Buffer = std::shared_ptr<char[]>;
-  virtual ~Runtime() = default;
-  // Runs task(0) to task(count - 1), in any order or all at once, and rethrows what they throw.
-  virtual void parallel(int64_t count, const std::function<void(int64_t)>& task) = 0;
-  // Uninitialised, and aligned to a cache line.
-  virtual Buffer allocate(int64_t bytes) = 0;
-};
 
 // An index tensor. `run.stride` counts Layout::unit; `run.step` is that of the last dimension.
 struct IndexOperand {
@@ -28,15 +12,21 @@ struct IndexOperand {
   const int64_t* steps;
 };
 
+// Which signs of one part of a number, real or imaginary, differ from those in memory.
+struct Negation {
+  bool input = false;
+  bool values = false;
+  bool operator==(const Negation&) const = default;
+};
+
 struct Job {
   const Problem& problem;
   const CpuSchedule& schedule;
-  const Thresholds& thresholds;
-  const Kernels& kernels;
-  Runtime& runtime;
+  const Machine& machine;
 
   char* input;
   const char* values;
+  Negation negation;
   std::span<const IndexOperand> indices;
   // The dimensions that count the positions, at least one, and values' steps along them in bytes.
   Sizes position_sizes;
@@ -47,13 +37,13 @@ struct Job {
   const int64_t* folded_steps;
   // For Strategy::MaskFill.
   std::span<const uint8_t> mask;
-
-  bool negate_input;
-  bool negate_values;
-  // Null outside tests.
-  Census* census = nullptr;
+  // For Strategy::Ranges: each thread's positions.
+  std::span<const Range> ranges;
 
   const Layout& layout() const { return schedule.layout; }
+  const Thresholds& thresholds() const { return machine.target.thresholds; }
+  const Kernels& kernels() const { return machine.kernels; }
+  Runtime& runtime() const { return machine.runtime; }
   int64_t unit_bytes() const { return layout().unit * problem.element_bytes(); }
   // What a number in Block::from is multiplied by.
   int64_t values_scale() const { return values_step.value_or(1); }

@@ -8,16 +8,16 @@ namespace {
 // The planner asks core/loops.h what exists, so only a fault of ours can leave a loop missing.
 void take_note(const Job& job, Loop loop, bool found) {
   if (!found) throw std::logic_error(std::string("pypto_ext has no loop ") + kLoopNames[int(loop)]);
-  if (job.census) job.census->count(loop);
+  if (job.machine.census) job.machine.census->count(loop);
 }
 
 }  // namespace
 
 RowsKernel rows_kernel(const Job& job, const Row& row, bool stream) {
   const Problem& problem = job.problem;
-  const Loop loop = row_loop(problem, row, stream, job.thresholds);
-  const RowsKernel kernel = job.kernels.rows(loop, problem.update.combine, problem.number,
-                                             row.length * problem.element_bytes());
+  const Loop loop = row_loop(problem, row, stream, job.thresholds());
+  const RowsKernel kernel = job.kernels().rows(loop, problem.update.combine, problem.number,
+                                               row.length * problem.element_bytes());
   take_note(job, loop, kernel);
   return kernel;
 }
@@ -29,12 +29,12 @@ ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_
   const bool dense = call.values_step == row_bytes && last.stride == row_bytes &&
                      first.step == size_of(first.type) && last.step == first.step;
   const Loop loop = scatter_loop(first.outside, dense);
-  const ScatterKernel kernel = job.kernels.scatter({.loop = loop,
-                                                    .combine = job.problem.update.combine,
-                                                    .number = job.problem.number,
-                                                    .row_bytes = row_bytes,
-                                                    .index_type = first.type,
-                                                    .index_count = index_count});
+  const ScatterKernel kernel = job.kernels().scatter({.loop = loop,
+                                                      .combine = job.problem.update.combine,
+                                                      .number = job.problem.number,
+                                                      .row_bytes = row_bytes,
+                                                      .index_type = first.type,
+                                                      .index_count = index_count});
   take_note(job, loop, kernel);
   return kernel;
 }
@@ -42,7 +42,7 @@ ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_
 PreciseKernels precise_kernels(const Job& job, const Row& row) {
   const Loop loop = precise_loop(job.problem, row);
   const PreciseKernels kernels =
-      job.kernels.precise(loop, job.problem.number, *job.problem.precise);
+      job.kernels().precise(loop, job.problem.number, *job.problem.precise);
   take_note(job, loop, kernels.add);
   return kernels;
 }

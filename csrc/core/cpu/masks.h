@@ -1,19 +1,22 @@
 // Turning a mask into an index.
 #pragma once
 
-#include "check/call.h"
-#include "core/cpu/job.h"
+#include "core/cpu/machine.h"
+#include "core/strided.h"
 
-namespace pypto::cpu {
+namespace pypto::core {
 
-using namespace core;
+struct Mask {
+  const uint8_t* data;
+  Strided shape;
+};
 
-int64_t count_mask(const Tensor& mask);
+int64_t count_mask(const Mask& mask, const Machine& machine);
 
-// The offset in `input` of each true entry, in multiples of `unit` elements, as integers of
-// `index_bytes` bytes. One list serves a mask of any rank, where nonzero() would make one for each
-// dimension.
-Runtime::Buffer mask_offsets(const Tensor& input, const Index& mask, int64_t unit,
-                             int64_t index_bytes);
+// The offsets of the mask's `count` true entries, as integers of `type`, where its dimensions have
+// the given strides, in multiples of `unit`. One list serves a mask of any rank, where nonzero()
+// would make one for each dimension.
+Runtime::Buffer mask_offsets(const Mask& mask, int64_t count, Sizes input_strides, int64_t unit,
+                             Number type, const Machine& machine);
 
-}  // namespace pypto::cpu
+}  // namespace pypto::core

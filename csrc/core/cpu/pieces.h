@@ -18,10 +18,10 @@ inline Row whole_row(const Job& job) {
   return {.length = row.size,
           .input_step = row.input_stride * job.problem.element_bytes(),
           .values_step = row.values_stride * job.problem.element_bytes(),
-          .ahead_bytes = job.thresholds.ahead_bytes,
+          .ahead_bytes = job.thresholds().ahead_bytes,
           .prefetch = job.schedule.prefetch,
-          .negate_input = job.negate_input,
-          .negate_values = job.negate_values};
+          .negate_input = job.negation.input,
+          .negate_values = job.negation.values};
 }
 
 // Calls visit(const Piece&) for pieces that are no longer than a tile is wide.

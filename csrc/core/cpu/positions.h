@@ -35,14 +35,4 @@ bool read_block(const Job& job, Range positions, Block& block);
 // Whether every index is in bounds, or may be skipped.
 bool check_indices(const Job& job);
 
-// Whether a sample of the positions selects places in rising order.
-bool looks_sorted(const Job& job);
-
-// For sorted indices: whether one place takes half of the positions or more.
-bool looks_constant(const Job& job);
-
-// Cuts the positions into one range for each thread such that no two select the same place, as
-// sorted indices allow. Empty if these do not, or if an index is bad.
-std::vector<Range> disjoint_ranges(const Job& job);
-
 }  // namespace pypto::core

@@ -118,7 +118,7 @@ void PreciseSums::flush(Range columns) {
 }
 
 void PreciseSums::end_rehearsal() {
-  sums_ = job_.runtime.allocate(capacity_);
+  sums_ = job_.runtime().allocate(capacity_);
   rehearsing_ = false;
 }
 

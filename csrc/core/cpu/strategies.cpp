@@ -41,14 +41,24 @@ bool by_columns(const Job& job) {
 bool with_undo(const Job& job) {
   const int64_t bytes = job.layout().span_bytes;
   const int64_t pitch = scratch_bytes(job.schedule) / 2;
-  const Runtime::Buffer copies = job.runtime.allocate(2 * pitch);
+  const Runtime::Buffer copies = job.runtime().allocate(2 * pitch);
   char* const before = copies.get();
   char* const draft = before + pitch;
   std::memcpy(before, job.input, bytes);
   std::memcpy(draft, before, bytes);
   if (!Writer(job, draft).write_positions(all_positions(job), all_columns(job))) return false;
-  job.kernels.store_changes(job.input, before, draft, bytes, job.problem.element_bytes());
+  job.kernels().store_changes(job.input, before, draft, bytes, job.problem.element_bytes());
   return true;
+}
+
+void fill_with_identity(const Problem& problem, char* table, int64_t bytes) {
+  with_reduction(problem.update.combine, [&]<class R>(R) {
+    if constexpr (!std::is_same_v<R, Overwrite>) {
+      with_type(problem.number, [&]<class T>(T) {
+        std::fill_n(reinterpret_cast<T*>(table), bytes / sizeof(T), R::template kIdentity<T>);
+      });
+    }
+  });
 }
 
 // Adds some elements of every table to input, a piece at a time.
@@ -66,7 +76,7 @@ void add_tables(const Job& job, const char* tables, int64_t pitch, Range element
     for (int64_t table = 0; table < job.schedule.threads; ++table) {
       add({after, &first, 0}, {tables + table * pitch + at, &first, 0}, 1, row);
     }
-    job.kernels.store_changes(job.input + at, before, after, bytes, size);
+    job.kernels().store_changes(job.input + at, before, after, bytes, size);
   }
 }
 
@@ -74,47 +84,37 @@ bool with_tables(const Job& job) {
   const int64_t threads = job.schedule.threads;
   const int64_t bytes = job.layout().span_bytes;
   const int64_t pitch = scratch_bytes(job.schedule) / threads;
-  const Runtime::Buffer tables = job.runtime.allocate(threads * pitch);
+  const Runtime::Buffer tables = job.runtime().allocate(threads * pitch);
   std::atomic<bool> inside = true;
-  job.runtime.parallel(threads, [&](int64_t thread) {
+  job.runtime().parallel(threads, [&](int64_t thread) {
     char* const table = tables.get() + thread * pitch;
-    std::memset(table, 0, bytes);
+    fill_with_identity(job.problem, table, bytes);
     if (!Writer(job, table).write_positions(position_share(job, thread), all_columns(job))) {
       inside = false;
     }
   });
   if (!inside) return false;
 
-  job.runtime.parallel(threads, [&](int64_t thread) {
+  job.runtime().parallel(threads, [&](int64_t thread) {
     add_tables(job, tables.get(), pitch,
                even_part(bytes / job.problem.element_bytes(), threads, thread));
   });
   return true;
 }
 
-// Indices that arrive in order need no sorting.
-bool by_buckets(const Job& job) {
-  if (!looks_sorted(job)) return write_by_buckets(job);
-  // A place that cannot be parted by columns would leave the other threads idle.
-  const bool one_owner = job.layout().columns <= job.schedule.column_group && looks_constant(job);
-  if (!job.problem.precise && (job.schedule.threads == 1 || one_owner)) {
-    return check_indices(job) &&
-           Writer(job, job.input).write_positions(all_positions(job), all_columns(job));
-  }
-  if (job.schedule.threads == 1) return write_by_buckets(job);
-  const std::vector<Range> ranges = disjoint_ranges(job);
-  if (ranges.empty()) return write_by_buckets(job);
+// disjoint_ranges has checked the indices.
+bool by_ranges(const Job& job) {
   return run_writers(job, [&](int64_t thread, Writer& writer) {
-    return writer.write_positions(ranges[thread], all_columns(job));
+    return writer.write_positions(job.ranges[thread], all_columns(job));
   });
 }
 
 bool fill_masked(const Job& job) {
-  job.runtime.parallel(job.schedule.threads, [&](int64_t thread) {
+  job.runtime().parallel(job.schedule.threads, [&](int64_t thread) {
     const Range part = even_part(std::ssize(job.mask), job.schedule.threads, thread);
-    job.kernels.fill_masked(job.input + part.begin * job.problem.element_bytes(),
-                            job.mask.data() + part.begin, part.size(), job.values,
-                            job.problem.element_bytes());
+    job.kernels().fill_masked(job.input + part.begin * job.problem.element_bytes(),
+                              job.mask.data() + part.begin, part.size(), job.values,
+                              job.problem.element_bytes());
   });
   return true;
 }
@@ -122,7 +122,7 @@ bool fill_masked(const Job& job) {
 }  // namespace
 
 bool execute(const Job& job) {
-  if (job.census) job.census->count(job.schedule);
+  if (job.machine.census) job.machine.census->count(job.schedule);
   switch (job.schedule.strategy) {
     case Strategy::Serial: return serial(job);
     case Strategy::Undo: return with_undo(job);
@@ -130,6 +130,7 @@ bool execute(const Job& job) {
     case Strategy::Columns: return by_columns(job);
     case Strategy::Positions: return by_positions(job);
     case Strategy::Buckets: return by_buckets(job);
+    case Strategy::Ranges: return by_ranges(job);
     case Strategy::MaskFill: break;
   }
   return fill_masked(job);

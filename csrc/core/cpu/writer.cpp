@@ -86,7 +86,7 @@ bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& wo
   std::vector<PreciseSums> sums;
   std::atomic<bool> inside = true;
   const auto pass = [&] {
-    job.runtime.parallel(threads, [&](int64_t thread) {
+    job.runtime().parallel(threads, [&](int64_t thread) {
       Writer writer(job, job.input, job.problem.precise ? &sums[thread] : nullptr);
       if (!work(thread, writer)) inside = false;
     });

@@ -95,6 +95,21 @@ bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Loa
          layout.positions >= t.sort_alone_positions;
 }
 
+// Indices that arrive in order need no sorting.
+void spare_the_sort(const Problem& problem, CpuSchedule& schedule) {
+  if (problem.order == Order::Scattered) return;
+  // A place that cannot be parted by columns would leave the other threads idle.
+  const bool one_owner =
+      problem.order == Order::Constant && schedule.layout.columns <= schedule.column_group;
+  // Precise sums on one thread keep their buckets, each of which is few enough to stay in cache.
+  if (!problem.precise && (schedule.threads == 1 || one_owner)) {
+    schedule.threads = 1;
+    schedule.strategy = Strategy::Serial;
+  } else if (schedule.threads > 1) {
+    schedule.strategy = Strategy::Ranges;
+  }
+}
+
 // Sets the strategy, and lowers `threads` to what that strategy can use.
 void choose_strategy(const Problem& problem, const Load& load, const Target& target,
                      CpuSchedule& schedule) {
@@ -109,7 +124,7 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
     return;
   }
   if (problem.update.source == Source::Fill && problem.laid_out_alike && problem.dense &&
-      !problem.negated && problem.value_bytes == problem.element_bytes()) {
+      !problem.negated && problem.parts() == 1) {
     // The work is in the whole mask, however little of it is true.
     schedule.threads = std::clamp<int64_t>(layout.span_bytes / t.bytes_per_thread, 1, target.cores);
     schedule.strategy = Strategy::MaskFill;
@@ -139,7 +154,7 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   schedule.buckets = make_bucket_rule(problem, schedule, load, target);
   if (!problem.update.unique && sorting_pays(problem, schedule, load, target) &&
       choose(Strategy::Buckets)) {
-    return;
+    return spare_the_sort(problem, schedule);
   }
   schedule.threads = std::clamp<int64_t>(load.place_cost / t.least_column_bytes, 1, threads);
   if (schedule.threads > 1 && choose(Strategy::Columns)) return;
@@ -156,8 +171,8 @@ bool can_scatter(const Problem& problem, const CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
   const Number type = problem.indexed.front().type;
   // A scatter loop takes whole rows. Threads never part rows that narrow, but a tile may.
-  return problem.in_line && !(layout.folded && layout.strip_rank > 0) &&
-         problem.indexed.back().type == type && schedule.tile.columns >= layout.row.size &&
+  return problem.in_line && !layout.folds_strips() && problem.indexed.back().type == type &&
+         schedule.tile.columns >= layout.row.size &&
          with_scatter_indices(type, std::ssize(problem.indexed), kExists) &&
          has_fixed_rows(problem, layout);
 }
@@ -166,7 +181,7 @@ TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load&
                        const Target& target) {
   if (problem.tile) {
     TileExtent tile = extent_of(problem, complete_tile(problem));
-    tile.columns = times(tile.columns, problem.value_bytes / problem.element_bytes());
+    tile.columns = times(tile.columns, problem.parts());
     return tile;
   }
   const Thresholds& t = target.thresholds;

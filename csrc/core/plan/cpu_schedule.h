@@ -15,11 +15,12 @@ enum class Strategy {
   Columns,    // each thread writes its own columns of every place
   Positions,  // no place is selected twice: each thread writes its own positions
   Buckets,    // sort the positions stably by destination; each thread writes its own buckets
+  Ranges,     // the indices are sorted: each thread writes a run of positions, and so of places
   MaskFill,   // one value under one mask: masked stores, and no positions at all
 };
 
-inline constexpr const char* kStrategyNames[] = {"serial",    "undo",    "tables",   "columns",
-                                                 "positions", "buckets", "mask_fill"};
+inline constexpr const char* kStrategyNames[] = {"serial",    "undo",    "tables", "columns",
+                                                 "positions", "buckets", "ranges", "mask_fill"};
 static_assert(std::size(kStrategyNames) == int(Strategy::MaskFill) + 1);
 
 constexpr const char* name_of(Strategy strategy) { return kStrategyNames[int(strategy)]; }

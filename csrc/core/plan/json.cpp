@@ -36,7 +36,7 @@ std::string to_json(const Problem& problem, const NpuSchedule& s) {
   const Layout& layout = s.layout;
   const auto indexed = [&](size_t i) {
     const IndexedAxis& axis = problem.indexed[i];
-    return Tile{axis.size, axis.size > 1 ? axis.input_stride / layout.unit : 0};
+    return Tile{axis.size, layout.units_between(axis)};
   };
   const auto strip = [&](size_t i) {
     const Axis& axis = layout.strips()[i];

@@ -26,6 +26,11 @@ struct Layout {
   // The memory from the first element of input to its last.
   int64_t span_bytes;
 
+  // Whether positions have been added by folding.
+  bool folds_strips() const { return folded && strip_rank > 0; }
+  int64_t units_between(const IndexedAxis& axis) const {
+    return axis.size > 1 ? axis.input_stride / unit : 0;
+  }
   std::span<const Axis> strips() const { return {strip_axes.data(), size_t(strip_rank)}; }
 };
 

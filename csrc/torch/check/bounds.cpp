@@ -2,7 +2,7 @@
 
 #include <torch/library.h>
 
-#include "lower/operands.h"
+#include "strides.h"
 
 namespace pypto {
 namespace {

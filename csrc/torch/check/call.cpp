@@ -1,11 +1,13 @@
 #include "check/call.h"
 
+#include <ATen/MemoryOverlap.h>
+
 #include <sstream>
 
 #include "check/bounds.h"
 #include "check/strict.h"
 #include "core/plan/tiles.h"
-#include "lower/problem.h"
+#include "dtypes.h"
 
 namespace pypto {
 namespace {
@@ -252,6 +254,12 @@ Selection<Int> check_call(const Arguments& a, MaskCounter count, bool warn) {
   check_sum(a.self.scalar_type(), options);
   core::check_tile_options(options.tile(), options.view_shape, std::ssize(selection.shape));
   return selection;
+}
+
+void refuse_overlap(const Arguments& a, const Selection<int64_t>& selection) {
+  if (selection.fills()) return;
+  at::assert_no_overlap(a.self, a.values);
+  for (const Index& index : selection.indices) at::assert_no_overlap(a.self, index.tensor);
 }
 
 template void check_tensors<int64_t>(const Arguments&);

@@ -60,4 +60,7 @@ Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, c
 template <class Int>
 Selection<Int> check_call(const Arguments& arguments, MaskCounter count, bool warn = false);
 
+// Raises where PyTorch would for an operand that shares memory with input.
+void refuse_overlap(const Arguments& arguments, const Selection<int64_t>& selection);
+
 }  // namespace pypto

@@ -51,11 +51,6 @@ int64_t concrete(const c10::SymInt& size) { return size.guard_int(__FILE__, __LI
 
 }  // namespace
 
-bool is_pypto_dtype(at::ScalarType dtype) {
-  return c10::isIntegralType(dtype, /*includeBool=*/false) || dtype == at::kBFloat16 ||
-         dtype == at::kHalf || dtype == at::kFloat;
-}
-
 template <class Int>
 void check_contract(const Arguments& a) {
   const at::ScalarType dtype = a.self.scalar_type();

@@ -5,9 +5,6 @@
 
 namespace pypto {
 
-// The eleven dtypes of PyPTO's operator.
-bool is_pypto_dtype(at::ScalarType dtype);
-
 // The rules on dtypes and shapes.
 template <class Int>
 void check_contract(const Arguments& arguments);

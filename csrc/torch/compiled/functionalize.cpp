@@ -6,8 +6,8 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
-#include "check/sizes.h"
 #include "compiled/put_in_view.h"
+#include "strides.h"
 
 namespace pypto {
 namespace {
@@ -32,22 +32,6 @@ std::vector<std::string> view_operators(at::FunctionalTensorWrapper& view) {
   return names;
 }
 
-bool may_name_an_element_twice(const Tensor& view) {
-  std::vector<std::pair<c10::SymInt, c10::SymInt>> dims;
-  for (int64_t dim = 0; dim < view.dim(); ++dim) {
-    const c10::SymInt size = view.sym_size(dim), stride = view.sym_stride(dim);
-    if (!known(size) || !known(stride)) return true;
-    if (size > 1) dims.emplace_back(stride, size);
-  }
-  std::sort(dims.begin(), dims.end(), [](auto& a, auto& b) { return a.first < b.first; });
-  c10::SymInt reach = 0;
-  for (const auto& [stride, size] : dims) {
-    if (stride <= reach) return true;
-    reach += stride * (size - 1);
-  }
-  return false;
-}
-
 // PyTorch carries a view's new value back to its base, which fails where two elements of the view
 // are one in memory, and for `unfold` zeroes what lies between the windows.
 bool replay_would_fail(const Tensor& view) {
@@ -58,7 +42,7 @@ bool replay_would_fail(const Tensor& view) {
     if (name == "aten::unfold") return true;
     any_strides |= name == "aten::expand" || name == "aten::as_strided";
   }
-  return any_strides && may_name_an_element_twice(view);
+  return any_strides && may_overlap_itself(view.sym_sizes(), view.sym_strides());
 }
 
 void put_through_base_(const Arguments& a) {

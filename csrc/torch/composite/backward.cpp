@@ -6,7 +6,7 @@
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
-#include "cpu/target.h"
+#include "cpu/machine.h"
 #include "lower/operands.h"
 
 namespace pypto {
@@ -15,7 +15,7 @@ namespace {
 // Which positions are the last to select their place. `places` is 1-D, and -1 where skipped.
 Tensor last_writers(Tensor places, int64_t place_count) {
   const int64_t count = places.numel();
-  if (place_count / cpu::target(1).thresholds.max_places_per_position > count) {
+  if (place_count / cpu::machine().target.thresholds.max_places_per_position > count) {
     const Tensor ranks = at::searchsorted(std::get<0>(places.sort()), places);
     places = ranks.masked_fill_(places.lt(0), -1);
     place_count = count;

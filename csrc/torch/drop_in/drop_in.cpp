@@ -12,9 +12,8 @@
 #include <atomic>
 
 #include "check/bounds.h"
-#include "core/cpu/masks.h"
 #include "cpu/index_put.h"
-#include "lower/problem.h"
+#include "dtypes.h"
 #include "npu/form.h"
 #include "npu/index_put.h"
 

@@ -1,8 +1,9 @@
 #include "lower/operands.h"
 
-#include <ATen/MemoryOverlap.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/zeros.h>
+
+#include "strides.h"
 
 namespace pypto {
 namespace {
@@ -36,22 +37,8 @@ Tensor copy_to(const Tensor& tensor, at::Device device) {
 
 }  // namespace
 
-Tensor unexpanded(const Tensor& tensor) {
-  Tensor result = tensor;
-  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
-    if (tensor.stride(dim) == 0 && tensor.size(dim) > 1) result = result.narrow(dim, 0, 1);
-  }
-  return result;
-}
-
 Tensor apart_from(const Tensor& input, const Tensor& operand) {
   return Memory(input).meets(operand) ? copy_to(operand, operand.device()) : operand;
-}
-
-void refuse_overlap(const Arguments& a, const Selection<int64_t>& selection) {
-  if (selection.fills()) return;
-  at::assert_no_overlap(a.self, a.values);
-  for (const Index& index : selection.indices) at::assert_no_overlap(a.self, index.tensor);
 }
 
 std::optional<Tensor> prepare_operands(const Arguments& a, Selection<int64_t>& selection) {

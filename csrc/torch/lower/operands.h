@@ -13,12 +13,6 @@ std::optional<Tensor> prepare_operands(const Arguments& arguments, Selection<int
 // The operand, or a copy of it if it may share memory with input.
 Tensor apart_from(const Tensor& input, const Tensor& operand);
 
-// Raises where PyTorch would for an operand that shares memory with input.
-void refuse_overlap(const Arguments& arguments, const Selection<int64_t>& selection);
-
-// The tensor without the repetitions that expand() made.
-Tensor unexpanded(const Tensor& tensor);
-
 // The index tensors that the selection stands for: one for each dimension that a mask covers, and
 // zeros for a mask that covers none. Each has the positions' shape.
 std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::Device device);

@@ -4,28 +4,15 @@
 
 #include "core/arithmetic.h"
 #include "dtypes.h"
+#include "strides.h"
 
 namespace pypto {
 namespace {
 
+using core::Negation;
 using core::Number;
 using core::plus;
 using core::times;
-
-// False proves that no two elements share an address.
-bool may_overlap_itself(const Tensor& tensor) {
-  c10::SmallVector<std::pair<int64_t, int64_t>, 6> dims;
-  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
-    if (tensor.size(dim) > 1) dims.emplace_back(tensor.stride(dim), tensor.size(dim));
-  }
-  std::sort(dims.begin(), dims.end());
-  int64_t reach = 0;
-  for (const auto& [stride, size] : dims) {
-    if (stride <= reach) return true;
-    reach = plus(reach, times(stride, size - 1));
-  }
-  return false;
-}
 
 Negation negation(bool input, bool values, const core::Update& update) {
   // Overwriting never reads input, so two flips cancel.
@@ -42,29 +29,12 @@ std::optional<int64_t> step_between_positions(const Tensor& values,
   for (int64_t i = selection.position_rank; i-- > 0;) {
     const int64_t dim = selection.position_dim + i;
     if (selection.shape[dim] <= 1) continue;
-    const int64_t stride = broadcast_stride(values, rank, dim);
+    const int64_t stride = strided(values).broadcast_stride(rank, dim);
     if (step && stride != expected) return std::nullopt;
     if (!step) step = stride;
     expected = times(stride, selection.shape[dim]);
   }
   return step.value_or(0);
-}
-
-bool can_add(at::ScalarType dtype) {
-  switch (dtype) {
-    case at::kHalf:
-    case at::kBFloat16:
-    case at::kFloat:
-    case at::kDouble:
-    case at::kComplexHalf:
-    case at::kComplexFloat:
-    case at::kComplexDouble:
-    case at::kFloat8_e4m3fn:
-    case at::kFloat8_e5m2:
-    case at::kFloat8_e4m3fnuz:
-    case at::kFloat8_e5m2fnuz: return true;
-    default: return c10::isIntegralType(dtype, /*includeBool=*/true);
-  }
 }
 
 Description::Description(const Arguments& a, const Selection<int64_t>& selection,
@@ -79,9 +49,9 @@ Description::Description(const Arguments& a, const Selection<int64_t>& selection
         negation(self.is_neg() != self.is_conj(), a.values.is_neg() != a.values.is_conj(), update);
   }
   problem.negated = real.input || real.values || imaginary.input || imaginary.values;
-  if (self.is_complex() && (!update.overwrites() || problem.negated || problem.value_bytes > 8)) {
-    parts = 2;
-  }
+  const bool in_two =
+      self.is_complex() && (!update.overwrites() || problem.negated || problem.value_bytes > 8);
+  const int64_t parts = in_two ? 2 : 1;
   const auto part_of = [&](at::ScalarType dtype) {
     return number_of(parts == 2 ? c10::toRealValueType(dtype) : dtype);
   };
@@ -95,16 +65,20 @@ Description::Description(const Arguments& a, const Selection<int64_t>& selection
   describe_indices(self, selection, target);
   for (int64_t i = 0; i < std::ssize(selection.place_dims); ++i) {
     const int64_t dim = selection.place_dims[i];
-    place_.push_back({self.sizes()[dim], times(self.strides()[dim], parts),
-                      times(broadcast_stride(a.values, rank, selection.shape_dim(i)), parts)});
+    place_.push_back(
+        {.size = self.sizes()[dim],
+         .input_stride = times(self.strides()[dim], parts),
+         .values_stride =
+             times(strided(a.values).broadcast_stride(rank, selection.shape_dim(i)), parts)});
   }
-  if (parts == 2 && real == imaginary) place_.push_back({2, 1, 1});
+  if (parts == 2 && real == imaginary)
+    place_.push_back({.size = 2, .input_stride = 1, .values_stride = 1});
   problem.place = {place_.data(), place_.size()};
   problem.values_step = step_between_positions(a.values, selection);
   if (problem.values_step) problem.values_step = times(*problem.values_step, parts);
 
   problem.dense = self.is_non_overlapping_and_dense();
-  problem.self_overlap = !problem.dense && may_overlap_itself(self);
+  problem.self_overlap = !problem.dense && may_overlap_itself(self.sizes(), self.strides());
   problem.laid_out_alike = selection.indices.front().tensor.strides() == self.strides();
   problem.tile = options.tile();
   problem.view = options.view_shape;
@@ -114,6 +88,7 @@ void Description::describe_indices(const Tensor& self, const Selection<int64_t>&
                                    const core::Target& target) {
   const auto sizes = self.sizes();
   const auto strides = self.strides();
+  const int64_t parts = problem.parts();
   for (const Index& index : selection.indices) {
     if (!index.is_mask() || (target.npu && index.dims() > 0)) {
       const Number type = index.is_mask() ? Number::Int64 : number_of(index.tensor.scalar_type());

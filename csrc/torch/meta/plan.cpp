@@ -1,11 +1,11 @@
 // pypto_ext.plan: the check and the planner, with no kernel after them.
 #include "core/plan/plan.h"
 
-#include <ATen/Parallel.h>
 #include <torch/library.h>
 
 #include "check/strict.h"
-#include "cpu/target.h"
+#include "cpu/index_put.h"
+#include "cpu/machine.h"
 #include "lower/problem.h"
 #include "npu/form.h"
 
@@ -24,27 +24,29 @@ void assume_counts(const Tensor& values, Selection<int64_t>& selection) {
   selection.shape[dim] = own >= 0 && values.size(own) != 1 ? values.size(own) : count;
 }
 
+std::string report(const core::Problem& problem, const core::Target& target) {
+  return to_json(problem, target, core::make_plan(problem, target));
+}
+
 std::string plan(std::string name, int64_t cores, const Tensor& self, const Indices& indices,
                  const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
                  std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
                  bool unique_indices, std::optional<at::ScalarType> accumulate_dtype) {
   const Options options = options_from_flags(accumulate, tile_shape, view_shape, strict,
                                              skip_out_of_bounds, unique_indices, accumulate_dtype);
-  core::Target target =
-      core::find_target(name, cores == 0 && name == "cpu" ? at::get_num_threads() : cores);
-  if (!target.npu) target = cpu::target(target.cores);
+  const core::Target named = core::find_target(name, cores);
   const Arguments given{self, indices, values, options};
   Selection<int64_t> selection = check_call<int64_t>(given, count_on_device);
   assume_counts(values, selection);
-  Tensor source = values;
-  if (target.npu) {
+  if (named.npu) {
     npu::check_dtypes(given);
-    source = npu::movable_values(values, selection, /*shape_only=*/true);
-  } else {
-    check_strict_tile(given, selection);
+    const Tensor source = npu::movable_values(values, selection, /*shape_only=*/true);
+    return report(Description({self, indices, source, options}, selection, named).problem, named);
   }
-  const Description description({self, indices, source, options}, selection, target);
-  return to_json(description.problem, target, core::make_plan(description.problem, target));
+  check_strict_tile(given, selection);
+  const core::Machine machine = cores == 0 ? cpu::machine() : cpu::machine(cores);
+  const Description description(given, selection, machine.target);
+  return report(cpu::look_at_indices(given, selection, description, machine), machine.target);
 }
 
 }  // namespace

@@ -1,7 +1,8 @@
 #include "npu/form.h"
 
-#include "check/strict.h"
+#include "dtypes.h"
 #include "lower/problem.h"
+#include "strides.h"
 
 namespace pypto::npu {
 
@@ -28,7 +29,8 @@ Tensor movable_values(const Tensor& values, const Selection<int64_t>& selection,
     const int64_t dim = selection.shape_dim(i);
     if (selection.shape[dim] == 1) continue;
     // A place that lies outside the positions is walked strip by strip anyway.
-    contiguous_rows = dim < selection.position_dim || broadcast_stride(values, rank, dim) == 1;
+    contiguous_rows =
+        dim < selection.position_dim || strided(values).broadcast_stride(rank, dim) == 1;
     break;
   }
   if (contiguous_rows && step_between_positions(values, selection)) return values;

@@ -1,0 +1,116 @@
+#include "core/cpu/call.h"
+
+#include "core/cpu/masks.h"
+#include "core/cpu/order.h"
+
+namespace pypto::core {
+
+CpuCall::CpuCall(const Problem& problem, const Operands& operands, const Machine& machine)
+    : problem_(problem),
+      operands_(operands),
+      machine_(machine),
+      schedule_(schedule_cpu(problem, machine.target)),
+      grid_(operands.indices.size() + 2, problem.position_rank + schedule_.layout.strip_rank),
+      indices_(operands.indices.size()) {
+  if (schedule_.layout.columns == 0) return;
+  lay_out_positions();
+  problem_.in_line = grid_.sizes().size() == 1;
+  if (!problem_.in_line) schedule_ = schedule_cpu(problem_, machine_.target);
+  if (schedule_.strategy == Strategy::Buckets) look_at_order();
+}
+
+void CpuCall::lay_out_positions() {
+  const Layout& layout = schedule_.layout;
+  const size_t count = operands_.indices.size();
+  const int64_t rank = problem_.position_rank;
+  for (int64_t i = 0; i < rank; ++i) {
+    const int64_t dim = problem_.position_dim + i;
+    grid_.add(problem_.shape[dim], [&](size_t k) -> int64_t {
+      if (k > count) return 0;
+      if (k == count) {
+        return operands_.values_shape.broadcast_stride(std::ssize(problem_.shape), dim) *
+               problem_.value_bytes;
+      }
+      const IndexData& index = operands_.indices[k];
+      const int64_t stride =
+          index.is_mask ? i == rank - 1 && index.count > 1 : index.shape.broadcast_stride(rank, i);
+      return stride * problem_.indexed[k].index_bytes();
+    });
+  }
+  if (layout.folded) {
+    for (const Axis& axis : layout.strips()) {
+      grid_.add(axis.size, [&](size_t k) -> int64_t {
+        if (k > count) return axis.input_stride;
+        return k == count ? axis.values_stride * problem_.element_bytes() : 0;
+      });
+    }
+  }
+  for (size_t k = 0; k < count; ++k) {
+    const IndexedAxis& axis = problem_.indexed[k];
+    indices_[k] = {.run = {.data = static_cast<const char*>(operands_.indices[k].data),
+                           .step = grid_.steps(k).back(),
+                           .type = axis.type,
+                           .size = axis.size,
+                           .stride = layout.units_between(axis),
+                           .outside = problem_.update.outside},
+                   .steps = grid_.steps(k).data()};
+  }
+}
+
+// Puts a list of offsets in each mask's stead, if that is still to do.
+void CpuCall::list_masks() {
+  if (!offsets_of_masks_.empty()) return;
+  for (size_t k = 0; k < operands_.indices.size(); ++k) {
+    const IndexData& index = operands_.indices[k];
+    if (!index.is_mask) continue;
+    const IndexedAxis& axis = problem_.indexed[k];
+    const Mask mask{.data = static_cast<const uint8_t*>(index.data), .shape = index.shape};
+    offsets_of_masks_.push_back(mask_offsets(mask, index.count, index.input_strides,
+                                             axis.input_stride / problem_.parts(), axis.type,
+                                             machine_));
+    indices_[k].run.data = offsets_of_masks_.back().get();
+  }
+}
+
+void CpuCall::look_at_order() {
+  list_masks();
+  problem_.order = sample_order(job(0));
+  if (problem_.order == Order::Scattered) return;
+  schedule_ = schedule_cpu(problem_, machine_.target);
+  if (schedule_.strategy != Strategy::Ranges) return;
+  ranges_ = disjoint_ranges(job(0));
+  if (!ranges_.empty()) return;
+  problem_.order = Order::Scattered;
+  schedule_ = schedule_cpu(problem_, machine_.target);
+}
+
+Job CpuCall::job(int64_t part) const {
+  const size_t count = operands_.indices.size();
+  const int64_t size = problem_.element_bytes();
+  const bool folded = schedule_.layout.folds_strips();
+  const IndexData& first = operands_.indices.front();
+  const bool fills = schedule_.strategy == Strategy::MaskFill;
+  return {
+      .problem = problem_,
+      .schedule = schedule_,
+      .machine = machine_,
+      .input = operands_.input + part * size,
+      .values = operands_.values + part * size,
+      .negation = part == 0 ? operands_.real : operands_.imaginary,
+      .indices = {indices_.data(), count},
+      .position_sizes = grid_.sizes(),
+      .values_steps = grid_.steps(count).data(),
+      .values_step = problem_.values_step && !folded ? std::optional(*problem_.values_step * size)
+                                                     : std::nullopt,
+      .folded_steps = folded ? grid_.steps(count + 1).data() : nullptr,
+      .mask = {static_cast<const uint8_t*>(first.data), size_t(fills ? first.shape.count() : 0)},
+      .ranges = ranges_};
+}
+
+bool CpuCall::run() {
+  if (schedule_.layout.columns == 0) return true;
+  if (schedule_.strategy != Strategy::MaskFill) list_masks();
+  return execute(job(0)) && (operands_.real == operands_.imaginary || execute(job(1)));
+}
+
+}  // namespace pypto::core

@@ -1,0 +1,72 @@
+// A checked call on the CPU, from its Problem and its memory to the result.
+#pragma once
+
+#include <vector>
+
+#include "core/cpu/grid.h"
+#include "core/cpu/job.h"
+#include "core/strided.h"
+
+namespace pypto::core {
+
+// What one IndexedAxis reads.
+struct IndexData {
+  const void* data;
+  Strided shape;
+  bool is_mask;
+  // For a mask: its true entries, and input's strides along its dimensions.
+  int64_t count;
+  Sizes input_strides;
+};
+
+struct Operands {
+  char* input;
+  const char* values;
+  Strided values_shape;
+  std::span<const IndexData> indices;
+  // Where these differ, the problem is that of one part of a complex number, and is run for each.
+  Negation real = {};
+  Negation imaginary = {};
+};
+
+// Note [Looking at the indices]
+//
+// The planner is pure, and reads no data. What it needs to know of the indices is found here and
+// added to the Problem, and only where it can change the answer:
+//
+//   schedule = plan(problem)
+//   if that would sort:
+//     problem.order = what a few samples suggest; schedule = plan(problem)
+//     if that is Ranges, and a pass over all indices finds that two ranges meet:
+//       problem.order = Scattered; schedule = plan(problem)
+//
+// pypto_ext.plan stops there, so what it reports is what would run.
+class CpuCall {
+ public:
+  // Reads the indices, but neither input nor values. It borrows its arguments.
+  CpuCall(const Problem& problem, const Operands& operands, const Machine& machine);
+
+  // With what was found of the indices.
+  const Problem& problem() const { return problem_; }
+
+  // Returns false, with input as it was, if an index is out of bounds.
+  bool run();
+
+ private:
+  void lay_out_positions();
+  void list_masks();
+  void look_at_order();
+  Job job(int64_t part) const;
+
+  Problem problem_;
+  const Operands& operands_;
+  const Machine& machine_;
+  CpuSchedule schedule_;
+  // Its operands are the indices, then values, then input's own steps for a folded layout.
+  Grid grid_;
+  SmallArray<IndexOperand, 4> indices_;
+  std::vector<Runtime::Buffer> offsets_of_masks_;
+  std::vector<Range> ranges_;
+};
+
+}  // namespace pypto::core

@@ -1,0 +1,85 @@
+#include "cpu/machine.h"
+
+#include <ATen/Version.h>
+#include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
+#include <torch/library.h>
+
+#include "core/plan/settings.h"
+
+namespace pypto::cpu {
+namespace {
+
+// Large scratch is fresh memory, and faulting it in 4 KiB at a time can cost more than using it.
+void ask_for_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr int64_t kHugePage = 2 * core::kMiB;
+  if (bytes < 2 * kHugePage) return;
+  const int64_t head = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  madvise(data + head, (bytes - head) / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
+class TorchRuntime final : public core::Runtime {
+ public:
+  void parallel(int64_t count, const std::function<void(int64_t)>& task) override {
+    run_tasks(count, task);
+  }
+
+  Buffer allocate(int64_t bytes) override {
+    const auto owner = std::make_shared<c10::DataPtr>(c10::GetCPUAllocator()->allocate(bytes));
+    char* const data = static_cast<char*>(owner->get());
+    ask_for_huge_pages(data, bytes);
+    return {owner, data};
+  }
+};
+
+// The best build that the processor and ATEN_CPU_CAPABILITY allow.
+const core::Kernels& choose_kernels() {
+#if defined(__x86_64__)
+  // The variable can name an instruction set that the processor lacks.
+  const std::string capability = at::get_cpu_capability();
+  if (capability == "AVX512" && __builtin_cpu_supports("avx512bw")) return core::avx512::kKernels;
+  if (capability.starts_with("AVX") && __builtin_cpu_supports("avx2")) return core::avx2::kKernels;
+#endif
+  return core::baseline::kKernels;
+}
+
+core::Machine& usual_machine() {
+  static TorchRuntime runtime;
+  static core::Machine usual{
+      .target = core::cpu_target(1), .kernels = choose_kernels(), .runtime = runtime};
+  return usual;
+}
+
+// The next two are for tests, between calls. This starts from the usual numbers, and returns all
+// that now hold.
+std::string set_target(std::string settings) {
+  return core::settings_of(usual_machine().target =
+                               core::with_settings(core::cpu_target(1), settings));
+}
+
+// The first call turns the counting on.
+std::string take_census() {
+  static core::Census census;
+  usual_machine().census = &census;
+  return census.take();
+}
+
+std::string instruction_set() { return usual_machine().kernels.name; }
+
+}  // namespace
+
+core::Machine machine(int64_t threads) {
+  core::Machine result = usual_machine();
+  result.target.cores = std::min(threads, core::kMaxCores);
+  return result;
+}
+
+TORCH_LIBRARY_FRAGMENT(pypto, m) {
+  m.def("_instruction_set() -> str", instruction_set);
+  m.def("_take_census() -> str", take_census);
+  m.def("_set_cpu_target(str settings) -> str", set_target);
+}
+
+}  // namespace pypto::cpu

@@ -1,0 +1,12 @@
+// What the core takes from PyTorch: threads, memory and the choice of instruction set.
+#pragma once
+
+#include "core/cpu/machine.h"
+#include "cpu/threads.h"
+
+namespace pypto::cpu {
+
+// It has the usual thresholds, unless a test has set others.
+core::Machine machine(int64_t threads = available_threads());
+
+}  // namespace pypto::cpu

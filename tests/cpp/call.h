@@ -1,0 +1,158 @@
+// A call of the core with no torch, input[:, index, :] <- values, and a plain loop that checks it.
+#pragma once
+
+#include <random>
+
+#include "core/cpu/call.h"
+#include "reference.h"
+
+using namespace pypto::core;
+
+inline std::mt19937_64 generator(0);
+
+inline int64_t below(int64_t limit) { return generator() % limit; }
+
+inline Runtime::Buffer aligned_buffer(int64_t bytes) {
+  return {static_cast<char*>(std::aligned_alloc(kLine, bytes / kLine * kLine + kLine)), std::free};
+}
+
+struct Call {
+  Number number;
+  Update update;
+  std::optional<Number> precise = std::nullopt;
+  // input is [outer, rows, width], with `gap` elements from one column to the next.
+  int64_t outer = 1;
+  int64_t rows;
+  int64_t width;
+  int64_t gap = 1;
+  // values is [outer, positions, width], or [outer, positions, 1].
+  bool one_per_row = false;
+  std::vector<int64_t> index = {};
+  Number index_type = Number::Int64;
+  // The index is passed as a mask, so it must rise.
+  bool masked = false;
+};
+
+class Elements {
+ public:
+  Elements(Number number, int64_t count) : size_(size_of(number)), bytes_(count * size_) {
+    constexpr int64_t kPeriod = 10007;
+    for (int64_t i = 0; i < count; ++i) {
+      if (i >= kPeriod) {
+        set(i, get(i - kPeriod));
+      } else if (is_floating(number)) {
+        set(i, reference::rounded(number, below(2001) / 999.0 - 1));
+      } else {
+        set(i, number == Number::Bool ? below(8) == 0 : generator());
+      }
+    }
+  }
+
+  uint64_t get(int64_t i) const {
+    return with_word(size_, [&]<class W>(W) -> uint64_t { return load<W>(&bytes_[i * size_]); });
+  }
+  void set(int64_t i, uint64_t bits) {
+    with_word(size_, [&]<class W>(W) { store(&bytes_[i * size_], W(bits)); });
+  }
+  char* data() { return bytes_.data(); }
+  bool operator==(const Elements&) const = default;
+
+ private:
+  int64_t size_;
+  std::vector<char> bytes_;
+};
+
+// Returns false, having changed nothing, if an index is bad.
+inline bool loop_over_positions(const Call& call, Elements& input, const Elements& values) {
+  const auto wrapped = [&](int64_t row) {
+    return row < 0 && call.update.outside == Outside::Wrap ? row + call.rows : row;
+  };
+  const auto inside = [&](int64_t row) { return wrapped(row) >= 0 && wrapped(row) < call.rows; };
+  if (!call.update.skips() && !std::all_of(call.index.begin(), call.index.end(), inside))
+    return false;
+  const auto widened = [&](uint64_t bits) {
+    return reference::rounded(*call.precise, reference::value_of(call.number, bits));
+  };
+  std::map<int64_t, uint64_t> sums;
+  for (int64_t row = 0; row < call.outer * std::ssize(call.index); ++row) {
+    const int64_t entry = call.index[row % call.index.size()];
+    if (!inside(entry)) continue;
+    const int64_t start = (row / call.index.size() * call.rows + wrapped(entry)) * call.width;
+    for (int64_t column = 0; column < call.width; ++column) {
+      const int64_t at = (start + column) * call.gap;
+      const uint64_t value = values.get(call.update.source == Source::Fill ? 0
+                                        : call.one_per_row ? row
+                                                           : row * call.width + column);
+      if (call.precise) {
+        uint64_t& sum = sums.try_emplace(at, widened(input.get(at))).first->second;
+        sum = reference::sum(*call.precise, sum, widened(value));
+      } else {
+        input.set(at, call.update.overwrites() ? value
+                                               : reference::sum(call.number, input.get(at), value));
+      }
+    }
+  }
+  for (const auto& [at, sum] : sums) {
+    input.set(at, reference::rounded(call.number, reference::value_of(*call.precise, sum)));
+  }
+  return true;
+}
+
+// Runs the call on `input`, as the torch layer would.
+inline bool run_in_core(const Call& call, Elements& input, Elements& values,
+                        const Machine& machine) {
+  const int64_t positions = std::ssize(call.index);
+  const bool fills = call.update.source == Source::Fill;
+  const int64_t columns = call.one_per_row ? 1 : call.width;
+  const int64_t shape[] = {call.outer, positions, call.width};
+  const int64_t strides[] = {fills ? 0 : positions * columns, fills ? 0 : columns,
+                             !fills && !call.one_per_row};
+  const int64_t row_stride = call.width * call.gap;
+  const IndexedAxis indexed{.size = call.rows, .input_stride = row_stride, .type = call.index_type};
+  const Axis place[] = {{call.outer, call.rows * row_stride, strides[0]},
+                        {call.width, call.gap, strides[2]}};
+  const Problem problem{.shape = shape,
+                        .position_dim = 1,
+                        .indexed = {&indexed, 1},
+                        .place = place,
+                        .update = call.update,
+                        .number = call.number,
+                        .value_bytes = size_of(call.number),
+                        .precise = call.precise,
+                        .values_step = strides[1],
+                        .mask_bytes = call.masked ? indexed.index_bytes() : 0,
+                        .dense = call.gap == 1,
+                        .laid_out_alike = call.masked && call.outer * row_stride == 1};
+
+  Elements entries(call.index_type, positions);
+  std::vector<uint8_t> mask(call.masked ? call.rows : 0);
+  for (int64_t i = 0; i < positions; ++i) {
+    entries.set(i, call.index[i]);
+    if (call.masked) mask.at(call.index[i]) = 1;
+  }
+  const int64_t length = call.masked ? call.rows : positions, one = 1;
+  const IndexData index{.data = call.masked ? static_cast<void*>(mask.data()) : entries.data(),
+                        .shape = {{&length, 1}, {&one, 1}},
+                        .is_mask = call.masked,
+                        .count = positions,
+                        .input_strides = {&row_stride, 1}};
+  const Operands operands{.input = input.data(),
+                          .values = values.data(),
+                          .values_shape = {shape, strides},
+                          .indices = {&index, 1}};
+  return CpuCall(problem, operands, machine).run();
+}
+
+inline void check(const Call& call, const Machine& machine) {
+  Elements input(call.number, call.outer * call.rows * call.width * call.gap);
+  Elements values(call.number, call.outer * std::ssize(call.index) * call.width);
+  Elements expected = input;
+  EXPECT(run_in_core(call, input, values, machine) == loop_over_positions(call, expected, values));
+  EXPECT(input == expected);
+}
+
+// With odds of about 1/rank, over scattered places.
+inline int64_t zipf(int64_t rows) {
+  const double draw = std::generate_canonical<double, 53>(generator);
+  return int64_t(0.56 * std::pow(rows / 0.56, draw) + 0.44) * 7919 % rows;
+}

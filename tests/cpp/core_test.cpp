@@ -1,0 +1,135 @@
+// Generated calls of the core, on real threads and with thresholds so small that they reach every
+// strategy and loop. It needs no torch, so it is also run under ThreadSanitizer and for other
+// processors. Arguments: the number of calls, and "race" for one call that must be found to race.
+#include <future>
+#include <numeric>
+#include <sstream>
+
+#include "call.h"
+#include "core/plan/settings.h"
+
+namespace {
+
+struct Threads final : Runtime {
+  void parallel(int64_t count, const std::function<void(int64_t)>& task) override {
+    std::vector<std::future<void>> others;
+    for (int64_t i = 1; i < count; ++i) others.push_back(std::async(std::launch::async, task, i));
+    task(0);
+    for (auto& other : others) other.get();
+  }
+  Buffer allocate(int64_t bytes) override { return aligned_buffer(bytes); }
+} threads;
+
+template <class T>
+T one_of(std::initializer_list<T> choices) {
+  return choices.begin()[below(choices.size())];
+}
+
+// Most numbers become about their fourth root, or anything up to their square root.
+Target shrunken(int64_t cores) {
+  std::istringstream usual(settings_of(cpu_target(cores)));
+  std::ostringstream settings;
+  std::string name;
+  for (int64_t value; usual >> name >> value;) {
+    const double power = one_of({0.0, 0.25, 0.25, 0.5, 0.5, 1.0});
+    settings << name << ' ' << int64_t(std::pow(value, power)) << ' ';
+  }
+  return with_settings(cpu_target(cores), settings.str());
+}
+
+void draw_index(Call& call) {
+  std::vector<int64_t>& index = call.index;
+  if (below(8) == 0) {
+    call.masked = call.update.unique = true;
+    call.index_type = one_of({Number::Int32, Number::Int64});
+    for (int64_t row = 0; row < call.rows; ++row) {
+      if (row == 0 || below(4) > 0) index.push_back(row);
+    }
+    if (call.update.overwrites() && below(2)) call.update.source = Source::Fill;
+    return;
+  }
+  call.index_type = one_of({Number::Int64, Number::Int64, Number::Int32, Number::Int16});
+  call.update.unique = below(6) == 0;
+  index.resize(call.update.unique ? call.rows : one_of<int64_t>({1, 9, 70, 150}));
+  std::iota(index.begin(), index.end(), 0);
+  std::shuffle(index.begin(), index.end(), generator);
+  if (!call.update.unique) {
+    const int64_t draw = below(5);
+    for (int64_t& entry : index)
+      entry = draw == 0 ? call.rows / 2 : draw == 1 ? zipf(call.rows) : below(call.rows);
+  }
+  if (below(3) == 0) std::sort(index.begin(), index.end());
+  for (int64_t spoilt = one_of<int64_t>({0, 0, 0, 1, call.update.skips() ? 20 : 0}); spoilt > 0;
+       --spoilt) {
+    int64_t& entry = index[below(index.size())];
+    entry = one_of({entry - call.rows, call.rows, -call.rows - 1});
+  }
+}
+
+Call draw_call() {
+  Call call{.number = Number(below(kNumbers)),
+            .update = {.combine = Combine(below(2)), .outside = Outside(below(3))},
+            .outer = one_of({1, 1, 1, 3}),
+            .rows = one_of({1, 7, 40, 200}),
+            .width = one_of({1, 1, 1, 1, 2, 3, 4, 7, 16, 33, 64, 131}),
+            .gap = one_of({1, 1, 1, 1, 1, 2}),
+            .one_per_row = below(5) == 0};
+  if (!call.update.overwrites() && is_floating(call.number) && call.number != Number::Double &&
+      below(3) == 0) {
+    call.precise = call.number == Number::Float || below(4) == 0 ? Number::Double : Number::Float;
+  }
+  draw_index(call);
+  return call;
+}
+
+void generated_calls(int64_t count, const Kernels& kernels) {
+  Census census;
+  for (int64_t i = 0; i < count; ++i) {
+    check(draw_call(), {shrunken(one_of({1, 2, 3, 5})), kernels, threads, &census});
+  }
+  std::istringstream lines(census.take());
+  std::string kind, name;
+  for (int64_t runs; lines >> kind >> name >> runs;) {
+    const bool one_thread = name == "serial" || name == "undo";
+    if (runs > 0 || kind == (one_thread ? "threads" : "alone")) continue;
+    std::fprintf(stderr, "never reached: %s %s\n", kind.c_str(), name.c_str());
+    std::exit(1);
+  }
+}
+
+// With the usual thresholds, and large enough to prefetch and stream.
+void large_calls(const Kernels& kernels) {
+  for (const int64_t width : {1, 64, 257, 1031}) {
+    for (const Combine combine : {Combine::Overwrite, Combine::Sum}) {
+      Call call{.number = Number::Float,
+                .update = {.combine = combine},
+                .rows = (1 << 22) / width + 1,
+                .width = width};
+      for (int64_t i = 0; i < (width == 1 ? 9000 : 600); ++i)
+        call.index.push_back(below(call.rows));
+      check(call, {cpu_target(2), kernels, threads});
+    }
+  }
+}
+
+// The promise that no place repeats is false, so two threads write one.
+void race() {
+  Call call{.number = Number::Float,
+            .update = {.combine = Combine::Sum, .unique = true},
+            .rows = 1,
+            .width = 1};
+  call.index.resize(100000);
+  Elements input(call.number, 1), values(call.number, call.index.size());
+  run_in_core(call, input, values, {cpu_target(2), baseline::kKernels, threads});
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  EXPECT(count >= 2);
+  if (count > 2) race();
+  const Kernels& kernels = baseline::kKernels;
+  generated_calls(std::atoll(arguments[1]), kernels);
+  large_calls(kernels);
+  std::printf("ok on %s\n", kernels.name);
+}
