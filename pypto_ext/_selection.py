@@ -11,43 +11,28 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._native import binding
+
 
 class Selection(NamedTuple):
+    """The Arrangement of csrc/torch/check/arrangement.h, which holds the rules."""
+
     # The first dimension of input that an index tensor selects, and its entry in `indices`.
     first: int
     adjacent: bool
+    position_dim: int
     position_rank: int
-    place_dims: list[int]
-
-    @property
-    def position_dim(self) -> int:
-        return self.first if self.adjacent else 0
+    # Each dimension of input that no index selects, and the one of the selection that it becomes.
+    place_dims: dict[int, int]
 
     @property
     def rank(self) -> int:
         return self.position_rank + len(self.place_dims)
 
-    def dim_of(self, place_dim: int) -> int:
-        """The dimension of the selection that this dimension of input becomes."""
-        number = self.place_dims.index(place_dim)
-        return number if number < self.position_dim else number + self.position_rank
-
 
 def select(rank: int, indices: Sequence[Tensor | None]) -> Selection:
-    """Describes `input[indices]` for an input of this rank. At least one index is a tensor."""
-    entries = [entry for entry, index in enumerate(indices) if index is not None]
-    place_dims: list[int] = []
-    dim = position_rank = 0
-    for index in indices:
-        if index is None:
-            place_dims.append(dim)
-            dim += 1
-        else:
-            mask = index.dtype == torch.bool
-            position_rank = max(position_rank, 1 if mask else index.dim())
-            dim += index.dim() if mask else 1
-    adjacent = entries[-1] - entries[0] + 1 == len(entries)
-    return Selection(entries[0], adjacent, position_rank, [*place_dims, *range(dim, rank)])
+    """Describes `input[indices]` for an input of this rank."""
+    return Selection(*binding.arrange(rank, list(indices)))
 
 
 def pad_rank(tensor: Tensor, rank: int) -> Tensor:

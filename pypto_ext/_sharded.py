@@ -95,8 +95,8 @@ def index_put_(
         values = torch.scalar_tensor(values.item(), dtype=table.dtype)
     values = pad_rank(values, selection.rank).to(shard.device)
     for dim in starts.keys() & selection.place_dims:
-        if values.shape[selection.dim_of(dim)] != 1:
-            values = values.narrow(selection.dim_of(dim), starts[dim], shard.shape[dim])
+        if values.shape[selection.place_dims[dim]] != 1:
+            values = values.narrow(selection.place_dims[dim], starts[dim], shard.shape[dim])
 
     elsewhere = bool(starts.keys() - selection.place_dims)
     torch.ops.pypto.index_put_(

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-_INDEX_DTYPES = (torch.long, torch.int, torch.bool)
+from ._native import binding
+
 _aten = torch.ops.aten
 _IN_PLACE = ("index_put_", torch.index_put_, _aten.index_put_, _aten.index_put_.default)
 _FUNCTIONAL = ("index_put", torch.index_put, _aten.index_put, _aten.index_put.default)
@@ -83,8 +84,6 @@ def _we_take(input: Any, indices: Sequence[Any], values: Any, accumulate: Any) -
         for operand in operands
     ):
         return False
-    if any(index.dtype not in _INDEX_DTYPES or _dims_taken(index) == 0 for index in tensors):
-        return False
     if isinstance(values, Tensor) and values.dtype != input.dtype:
         return False
     # Inductor fuses a masked fill with its neighbours. It cannot compile the gradient of the value,
@@ -92,7 +91,7 @@ def _we_take(input: Any, indices: Sequence[Any], values: Any, accumulate: Any) -
     one_value = not isinstance(values, Tensor) or (
         _is_one(values.numel()) and not values.requires_grad
     )
-    return bool(accumulate) or not (one_value and [t.dtype for t in tensors] == [torch.bool])
+    return binding.takes_over(tensors, one_value and not accumulate)
 
 
 def _we_take_call(input: Any, indices: Any, values: Any, accumulate: Any = False) -> bool:

@@ -190,33 +190,7 @@ int64_t count_on_device(const Tensor& mask) {
 template <class Int>
 Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, core::Update update,
                              MaskCounter count) {
-  const auto rank = std::ssize(sizes);
-  const auto check_rank = [&](int64_t used) {
-    TORCH_CHECK_INDEX(used <= rank, "too many indices for tensor of dimension ", rank, " (got ",
-                      used, ")");
-  };
-  check_rank(indices.size());
-  Selection<Int> selection;
-  int64_t dim = 0;
-  bool adjacent = true;
-  for (size_t i = 0; i < indices.size(); ++i) {
-    const Tensor& tensor = index_at(indices, i);
-    if (!tensor.defined()) {
-      selection.place_dims.push_back(dim++);
-      continue;
-    }
-    const at::ScalarType dtype = tensor.scalar_type();
-    TORCH_CHECK_INDEX(c10::isIntegralType(dtype, /*includeBool=*/true),
-                      "tensors used as indices must be integer or bool tensors, but one has dtype ",
-                      dtype);
-    if (selection.indices.empty()) selection.position_dim = dim;
-    adjacent = adjacent && std::ssize(selection.place_dims) == selection.position_dim;
-    selection.indices.push_back({tensor, dim, 0});
-    dim += selection.indices.back().dims();
-  }
-  TORCH_CHECK(!selection.indices.empty(), "indices holds no tensor; at least one index is needed");
-  check_rank(dim);
-  while (dim < rank) selection.place_dims.push_back(dim++);
+  Selection<Int> selection(std::ssize(sizes), indices);
   for (Index& index : selection.indices) {
     if (!index.is_mask()) continue;
     check_mask(index, sizes);
@@ -226,10 +200,7 @@ Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, c
   selection.update = update;
   selection.update.unique |= selection.is_one_mask();
 
-  // As in NumPy, the positions come first if a None parts two index tensors.
-  if (!adjacent) selection.position_dim = 0;
   const auto positions = common_shape<Int>(selection.indices);
-  selection.position_rank = std::ssize(positions);
   for (const int64_t place_dim : selection.place_dims) selection.shape.push_back(sizes[place_dim]);
   selection.shape.insert(selection.shape.begin() + selection.position_dim, positions.begin(),
                          positions.end());

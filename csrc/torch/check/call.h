@@ -1,44 +1,25 @@
 // The checks on a call's arguments. The meta, CPU and NPU kernels all start here.
 #pragma once
 
+#include "check/arrangement.h"
 #include "check/sizes.h"
-#include "ops.h"
 
 namespace pypto {
 
-// An entry of `indices` that is not None.
-struct Index {
-  Tensor tensor;
-  // The first dimension of input that it selects.
-  int64_t dim;
-  // For a mask, how many of its entries are true.
-  int64_t count;
-
-  bool is_mask() const { return tensor.scalar_type() == at::kBool; }
-  int64_t dims() const { return is_mask() ? tensor.dim() : 1; }
-};
-
 // What a valid call selects.
 template <class Int>
-struct Selection {
-  c10::SmallVector<Index, 4> indices;
-  // The shape that values broadcasts to, and where the indices' common shape stands in it.
+struct Selection : Arrangement {
+  using Arrangement::Arrangement;
+
+  // The shape that values broadcasts to.
   c10::SmallVector<Int, 6> shape;
-  int64_t position_dim = 0;
-  int64_t position_rank = 0;
-  // The dimensions of input that make up one place.
-  c10::SmallVector<int64_t, 6> place_dims;
   // The call's update, with what the operands add: a mask is unique, and may be filled.
   core::Update update;
 
-  bool is_one_mask() const { return indices.size() == 1 && indices[0].is_mask(); }
   bool fills() const { return update.source == core::Source::Fill; }
-
   c10::ArrayRef<Int> position_shape() const {
     return c10::ArrayRef<Int>(shape).slice(position_dim, position_rank);
   }
-  // The dimension of `shape` that place_dims[i] becomes.
-  int64_t shape_dim(int64_t i) const { return i < position_dim ? i : i + position_rank; }
 };
 
 using MaskCounter = int64_t (*)(const Tensor& mask);

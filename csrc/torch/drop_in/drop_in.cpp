@@ -13,6 +13,7 @@
 
 #include "check/bounds.h"
 #include "cpu/index_put.h"
+#include "drop_in/verdict.h"
 #include "dtypes.h"
 #include "npu/form.h"
 #include "npu/index_put.h"
@@ -20,23 +21,7 @@
 namespace pypto::drop_in {
 namespace {
 
-enum Outcome {
-  kServed,
-  kMaskedFill,
-  kByteMask,
-  kScalarMask,
-  kExpanded,
-  kDtype,
-  kRefused,
-  kNoKernel,
-  kOutcomes
-};
-
-constexpr const char* kOutcomeNames[kOutcomes] = {
-    "served",         "masked fill",       "uint8 mask",        "zero-dimensional mask",
-    "expanded input", "unsupported dtype", "invalid arguments", "no kernel for the device"};
-
-std::array<std::atomic<int64_t>, kOutcomes> counts;
+std::array<std::atomic<int64_t>, kVerdicts> counts;
 
 Options pytorchs_options(bool accumulate) {
   return {.update = {.combine = accumulate ? core::Combine::Sum : core::Combine::Overwrite}};
@@ -46,41 +31,29 @@ bool pytorch_takes(at::ScalarType dtype) {
   return can_add(dtype) && dtype != at::kUInt16 && dtype != at::kUInt32 && dtype != at::kUInt64;
 }
 
-// What PyTorch reads differently, warns of, or does as well as we would, stays with PyTorch.
-Outcome classify(const Arguments& a) {
-  int64_t tensors = 0;
-  int64_t masks = 0;
-  for (size_t i = 0; i < a.indices.size(); ++i) {
-    const Tensor& index = index_at(a.indices, i);
-    if (!index.defined()) continue;
-    const at::ScalarType dtype = index.scalar_type();
-    if (dtype == at::kByte) return kByteMask;
-    if (dtype != at::kLong && dtype != at::kInt && dtype != at::kBool) return kDtype;
-    if (dtype == at::kBool && index.dim() == 0) return kScalarMask;
-    ++tensors;
-    masks += dtype == at::kBool;
-  }
-  if (tensors == 1 && masks == 1 && a.options.update.overwrites() && a.values.numel() == 1) {
-    return kMaskedFill;
-  }
+// What PyTorch's kernel refuses or warns of is left to it as well.
+Verdict classify(const Arguments& a) {
+  const Verdict verdict =
+      judge_indices(a.indices, a.options.update.overwrites() && a.values.numel() == 1);
+  if (verdict != kServed) return verdict;
   if (!pytorch_takes(a.self.scalar_type())) return kDtype;
   return at::has_internal_overlap(a.self) == at::MemOverlap::Yes ? kExpanded : kServed;
 }
 
 // Runs the call with `run`, or returns false to have it passed on.
 template <class Run>
-bool serve(const Arguments& a, Outcome outcome, MaskCounter count, Run run) {
+bool serve(const Arguments& a, Verdict verdict, MaskCounter count, Run run) {
   std::optional<Selection<int64_t>> selection;
-  if (outcome == kServed) {
+  if (verdict == kServed) {
     try {
       selection = check_call<int64_t>(a, count);
     } catch (const c10::Error&) {
       // PyTorch would read past a storage that was shrunk. The rest it refuses in its own words.
       if (a.values.device() == a.self.device()) check_tensors<int64_t>(a);
-      outcome = kRefused;
+      verdict = kRefused;
     }
   }
-  counts[outcome].fetch_add(1, std::memory_order_relaxed);
+  counts[verdict].fetch_add(1, std::memory_order_relaxed);
   if (!selection) return false;
 
   RECORD_FUNCTION("pypto::index_put_", c10::ArrayRef<const c10::IValue>{});
@@ -105,10 +78,10 @@ bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& valu
   if (!self.device().is_privateuseone() || self.is_quantized()) return false;
   const Arguments a{self, indices, values, pytorchs_options(accumulate)};
   const std::optional<core::Target> target = npu::target_of(self);
-  Outcome outcome = target ? classify(a) : kNoKernel;
-  if (outcome == kServed && !npu::takes_dtype(self.scalar_type(), a.options.update))
-    outcome = kDtype;
-  return serve(a, outcome, count_on_device,
+  Verdict verdict = target ? classify(a) : kNoKernel;
+  if (verdict == kServed && !npu::takes_dtype(self.scalar_type(), a.options.update))
+    verdict = kDtype;
+  return serve(a, verdict, count_on_device,
                [&](Selection<int64_t>& selection) { return npu::run(a, selection, *target); });
 }
 
@@ -180,7 +153,7 @@ void set_drop_in(bool cpu, bool npu) {
 
 c10::Dict<std::string, int64_t> get_counts() {
   c10::Dict<std::string, int64_t> result;
-  for (int i = 0; i < kOutcomes; ++i) result.insert(kOutcomeNames[i], counts[i].load());
+  for (int i = 0; i < kVerdicts; ++i) result.insert(kVerdictNames[i], counts[i].load());
   return result;
 }
 

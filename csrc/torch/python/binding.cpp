@@ -8,7 +8,7 @@
 
 #include "autograd/node_type.h"
 #include "check/bounds.h"
-#include "ops.h"
+#include "drop_in/verdict.h"
 
 namespace pypto {
 namespace {
@@ -25,7 +25,8 @@ std::optional<c10::ArrayRef<PyObject*>> items_of(PyObject* object) {
   return c10::ArrayRef<PyObject*>(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
 }
 
-bool read_indices(PyObject* object, Indices& indices) {
+// A subclass has to go through torch.ops, unless only its dtype and rank will be read.
+bool read_indices(PyObject* object, Indices& indices, bool subclasses = false) {
   const auto items =
       THPVariable_CheckExact(object) ? c10::ArrayRef<PyObject*>(object) : items_of(object);
   if (!items) return false;
@@ -33,7 +34,7 @@ bool read_indices(PyObject* object, Indices& indices) {
   for (PyObject* item : *items) {
     if (item == Py_None) {
       indices.push_back(std::nullopt);
-    } else if (THPVariable_CheckExact(item)) {
+    } else if (THPVariable_CheckExact(item) || (subclasses && THPVariable_Check(item))) {
       indices.push_back(THPVariable_Unpack(item));
     } else {
       return false;
@@ -96,6 +97,38 @@ PyObject* try_index_put(PyObject* /*module*/, PyObject* const* args, Py_ssize_t 
   END_HANDLE_TH_ERRORS
 }
 
+Indices any_indices(PyObject* object) {
+  Indices indices;
+  TORCH_CHECK_TYPE(read_indices(object, indices, /*subclasses=*/true),
+                   "expected a list of tensors and None");
+  return indices;
+}
+
+// arrange(rank, indices) returns the fields of pypto_ext._selection.Selection.
+PyObject* arrange(PyObject* /*module*/, PyObject* args) {
+  HANDLE_TH_ERRORS
+  long rank = 0;
+  PyObject* indices = nullptr;
+  if (!PyArg_ParseTuple(args, "lO", &rank, &indices)) return nullptr;
+  const Arrangement a(rank, any_indices(indices));
+  pybind11::dict dims;
+  for (int64_t i = 0; i < std::ssize(a.place_dims); ++i)
+    dims[pybind11::int_(a.place_dims[i])] = a.shape_dim(i);
+  return Py_BuildValue("lOllO", a.indices.front().dim, a.adjacent ? Py_True : Py_False,
+                       a.position_dim, a.position_rank, dims.ptr());
+  END_HANDLE_TH_ERRORS
+}
+
+// takes_over(indices, fills): see judge_indices.
+PyObject* takes_over(PyObject* /*module*/, PyObject* args) {
+  HANDLE_TH_ERRORS
+  PyObject* indices = nullptr;
+  int fills = 0;
+  if (!PyArg_ParseTuple(args, "Op", &indices, &fills)) return nullptr;
+  return PyBool_FromLong(drop_in::judge_indices(any_indices(indices), fills) == drop_in::kServed);
+  END_HANDLE_TH_ERRORS
+}
+
 void warn_in_python(const std::string& message) {
   const pybind11::gil_scoped_acquire locked;
   if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), /*stack_level=*/2) != 0) {
@@ -117,7 +150,11 @@ PyMethodDef method(const char* name) {
           METH_FASTCALL, nullptr};
 }
 
-PyMethodDef methods[] = {method<true>("try_index_put_"), method<false>("try_index_put"), {}};
+PyMethodDef methods[] = {method<true>("try_index_put_"),
+                         method<false>("try_index_put"),
+                         {"arrange", arrange, METH_VARARGS, nullptr},
+                         {"takes_over", takes_over, METH_VARARGS, nullptr},
+                         {}};
 PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, "_binding", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
 
