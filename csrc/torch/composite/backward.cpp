@@ -38,13 +38,8 @@ Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef val
   }
 
   // Put the indexed dimensions first, with a new one for each mask that covers none.
-  c10::DimVector sizes, strides;
-  for (const Index& index : selection.indices) {
-    for (int64_t i = 0; i < std::max<int64_t>(index.dims(), 1); ++i) {
-      sizes.push_back(index.dims() ? grad.size(index.dim + i) : 1);
-      strides.push_back(index.dims() ? grad.stride(index.dim + i) : 0);
-    }
-  }
+  c10::DimVector sizes = along_indices(grad.sizes(), selection);
+  c10::DimVector strides = along_indices(grad.strides(), selection);
   const int64_t place_count = c10::multiply_integers(sizes);
   for (const int64_t dim : selection.place_dims) {
     sizes.push_back(grad.size(dim));
@@ -53,7 +48,8 @@ Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef val
 
   const bool overwritten = selection.update.overwrites() && !selection.update.unique;
   Indices flat;
-  Tensor places, lost;
+  std::vector<Tensor> entries;
+  Tensor lost;
   for (const Tensor& given : integer_indices(selection, grad.device())) {
     const int64_t size = sizes[flat.size()];
     Tensor index = given.to(at::kLong).reshape(-1);
@@ -62,13 +58,10 @@ Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef val
       lost = lost.defined() ? lost.logical_or(outside) : outside;
       index = index.masked_fill(outside, 0);
     }
-    if (overwritten) {
-      const Tensor wrapped = index.add(index.lt(0), size);
-      places = places.defined() ? wrapped.add(places, size) : wrapped;
-    }
-    flat.push_back(index);
+    flat.push_back(entries.emplace_back(index));
   }
   if (overwritten) {
+    const Tensor places = place_numbers(entries, sizes);
     if (skip) places.masked_fill_(lost, -1);
     const Tensor earlier = last_writers(places, place_count).logical_not_();
     lost = skip ? lost.logical_or(earlier) : earlier;

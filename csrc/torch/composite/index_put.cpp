@@ -31,17 +31,9 @@ Tensor last_values(const Tensor& self, const Indices& indices, const Tensor& val
   }
   if (!can_repeat || values.numel() <= 1) return values;
   const auto selection = check_indices<int64_t>(self.sizes(), indices, {}, count_on_device);
-  const std::vector<Tensor> entries = integer_indices(selection, self.device());
-  auto entry = entries.begin();
-  Tensor places;
-  for (const Index& index : selection.indices) {
-    for (int64_t i = 0; i < std::max<int64_t>(index.dims(), 1); ++i, ++entry) {
-      const int64_t size = index.dims() ? self.size(index.dim + i) : 1;
-      const Tensor given = entry->to(at::kLong).reshape(-1);
-      const Tensor wrapped = given.add(given.lt(0), size);
-      places = places.defined() ? wrapped.add(places, size) : wrapped;
-    }
-  }
+  std::vector<Tensor> entries = integer_indices(selection, self.device());
+  for (Tensor& entry : entries) entry = entry.to(at::kLong).reshape(-1);
+  const Tensor places = place_numbers(entries, along_indices(self.sizes(), selection));
   const auto [sorted, order] = places.sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
   const Tensor ends = at::searchsorted(sorted, places, /*out_int32=*/false, /*right=*/true);
   const int64_t dim = selection.position_dim;

@@ -78,4 +78,22 @@ std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::Dev
   return result;
 }
 
+c10::DimVector along_indices(c10::IntArrayRef sizes, const Selection<int64_t>& selection) {
+  c10::DimVector result;
+  for (const Index& index : selection.indices) {
+    if (index.dims() == 0) result.push_back(1);
+    for (int64_t i = 0; i < index.dims(); ++i) result.push_back(sizes[index.dim + i]);
+  }
+  return result;
+}
+
+Tensor place_numbers(at::TensorList indices, c10::IntArrayRef sizes) {
+  Tensor places;
+  for (size_t k = 0; k < indices.size(); ++k) {
+    const Tensor wrapped = indices[k].add(indices[k].lt(0), sizes[k]);
+    places = k == 0 ? wrapped : wrapped.add(places, sizes[k]);
+  }
+  return places;
+}
+
 }  // namespace pypto

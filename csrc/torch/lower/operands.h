@@ -17,4 +17,11 @@ Tensor apart_from(const Tensor& input, const Tensor& operand);
 // zeros for a mask that covers none. Each has the positions' shape.
 std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::Device device);
 
+// Of input's sizes or strides, the one that each of those indexes; 1 for a mask that covers none.
+c10::DimVector along_indices(c10::IntArrayRef sizes, const Selection<int64_t>& selection);
+
+// Numbers each position's place in row-major order over those sizes. The indices are 1-D, int64 and
+// in bounds, and may be negative.
+Tensor place_numbers(at::TensorList indices, c10::IntArrayRef sizes);
+
 }  // namespace pypto
