@@ -9,6 +9,8 @@
 namespace pypto::core {
 namespace {
 
+constexpr const char* kChanged = "the indices changed during index_put_";
+
 // The row as it is moved from one layout to another.
 Row between(Row row, int64_t to_step, bool negate_to, int64_t from_step, bool negate_from) {
   row.input_step = to_step;
@@ -28,7 +30,11 @@ PreciseSums::Entry& PreciseSums::find(int64_t place) {
 }
 
 void PreciseSums::grow() {
-  table_.assign(std::max<size_t>(64, 2 * table_.size()), {kNowhere, 0});
+  const size_t size = std::max<size_t>(64, 2 * table_.size());
+  // The old table goes first, so that the two are never held at once.
+  table_ = std::vector<Entry>();
+  place_of_slot_.reserve(size / 2);
+  table_.assign(size, {.place = kNowhere, .slot = 0});
   for (int64_t slot = 0; slot < std::ssize(place_of_slot_); ++slot) {
     find(place_of_slot_[slot]) = {place_of_slot_[slot], slot};
   }
@@ -51,6 +57,36 @@ void PreciseSums::free_slots() {
   }
 }
 
+void PreciseSums::keep_this_pass(Block& block) const {
+  if (pass_bits_ == 0) return;
+  // Unlike the table's own hash, whose upper bits would otherwise be the same for all of a pass.
+  constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+  int64_t kept = 0;
+  for (int64_t i = 0; i < block.count; ++i) {
+    const uint64_t mixed = uint64_t(block.to[i]) * kOdd;
+    block.to[kept] = block.to[i];
+    block.from[kept] = block.from[i];
+    kept += (mixed ^ mixed >> 32) * kOdd >> (64 - pass_bits_) == pass_;
+  }
+  block.count = kept;
+}
+
+bool PreciseSums::has_room_for(const Block& block) {
+  out_of_slots_ |= std::ssize(place_of_slot_) + block.count > job_.schedule.precise_slots;
+  if (out_of_slots_ && !rehearsing_) throw Refusal(kChanged);
+  return !out_of_slots_;
+}
+
+bool PreciseSums::next_pass() {
+  if (std::exchange(out_of_slots_, false)) {
+    ++pass_bits_;
+    pass_ = capacity_ = 0;
+    return true;
+  }
+  pass_ = (pass_ + 1) % (uint64_t{1} << pass_bits_);
+  return pass_ != 0;
+}
+
 void PreciseSums::split_off_singles(Block& block, Block& singles) {
   singles.count = 0;
   // Rounding twice equals rounding once only by way of a type with twice the precision.
@@ -68,6 +104,7 @@ void PreciseSums::split_off_singles(Block& block, Block& singles) {
 }
 
 void PreciseSums::add(const Block& block, Range columns) {
+  if (!has_room_for(block)) return;
   int64_t slots[kBlockCapacity];
   const int64_t known = std::ssize(place_of_slot_);
   for (int64_t i = 0; i < block.count; ++i) slots[i] = slot_of(block.to[i]);
@@ -79,7 +116,7 @@ void PreciseSums::add(const Block& block, Range columns) {
     capacity_ = std::max(capacity_, needed);
     return;
   }
-  if (needed > capacity_) throw std::runtime_error("the indices changed during index_put_");
+  if (needed > capacity_) throw Refusal(kChanged);
 
   int64_t fresh[kBlockCapacity];
   const int64_t fresh_count = std::ssize(place_of_slot_) - known;

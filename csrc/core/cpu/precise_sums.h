@@ -5,18 +5,31 @@
 
 namespace pypto::core {
 
+// Note [Precise sums]
+//
+// A place gets a slot when it is first met, found again through a hash table. The slot starts as
+// the place's old value, widened, and is rounded back when no more positions can come for it.
+//
 // The work is first rehearsed, which only finds how many slots it needs. Memory is then taken
 // before anything is written, so that a failed allocation leaves input as it was.
+//
+// The table must stay within the promised scratch, however many places there are. So the places are
+// dealt by a hash into 2^n passes, and the thread does all its work once for each, leaving out the
+// positions of the others. A rehearsal that runs out of slots starts again with twice the passes.
 class PreciseSums {
  public:
   explicit PreciseSums(const Job& job) : job_(job) {}
 
+  // Drops the positions that belong to other passes. Every block goes through this first.
+  void keep_this_pass(Block& block) const;
   void add(const Block& block, Range columns);
   // For a block that is all that its places will get: moves the positions whose place is selected
   // only once into `singles`. A plain addition gives those the same result, and needs no slot.
   void split_off_singles(Block& block, Block& singles);
   // Rounds the sums into input and frees their slots.
   void flush(Range columns);
+  // Follows each run through the work. False if that was the last, or the last rehearsal.
+  bool next_pass();
   void end_rehearsal();
 
  private:
@@ -24,14 +37,19 @@ class PreciseSums {
     int64_t place;
     int64_t slot;
   };
+  static_assert(kBytesPerSlot == 2 * sizeof(Entry) + sizeof(int64_t));
 
   Entry& find(int64_t place);
+  bool has_room_for(const Block& block);
   void grow();
   int64_t slot_of(int64_t place);
   void free_slots();
 
   const Job& job_;
   bool rehearsing_ = true;
+  bool out_of_slots_ = false;
+  int pass_bits_ = 0;
+  uint64_t pass_ = 0;
   // Open addressing, at most half full.
   std::vector<Entry> table_;
   std::vector<int64_t> place_of_slot_;

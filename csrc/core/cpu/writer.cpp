@@ -7,7 +7,8 @@
 
 namespace pypto::core {
 
-void Writer::write(const Block& block, Range columns) {
+void Writer::write(Block& block, Range columns) {
+  if (sums_) sums_->keep_this_pass(block);
   if (block.count == 0) return;
   if (sums_) return sums_->add(block, columns);
   write_rows(block, columns);
@@ -15,6 +16,7 @@ void Writer::write(const Block& block, Range columns) {
 
 void Writer::write_whole(Block& block, Range columns) {
   if (sums_) {
+    sums_->keep_this_pass(block);
     Block singles;
     sums_->split_off_singles(block, singles);
     if (singles.count > 0) write_rows(singles, columns);
@@ -85,19 +87,21 @@ bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& wo
   const int64_t threads = job.schedule.threads;
   std::vector<PreciseSums> sums;
   std::atomic<bool> inside = true;
-  const auto pass = [&] {
+  const auto on_every_thread = [&] {
     job.runtime().parallel(threads, [&](int64_t thread) {
       Writer writer(job, job.input, job.problem.precise ? &sums[thread] : nullptr);
-      if (!work(thread, writer)) inside = false;
+      do {
+        if (!work(thread, writer)) inside = false;
+      } while (inside && job.problem.precise && sums[thread].next_pass());
     });
     return inside.load();
   };
   if (job.problem.precise) {
     sums = std::vector<PreciseSums>(threads, PreciseSums(job));
-    if (!pass()) return false;
+    if (!on_every_thread()) return false;
     for (PreciseSums& each : sums) each.end_rehearsal();
   }
-  return pass();
+  return on_every_thread();
 }
 
 }  // namespace pypto::core

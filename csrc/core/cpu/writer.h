@@ -11,8 +11,9 @@ class Writer {
   Writer(const Job& job, char* input, PreciseSums* sums = nullptr)
       : job_(job), input_(input), sums_(sums) {}
 
-  void write(const Block& block, Range columns);
-  // For a block that is all that its places will get, after a flush. It uses up the block.
+  // Both use up the block.
+  void write(Block& block, Range columns);
+  // For a block that is all that its places will get, after a flush.
   void write_whole(Block& block, Range columns);
   // Must follow the last block that selects any of the places written so far.
   void flush(Range columns);
@@ -29,7 +30,7 @@ class Writer {
 };
 
 // Runs work(thread, writer) on each of the schedule's threads. With accumulate_dtype it runs
-// twice, the first time as a rehearsal. False if any thread's work returns false.
+// several times; see Note [Precise sums]. False if any thread's work returns false.
 bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& work);
 
 }  // namespace pypto::core

@@ -70,10 +70,21 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
   return rule;
 }
 
-bool within_scratch(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
-  const int64_t positions = schedule.layout.positions;
-  return plus(scratch_bytes(schedule), positions * problem.mask_bytes) <=
-         positions * t.scratch_per_position + schedule.threads * t.scratch_per_thread;
+// What is left of the promised scratch.
+int64_t spare_scratch(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
+  return schedule.layout.positions * (t.scratch_per_position - problem.mask_bytes) +
+         schedule.threads * t.scratch_per_thread - scratch_bytes(schedule);
+}
+
+int64_t choose_precise_slots(const Problem& problem, const CpuSchedule& schedule,
+                             const Thresholds& t) {
+  // A block may be all new places. With room for two, enough passes always make it fit.
+  const uint64_t least = std::bit_ceil(uint64_t(std::max<int64_t>(2 * schedule.block, 32)));
+  const uint64_t most =
+      std::min(schedule.layout.positions, schedule.layout.places) + schedule.block;
+  const int64_t room = spare_scratch(problem, schedule, t) / schedule.threads / kBytesPerSlot;
+  return std::max(
+      least, std::min(std::bit_ceil(most), std::bit_floor(uint64_t(std::max<int64_t>(room, 0)))));
 }
 
 bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Load& load,
@@ -117,7 +128,7 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   const Thresholds& t = target.thresholds;
   const auto choose = [&](Strategy strategy) {
     schedule.strategy = strategy;
-    return scratch_bytes(schedule) == 0 || within_scratch(problem, schedule, t);
+    return scratch_bytes(schedule) == 0 || spare_scratch(problem, schedule, t) >= 0;
   };
   if (layout.folded) {
     schedule.threads = 1;
@@ -220,6 +231,7 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
                     times(layout.positions, load.row_bytes) >= t.min_stream_bytes &&
                     load.row_bytes >= (whole_lines ? kLine : t.min_ragged_stream_row);
   choose_strategy(problem, load, target, schedule);
+  if (problem.precise) schedule.precise_slots = choose_precise_slots(problem, schedule, t);
   schedule.one_block =
       schedule.strategy == Strategy::Serial && !problem.precise &&
       layout.positions <= std::min({schedule.block, schedule.tile.positions, schedule.view});
@@ -228,6 +240,7 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
 }
 
 int64_t scratch_bytes(const CpuSchedule& schedule) {
+  const int64_t slots = schedule.threads * schedule.precise_slots * kBytesPerSlot;
   const Layout& layout = schedule.layout;
   const BucketRule& rule = schedule.buckets;
   switch (schedule.strategy) {
@@ -235,9 +248,9 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
     case Strategy::Tables: return schedule.threads * round_up(layout.span_bytes, kLine);
     case Strategy::Buckets:
       // The places, the sorted list, each sorter's counts, and four words for each bucket.
-      return layout.positions * (kPlaceBytes + record_bytes(rule.carried_bytes)) +
+      return slots + layout.positions * (kPlaceBytes + record_bytes(rule.carried_bytes)) +
              rule.sorters * counts_per_sorter(rule) * 4 + (int64_t{16} << rule.bits);
-    default: return 0;
+    default: return slots;
   }
 }
 

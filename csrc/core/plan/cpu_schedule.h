@@ -60,7 +60,12 @@ struct CpuSchedule {
   // Overwrite with non-temporal stores.
   bool stream = false;
   BucketRule buckets = {};
+  // For accumulate_dtype: the most places whose sums a thread holds at once. A power of two.
+  int64_t precise_slots = 0;
 };
+
+// What it takes to find one such sum again.
+inline constexpr int64_t kBytesPerSlot = 40;
 
 CpuSchedule schedule_cpu(const Problem& problem, const Target& target);
 
