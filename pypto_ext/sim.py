@@ -6,6 +6,7 @@ import types
 
 import torch
 
+from . import _native
 from .npu import devices
 from .planning import NPU_TARGETS
 
@@ -42,17 +43,21 @@ def enable(target: str = "a2") -> torch.device:
     if target not in NPU_TARGETS:
         raise ValueError(f"target is {target!r}; expected one of {', '.join(NPU_TARGETS)}")
     owner = torch._C._get_privateuse1_backend_name()
-    if owner != _NAME and (owner != "privateuseone" or not torch.ops.pypto._sim_slot_is_free()):
-        raise RuntimeError(
-            f"a process has one PrivateUse1 device, and '{owner}' has taken it. To simulate beside "
-            "an installed torch_npu, start Python with TORCH_DEVICE_BACKEND_AUTOLOAD=0."
-        )
+    taken = RuntimeError(
+        f"a process has one PrivateUse1 device, and '{owner}' has taken it. To simulate beside "
+        "an installed torch_npu, start Python with TORCH_DEVICE_BACKEND_AUTOLOAD=0."
+    )
+    if owner not in (_NAME, "privateuseone"):
+        raise taken
     try:
         from .npu.interpreter import Interpreter
     except ImportError as error:
         raise ImportError(
             f"the simulator needs Triton's interpreter ({error}); install pypto_ext's sim extra"
         ) from error
+    _native.load_simulator()
+    if owner != _NAME and not torch.ops.pypto._sim_slot_is_free():
+        raise taken
     devices.install(Interpreter(target))
     if owner != _NAME:
         torch.utils.rename_privateuse1_backend(_NAME)

@@ -8,12 +8,14 @@ import sys
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 from support import ROOT, python
 
-from pypto_ext import _native, _recipe
+from pypto_ext import _native
+from pypto_ext._build import recipe, store
 
 pytestmark = pytest.mark.slow
 IMPORT = "import pypto_ext; print(pypto_ext._native.build_dir)"
@@ -21,10 +23,13 @@ IMPORT = "import pypto_ext; print(pypto_ext._native.build_dir)"
 # Stands in for the compiler, so that these tests take seconds: it "links" the real libraries.
 COMPILER = """#!/bin/sh
 while [ $# -gt 0 ]; do [ "$1" = -o ] && out=$2; shift; done
-echo "$out" >> "$LOG"
-case "$out" in
-  *.so) head -c 100 "$REAL/$out" > "$out"; sleep "${PAUSE:-0}"; cp "$REAL/$out" "$out" ;;
-  *) echo "$out:" > "$out.d"; touch "$out" ;;
+name=${out%.*}
+echo "$name" >> "$LOG"
+if [ -n "$DAEMONS" ]; then sleep 600 & echo $! >> "$DAEMONS"; fi
+case "$name" in
+  libpypto.so|_binding.so) head -c 100 "$REAL/$name" > "$out"; sleep "${PAUSE:-0}"
+    cp "$REAL/$name" "$out" ;;
+  *) echo "$name:" > "$name.d"; echo object > "$out" ;;
 esac
 """
 
@@ -38,6 +43,23 @@ def env(tmp_path):
     return {name: str(path) for name, path in {**paths, "REAL": _native.build_dir}.items()}
 
 
+@pytest.fixture
+def obtain(env, monkeypatch):
+    """What the import does before it loads anything, in this process."""
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    return lambda: store.obtain(recipe.layer())
+
+
+@pytest.fixture
+def daemons(tmp_path):
+    """Makes the compiler leave a process behind at every call, as sccache does."""
+    listed = tmp_path / "daemons"
+    yield {"DAEMONS": str(listed)}
+    for pid in listed.read_text().split():
+        os.kill(int(pid), signal.SIGKILL)
+
+
 def test_ranks_that_import_together_build_once(env):
     with ThreadPoolExecutor(3) as pool:
         ranks = list(pool.map(lambda _: python("-c", IMPORT, env={**env, "PAUSE": "1"}), range(3)))
@@ -46,34 +68,109 @@ def test_ranks_that_import_together_build_once(env):
     assert python("-c", IMPORT, env={**env, "CXX": "none"}).stderr == ""
 
 
-def test_an_interrupted_build_is_finished(env, tmp_path):
+def test_the_build_shows_its_progress(obtain, capsys, monkeypatch):
+    monkeypatch.setattr("pypto_ext._build.ninja._QUIET_SECONDS", 0.2)
+    monkeypatch.setenv("PAUSE", "0.6")
+    obtain()
+    units, links = recipe.layer().steps()
+    steps = len(units) + len(links)
+    shown = capsys.readouterr().err
+    assert all(f"[{step + 1}/{steps}]" in shown for step in range(steps))
+    assert "still compiling" in shown
+
+
+def test_an_interrupted_build_is_finished_though_its_compilers_left_daemons(env, daemons, tmp_path):
+    env = {**env, **daemons}
     first = subprocess.Popen(
         [sys.executable, "-c", IMPORT], env={**os.environ, **env, "PAUSE": "2"}
     )
-    while not list(tmp_path.rglob(_recipe.LIBRARY)):
+    while not list(tmp_path.rglob(f"{recipe.LIBRARY}.[0-9]*")):
         assert first.poll() is None
         time.sleep(0.05)
     first.send_signal(signal.SIGKILL)
     first.wait()
-    assert "building for torch" in python("-c", IMPORT, env=env).stderr
+    assert "building for torch" in python("-c", IMPORT, env=env, timeout=200).stderr
 
 
-def test_errors_say_what_to_do(env):
-    assert "apt install g++" in python("-c", IMPORT, env={**env, "CXX": "none"}, check=False).stderr
-    unwritable = {**env, "PYPTO_EXT_CACHE": "/dev/null/cache"}
-    assert "Set PYPTO_EXT_CACHE" in python("-c", IMPORT, env=unwritable, check=False).stderr
+DAMAGE = {
+    "cut short": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "empty": lambda path: os.truncate(path, 0),
+    "zeroed": lambda path: path.write_bytes(bytes(path.stat().st_size)),
+    "gone": Path.unlink,
+}
 
 
-def test_a_build_belongs_to_one_torch_and_one_source(monkeypatch, tmp_path):
-    keys = {_recipe.build_key()}
-    shutil.copytree(_recipe.source_dir(), tmp_path / "csrc")
-    monkeypatch.setattr(_recipe, "source_dir", lambda: tmp_path / "csrc")
-    assert keys == {_recipe.build_key()}
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("name", [recipe.LIBRARY, recipe.BINDING, "checksums"])
+def test_a_damaged_build_is_made_again(obtain, capsys, damage, name):
+    DAMAGE[damage](obtain() / name)
+    folder = obtain()
+    assert "is damaged" in capsys.readouterr().err
+    for library in (recipe.LIBRARY, recipe.BINDING):
+        assert (folder / library).read_bytes() == (_native.build_dir / library).read_bytes()
+
+
+def test_the_import_survives_a_cache_that_is_all_cut_short(env, obtain, tmp_path):
+    obtain()
+    for path in filter(Path.is_file, (tmp_path / "cache").rglob("*")):
+        times = path.stat()
+        DAMAGE["cut short"](path)
+        os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert "is damaged" in python("-c", IMPORT, env=env).stderr
+    assert {path.read_text() for path in tmp_path.rglob("operators.o")} == {"object\n"}
+
+
+def test_only_what_is_out_of_date_is_compiled_again(obtain, tmp_path):
+    shutil.rmtree(obtain())
+    (tmp_path / "log").unlink()
+    moved = store.work_dir(recipe.layer()) / "csrc/ops.h"
+    moved.touch()
+    obtain()
+    assert not moved.exists()
+    assert (tmp_path / "log").read_text().split() == [recipe.LIBRARY, recipe.BINDING]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "advice"),
+    [
+        ("CXX", "none", "apt install g"),
+        ("CXX", "'g++", "cannot read CXX"),
+        ("PYPTO_EXT_CXXFLAGS", '-DA="', "cannot read PYPTO_EXT_CXXFLAGS"),
+        ("MAX_JOBS", "many", "cannot read MAX_JOBS"),
+        ("PYPTO_EXT_CACHE", "/dev/null/cache", "Set PYPTO_EXT_CACHE"),
+        ("CXX", "false", "failed to build"),
+    ],
+)
+def test_errors_say_what_to_do(obtain, monkeypatch, name, value, advice):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(ImportError, match=advice):
+        obtain()
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+def test_a_blank_compiler_is_the_usual_one(obtain, monkeypatch, tmp_path, blank):
+    (tmp_path / "compiler").rename(tmp_path / "c++")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("CXX", blank)
+    assert (obtain() / recipe.LIBRARY).exists() and (tmp_path / "log").exists()
+
+
+def test_a_layer_belongs_to_one_torch_and_the_core_to_none(monkeypatch, tmp_path):
+    def keys():
+        return recipe.core().key, recipe.layer().key
+
+    found = [keys()]
+    shutil.copytree(recipe.source_dir(), tmp_path / "csrc")
+    monkeypatch.setattr(recipe, "source_dir", lambda: tmp_path / "csrc")
+    assert found == [keys()]
     (tmp_path / "csrc/torch/ops.h").write_text("")
-    keys.add(_recipe.build_key())
+    found.append(keys())
     monkeypatch.setattr(torch, "__version__", "2.99.0")
-    keys.add(_recipe.build_key())
-    assert len(keys) == 3
+    found.append(keys())
+    (tmp_path / "csrc/core/update.h").write_text("")
+    found.append(keys())
+    cores, layers = zip(*found, strict=True)
+    assert cores[0] == cores[1] == cores[2] != cores[3] and len(set(layers)) == 4
 
 
 def test_a_wheel_from_the_sdist_carries_sources_and_a_build(env, tmp_path):
@@ -83,15 +180,19 @@ def test_a_wheel_from_the_sdist_carries_sources_and_a_build(env, tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     site = tmp_path / "site"
     zipfile.ZipFile(wheel).extractall(site)
-    assert "none-any" not in wheel.name and (site / "pypto_ext/py.typed").exists()
+    assert "-cp3" in wheel.name and (site / "pypto_ext/py.typed").exists()
+    builds = {path.name for path in (site / "pypto_ext/_prebuilt").iterdir()}
+    assert builds == {each().key for each in (recipe.core, recipe.layer, recipe.simulator)}
 
     def files():
         return sorted(path for path in site.rglob("*") if "__pycache__" not in path.parts)
 
+    shutil.rmtree(env["PYPTO_EXT_CACHE"])
     shipped = python("-c", IMPORT, env={**env, "CXX": "none"}, cwd=site).stdout
     assert shipped.startswith(str(site / "pypto_ext/_prebuilt"))
     # As if it had been built for another torch: it is not loaded, and site-packages is not written.
     os.rename(shipped.strip(), site / "pypto_ext/_prebuilt/torch2.0.0-other")
     before = files()
-    assert python("-c", IMPORT, env=env, cwd=site).stdout.startswith(env["PYPTO_EXT_CACHE"])
+    done = python("-c", IMPORT, env=env, cwd=site)
+    assert done.stdout.startswith(env["PYPTO_EXT_CACHE"]) and "the core" not in done.stderr
     assert files() == before

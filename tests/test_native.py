@@ -1,63 +1,93 @@
 """Builds and runs the C++ programs under tests/cpp, none of which has Python in it."""
 
+import platform
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import ROOT, run
-from torch.utils import cpp_extension
+from support import ROOT, python, run
 
-from pypto_ext import _native, _recipe
+from pypto_ext import _native
+from pypto_ext._build import recipe, store, toolchain
 
 pytestmark = pytest.mark.slow
 CSRC, TESTS = ROOT / "csrc", ROOT / "tests/cpp"
-PLANNER = sorted((CSRC / "core/plan").glob("*.cpp"))
-STRATEGIES = [
-    *sorted((CSRC / "core/cpu").glob("*.cpp")),
-    CSRC / "core/kernels/general_rows.cpp",
-    CSRC / "core/kernels/scatter.cpp",
-]
-STRICT = ["-Wall", "-Wextra", "-Werror"]
+FLAGS = [*recipe.FLAGS, "-Werror", "-O1", f"-I{CSRC}"]
+ARM, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
 
 
-def build(folder, compiler, flags, sources, link=()):
-    def compile(source):
-        own = _recipe.kernel_variants("any")["baseline"] if source.name == "kernels.cpp" else []
-        run(*compiler, *flags, *own, "-c", source, "-o", folder / f"{source.stem}.o")
-        return folder / f"{source.stem}.o"
-
-    with ThreadPoolExecutor(2) as pool:
-        run(*compiler, *pool.map(compile, sources), *link, "-o", folder / "program")
+def build(folder, *words):
+    run(*toolchain.find_compiler(), *FLAGS, *words, "-o", folder / "program")
     return folder / "program"
 
 
+def with_core(folder, name, core, *flags):
+    return build(folder, TESTS / name, store.obtain(core) / recipe.CORE, "-pthread", *flags)
+
+
+def test_the_layers_include_only_downwards():
+    def includes(folder):
+        texts = [path.read_text() for path in (CSRC / folder).rglob("*.*")]
+        return [
+            line.split()[1]
+            for text in texts
+            for line in text.splitlines()
+            if line[:8] == "#include"
+        ]
+
+    assert {name.split("/")[0] for name in includes("core") if "/" in name} == {'"core'}
+    assert not [name for name in includes("core/plan") if "/cpu/" in name or "/kernels/" in name]
+    assert not [name for name in includes("torch/check") if name.startswith('"lower/')]
+
+
 def test_the_planner_alone(tmp_path):
+    sources = [TESTS / "planner_test.cpp", *sorted((CSRC / "core/plan").glob("*.cpp"))]
+    (tmp_path / "all.cpp").write_text("".join(f'#include "{path}"\n' for path in sources[::-1]))
     sanitize = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    # No include path leads to torch.
-    flags = ["-std=c++20", "-O1", f"-I{CSRC}", *STRICT, *sanitize]
-    sources = [TESTS / "planner_test.cpp", *PLANNER]
-    assert "ok" in run(build(tmp_path, _recipe.find_compiler(), flags, sources, sanitize)).stdout
+    assert "ok" in run(build(tmp_path, tmp_path / "all.cpp", *sanitize)).stdout
 
 
-@pytest.mark.parametrize("machine", ["native", "aarch64"])
-@pytest.mark.parametrize("name", ["core_test", "work_test"])
-def test_the_core_alone(tmp_path, machine, name):
-    compiler, emulator = _recipe.find_compiler(), []
-    if machine == "aarch64":
-        compiler, emulator = ["aarch64-linux-gnu-g++"], ["qemu-aarch64"]
-        if not (shutil.which(compiler[0]) and shutil.which(emulator[0])):
-            pytest.skip("needs Debian's g++-aarch64-linux-gnu and qemu-user")
-    sources = [CSRC / _recipe.KERNELS, TESTS / f"{name}.cpp", *STRATEGIES, *PLANNER]
-    program = build(
-        tmp_path, compiler, [*_recipe.compile_flags(CSRC), *STRICT], sources, ["-static"]
-    )
-    assert "ok" in run(*emulator, program, 4000).stdout
+def test_generated_calls_of_the_core(tmp_path):
+    program = with_core(tmp_path, "core_test.cpp", recipe.core())
+    name = "neon" if platform.machine() == "aarch64" else "baseline"
+    assert f"ok on {name}" in run(program, 10_000).stdout
+    assert "never reached" in run(program, 5, check=False).stderr
+
+
+def test_counted_work(tmp_path):
+    report = run(with_core(tmp_path, "work_test.cpp", recipe.core(), "-O2")).stdout
+    print(report)
+    assert "ok" in report
+
+
+def test_the_core_under_thread_sanitizer(tmp_path):
+    flags = ["-O1", "-g1", "-fsanitize=thread"]
+    program = with_core(tmp_path, "core_test.cpp", recipe.core(flags=flags), *flags)
+    # GCC's runtime cannot start where a kernel randomises addresses widely.
+    fixed = ["setarch", "-R"] if run("setarch", "-R", "true", check=False).returncode == 0 else []
+    env = {"TSAN_OPTIONS": "halt_on_error=1"}
+    assert "ok" in run(*fixed, program, 4000, env=env).stdout
+    assert "data race" in run(*fixed, program, 0, "race", env=env, check=False).stderr
+
+
+@pytest.mark.skipif(
+    not (shutil.which(ARM) and shutil.which(EMULATOR)),
+    reason="needs Debian's g++-aarch64-linux-gnu and qemu-user",
+)
+def test_the_core_on_aarch64(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", ARM)
+    core = recipe.core(machine="aarch64", flags=["-Werror"])
+    program = with_core(tmp_path, "core_test.cpp", core, "-static")
+    assert "ok on neon" in run(EMULATOR, program, 4000).stdout
+
+
+def test_scratch_through_every_allocator(tmp_path):
+    counter = build(tmp_path, "-shared", TESTS / "count_memory.cpp")
+    ran = python("tests/scratch_worker.py", env={"LD_PRELOAD": str(counter)}).stdout
+    assert ran == "buckets columns positions ranges serial tables undo\n"
 
 
 def test_a_boxed_call(tmp_path):
-    rpath = [f"-Wl,-rpath,{path}" for path in cpp_extension.library_paths()]
-    flags = [*_recipe.compile_flags(CSRC), *STRICT, "-O0", "-fopenmp"]
-    link = [*_recipe.link_flags("dl"), *rpath, "-fopenmp"]
-    program = build(tmp_path, _recipe.find_compiler(), flags, [TESTS / "boxed_test.cpp"], link)
-    library = _native.build_dir / _recipe.LIBRARY
-    assert "ok" in run(program, library).stdout
+    link = [*recipe.torch_libraries("dl"), f"-Wl,-rpath,{recipe.torch_folder('lib')}"]
+    flags = [*recipe.torch_flags(), "-O0", "-fopenmp"]
+    program = build(tmp_path, *flags, TESTS / "boxed_test.cpp", *link)
+    assert "ok" in run(program, _native.build_dir / recipe.LIBRARY).stdout

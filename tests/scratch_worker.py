@@ -1,0 +1,60 @@
+"""Holds generated calls to the promised scratch. tests/cpp/count_memory.cpp must be preloaded."""
+
+import ctypes
+import itertools
+import math
+
+import calls
+import reach
+import torch
+from oracle import assert_same
+from test_strategies import CASES, draw_places
+
+import pypto_ext as pypto
+
+take_peak = ctypes.CDLL(None).take_peak
+take_peak.restype = ctypes.c_int64
+BF16, PRECISE = torch.bfloat16, {"accumulate_dtype": torch.float32}
+# What a call may take without its plan saying so: lists of threads, and the heap's rounding.
+SMALL = 2**15
+PRECISE_CASES = [
+    (None, threads, BF16, shape, count, True, {**PRECISE, **options})
+    for threads, (shape, count), options in itertools.product(
+        [1, 3],
+        [([2**20], 2**20), ([2**24], 2**19), ([2**17, 3], 2**18), ([1000], 2**18)],
+        [{}, {"unique_indices": True}],
+    )
+]
+
+
+def peak_of(function, *arguments, **options):
+    take_peak()
+    function(*arguments, **options)
+    return take_peak()
+
+
+def check(case, draw):
+    _, threads, dtype, shape, count, add, options = case
+    index = draw_places("unique" if "unique_indices" in options else draw, shape[0], count)
+    x, values = torch.zeros(shape, dtype=dtype), calls.random_data([len(index), *shape[1:]], dtype)
+    precise = options.get("accumulate_dtype", dtype)
+    with calls.threads(1):
+        expected = x.to(precise).index_put((index,), values.to(precise), add).to(dtype)
+    with calls.threads(threads):
+        # Starts the threads.
+        torch.ones(2**20).sum()
+        plan = pypto.plan(x, index, values, add, "cpu", **options)
+        taken = peak_of(pypto.index_put_, x, index, values, add, **options)
+    assert_same(x, expected)
+    if precise != dtype:
+        taken -= len(index.unique()) * math.prod(shape[1:]) * precise.itemsize
+    assert taken <= 16 * len(index) + threads * 2**21, (case, draw, taken)
+    assert taken <= plan.scratch_bytes + SMALL, (case, draw, taken, plan)
+
+
+for allocate in (bytearray, torch.empty, lambda n: torch.Size(range(n // 8))):
+    assert peak_of(allocate, 10**6) >= 10**6
+reach.take_census()
+for case, draw in itertools.product([*CASES, *PRECISE_CASES], ["uniform", "sorted"]):
+    check(case, draw)
+print(*sorted(reach.strategies(reach.take_census())))
