@@ -78,5 +78,23 @@ def test_a_mask_without_data():
     assert pypto.plan(x, torch.arange(9) < 2, 1).values_shape == [2, 4]
 
 
+@pytest.mark.parametrize(
+    ("order", "strategy"),
+    [
+        (lambda index: index, "buckets"),
+        (lambda index: index.sort().values, "ranges"),
+        (
+            lambda index: index.sort().values.index_fill(0, torch.tensor([len(index) - 5]), 0),
+            "buckets",
+        ),
+        (lambda index: index * 0, "serial"),
+        (lambda index: index.sort().values.to("meta"), "buckets"),
+    ],
+)
+def test_a_plan_looks_at_indices_that_have_data(order, strategy):
+    x, index = torch.empty(5000, device="meta"), order(torch.randint(5000, (50_000,)))
+    assert pypto.plan(x, index, 1, True, "cpu", cores=4).strategy == strategy
+
+
 def test_unknown_target():
     assert "one of cpu, a2, a3, 950pr, 950dt" in message(RuntimeError, plan, [3], 1, 1, target="x")

@@ -40,8 +40,11 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
   assume_counts(values, selection);
   if (named.npu) {
     npu::check_dtypes(given);
-    const Tensor source = npu::movable_values(values, selection, /*shape_only=*/true);
-    return report(Description({self, indices, source, options}, selection, named).problem, named);
+    // An NPU works on plain copies of tensors whose signs are flipped.
+    const Tensor input = self.resolve_conj().resolve_neg();
+    const Tensor source =
+        npu::movable_values(values.resolve_conj().resolve_neg(), selection, /*shape_only=*/true);
+    return report(Description({input, indices, source, options}, selection, named).problem, named);
   }
   check_strict_tile(given, selection);
   const core::Machine machine = cores == 0 ? cpu::machine() : cpu::machine(cores);
@@ -51,6 +54,12 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(pypto, CompositeImplicitAutograd, m) { m.impl("_plan", TORCH_FN(plan)); }
+TORCH_LIBRARY_FRAGMENT(pypto, m) {
+  m.impl("_plan", torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd, TORCH_FN(plan)));
+  // Flipped signs change the plan, as they do the call.
+  for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
+    m.impl("_plan", torch::dispatch(key, torch::CppFunction::makeFallthrough()));
+  }
+}
 
 }  // namespace pypto
