@@ -11,6 +11,7 @@ import random
 import sys
 import warnings
 
+import reach
 import torch
 from oracle import WORDS, assert_same, oracle_, selection
 
@@ -143,6 +144,32 @@ def draw_indices(rng, shape, options, longest):
     return indices
 
 
+def draw_plain(rng, options):
+    """A table and its indices as programs have them, with enough positions for every loop."""
+    table = [rng.choice([1, 6, 50, 120])] if rng.random() < 0.7 else [5, rng.choice([2, 11])]
+    shape = [*table, *rng.choice([[], [], [], [2], [3], [4], [9], [32], [70], [150]])]
+    if not options["strict"] and rng.random() < 0.15:
+        return shape, [torch.rand(table) < rng.random()]
+    size, count = math.prod(table), rng.choice([9, 30, 60, 100])
+    places = (
+        (size ** torch.rand(count)).long() - 1
+        if rng.random() < 0.3
+        else torch.randint(size, [count])
+    )
+    if rng.random() < 0.2:
+        places, options["unique_indices"] = torch.randperm(size)[:count], True
+    if rng.random() < 0.3:
+        places = places.sort().values
+    indices = [places] if len(table) == 1 else [places // table[1], places % table[1]]
+    spoilt = torch.rand(len(places)) < rng.choice(
+        [0.3] * options["skip_out_of_bounds"] + [0, 0, 0.02]
+    )
+    dim = rng.randrange(len(table))
+    indices[dim] = indices[dim] + spoilt * rng.choice([-1, -1, 1]) * table[dim]
+    dtype = rng.choice([torch.long, torch.int])
+    return shape, [index.to(dtype) for index in indices]
+
+
 @dataclasses.dataclass
 class Call:
     buffer: torch.Tensor
@@ -169,6 +196,17 @@ def draw_call(rng, npu=False):
     ]
     if accumulate and wider and rng.random() < 0.3:
         options["accumulate_dtype"] = rng.choice(wider)
+
+    if not npu and rng.random() < 0.4:
+        shape, indices = draw_plain(rng, options)
+        selected = selection(shape, indices)[3]
+        one_per_row = [selected[0], *[1] * (len(selected) - 1)]
+        values = random_data(
+            selected if strict else rng.choice([selected] * 3 + [one_per_row, []]), dtype
+        )
+        layout = Layout(shape, list(torch.empty(shape).stride()), rng.choice([0, 1]))
+        buffer = random_data([layout.span], dtype)
+        return Call(buffer, layout, indices, values, accumulate, options, selected)
 
     shape = [rng.choice([1, 2, 3, 4, 7]) for _ in range(rng.randint(1, 4))]
     if len(shape) < 4 and rng.random() < 0.4:
@@ -245,8 +283,8 @@ def pytorch_agrees(call):
     )
 
 
-def check(call, rng, device=None, repeats=1):
-    """Runs the call `repeats` times, each with its own tiling."""
+def check(call, rng, device=None, repeats=1, reached=None):
+    """Runs the call `repeats` times, each with its own tiling and thresholds."""
     device = device or torch.device("cpu")
     expected, error = expected_buffer(call)
     if pytorch_agrees(call):
@@ -254,7 +292,9 @@ def check(call, rng, device=None, repeats=1):
         arguments = (call.layout.view(theirs), call.indices, call.values, call.accumulate)
         with threads(1):
             assert outcome(torch.ops.aten.index_put_, *arguments) is error
-        assert_same(expected if error else theirs, expected)
+        # PyTorch may have written some places before it raises.
+        if not error:
+            assert_same(theirs, expected)
 
     indices = [moved(index, device) if rng.random() < 0.8 else index for index in call.indices]
     values = moved(call.values, device)
@@ -265,8 +305,16 @@ def check(call, rng, device=None, repeats=1):
         put = rng.choice([pypto.index_put_, torch.ops.pypto.index_put_])
         options = {**call.options, **draw_tiling(rng, len(call.selected))}
         input = call.layout.view(buffer)
-        assert outcome(put, input, indices, values, call.accumulate, **options) is error
+        arguments = (input, indices, values, call.accumulate)
+        with reach.thresholds(**reach.draw_thresholds(rng) if rng.random() < 0.85 else {}):
+            reach.take_census()
+            assert outcome(put, *arguments, **options) is error
+            census = reach.take_census()
+            if ran := reach.strategies(census):
+                assert ran == {pypto.plan(*arguments, "cpu", **options).strategy}
         assert_same(buffer.view(torch.uint8).clone().view(buffer.dtype), expected)
+        if reached is not None and not error:
+            reached.add(census)
 
 
 def _without_storage(tensor):
@@ -319,18 +367,23 @@ CALLS_PER_SEED = 8
 
 
 def run_seeds(first, calls):
-    with warnings.catch_warnings(), threads(1):
+    """Fails if the calls that succeeded left out a strategy or a loop."""
+    reached = reach.Reached()
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for seed in range(first, first + calls // CALLS_PER_SEED):
             rng = random.Random(seed)
             try:
                 call = draw_call(rng)
-                check(call, rng, repeats=CALLS_PER_SEED - 1)
-                check_hostile(call, rng)
+                with threads(rng.choice([1, 2, 2, 3, 5])):
+                    check(call, rng, repeats=CALLS_PER_SEED - 1, reached=reached)
+                    check_hostile(call, rng)
             except Exception as error:
                 raise AssertionError(f"seed {seed} failed") from error
+    assert not reached.missed(), f"never reached: {reached.missed()}"
+    return reached
 
 
 if __name__ == "__main__":
-    run_seeds(int(sys.argv[1]), int(sys.argv[2]))
+    print(run_seeds(int(sys.argv[1]), int(sys.argv[2])).report())
     print(f"{sys.argv[2]} generated calls agree with the oracle")

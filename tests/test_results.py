@@ -55,7 +55,13 @@ def test_any_call_matches_the_oracle(device):
 
 
 def test_generated_and_hostile_calls():
-    calls.run_seeds(0, 4000)
+    calls.run_seeds(0, 8000)
+
+
+def test_the_generator_notices_what_it_has_not_reached(monkeypatch):
+    monkeypatch.setattr("reach.draw_thresholds", lambda rng: {})
+    with pytest.raises(AssertionError, match=r"never reached.*'threads', 'buckets'"):
+        calls.run_seeds(0, 400)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
