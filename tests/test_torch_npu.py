@@ -8,6 +8,7 @@ import sys
 import types
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -96,11 +97,17 @@ def test_falling_back_warns_once(card, monkeypatch, cause):
     assert len(caught) == 1
 
 
-def test_only_a_private_layout_is_cast(card):
-    card.torch_npu.npu_format_cast = lambda tensor, to: to
-    for layout, expected in [(2, None), (0, None), (29, 2)]:
-        card.torch_npu.get_npu_format = lambda tensor, layout=layout: layout
-        assert card.backend.plain_copy(torch.zeros(1)) == expected
+@pytest.mark.parametrize(("layout", "private"), [("ND", False), ("NCHW", False), ("NZ", True)])
+def test_only_a_private_layout_is_cast(card, layout, private):
+    numbers = {"NCHW": 0, "ND": 2, "NZ": 29}
+    tensor = torch.arange(6).view(2, 3).t()
+    card.torch_npu.get_npu_format = mock.Mock(return_value=numbers[layout])
+    cast = card.torch_npu.npu_format_cast = mock.Mock()
+    assert card.backend.plain_copy(tensor) is (cast.return_value if private else None)
+    assert cast.call_count == private
+    if private:
+        given, to = cast.call_args.args
+        assert to == numbers["ND"] and given.is_contiguous() and torch.equal(given, tensor)
 
 
 @pytest.mark.npu
