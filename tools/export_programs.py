@@ -37,7 +37,7 @@ class Input(torch.nn.Module):
 
 
 class Functional(torch.nn.Module):
-    """Returns new tensors: wide sums, and a mask behind a None."""
+    """Returns new tensors: precise sums, and a mask behind a None."""
 
     def forward(self, x: Tensor, index: Tensor, values: Tensor) -> Tensor:
         y = pypto.index_put(x, index, values, True, accumulate_dtype=torch.float64)

@@ -33,8 +33,8 @@ def _cases(full: bool, large: bool) -> Iterator[_Case]:
     for width, positions in sizes:
         one_launch = {"unique_indices": True, "skip_out_of_bounds": True}
         yield _Case(torch.float16, torch.int32, width, min(positions, 100), False, one_launch)
-        wide = {"accumulate_dtype": torch.float32, "tile_shape": [3, 50], "view_shape": 7}
-        yield _Case(torch.bfloat16, torch.int64, width, positions, True, wide)
+        precise = {"accumulate_dtype": torch.float32, "tile_shape": [3, 50], "view_shape": 7}
+        yield _Case(torch.bfloat16, torch.int64, width, positions, True, precise)
 
 
 def _same(a: Tensor, b: Tensor) -> bool:

@@ -65,8 +65,8 @@ def _variants(case: Case, seconds: float) -> Iterator[Row]:
         padded = peers.ours(_padded(case), skip_out_of_bounds=True).call
         yield _compare(f"{name}: a quarter padded / unpadded", padded, plain, sets, seconds)
     if name == "embedding_grad_bf16":
-        wide = peers.ours(case, accumulate_dtype=torch.float32).call
-        yield _compare(f"{name}: accumulate_dtype / plain", wide, plain, sets, seconds)
+        precise = peers.ours(case, accumulate_dtype=torch.float32).call
+        yield _compare(f"{name}: accumulate_dtype / plain", precise, plain, sets, seconds)
     if name in ("tiny", "kv_decode", "embedding_grad", "histogram"):
         with pypto_ext.enabled():
             drop_in = peers.pytorch(case).call

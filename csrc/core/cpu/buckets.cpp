@@ -1,5 +1,23 @@
-// A stable counting sort of the positions by destination, after which every place has one owner.
-// Each index is read once and sorted once, however many threads there are.
+// Note [Buckets]
+//
+// Serial order matters only among the positions of one place. So the places are hashed into
+// buckets, each bucket is given to one thread, and that thread takes its positions in their first
+// order:
+//
+//   tally:  each sorter reads its even share of the positions, checks them, keeps their places, and
+//           counts them by bucket. A bad index ends the call here, with nothing written
+//   share:  the buckets are laid end to end and cut into equal work (bucket_shares)
+//   deal:   each sorter appends a record for each of its positions to that bucket's list. Within a
+//           list the sorters' stretches follow one another, so the sort is stable
+//   write:  each thread writes its lists
+//
+// With places 5 2 5 7 | 2 5 for two sorters, and buckets {2, 7} and {5}, the lists of (place,
+// position) are (2,1) (7,3) | (2,4) and (5,0) (5,2) | (5,5).
+//
+// Each index is read once and sorted once, however many threads there are. BucketRule varies this
+// in two ways. If the lists are not `separate`, all of a thread's buckets share one, and values is
+// read from front to back. If rows are `carried`, the record holds the row in place of its
+// position, and values is read only in order, while dealing.
 #include "core/cpu/buckets.h"
 
 #include <atomic>

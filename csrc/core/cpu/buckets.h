@@ -4,7 +4,7 @@
 
 namespace pypto::core {
 
-// Strategy::Buckets. Returns false, having written nothing, if an index is bad.
+// See Note [Buckets]. Returns false, having written nothing, if an index is bad.
 bool by_buckets(const Job& job);
 
 }  // namespace pypto::core

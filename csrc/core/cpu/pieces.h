@@ -24,13 +24,14 @@ inline Row whole_row(const Job& job) {
           .negate_values = job.negation.values};
 }
 
-// Calls visit(const Piece&) for pieces that are no longer than a tile is wide.
+// Calls visit(const Piece&) for pieces that are no longer than a tile's columns.
 template <class Visit>
 void for_each_piece(const Job& job, Range columns, Visit visit) {
   const Layout& layout = job.layout();
   const int64_t width = layout.row.size;
   const int rank = layout.folded ? 0 : layout.strip_rank;
-  Piece piece{0, 0, columns.begin, whole_row(job)};
+  Piece piece{
+      .input_offset = 0, .values_offset = 0, .column = columns.begin, .row = whole_row(job)};
 
   int64_t counters[std::tuple_size_v<decltype(layout.strip_axes)>];
   int64_t input_start = 0;

@@ -1,4 +1,8 @@
-// Carrying out each Strategy.
+// Note [One owner for each place]
+//
+// Every strategy gives serial order with no atomics: each element is written by one thread, which
+// takes the positions that select it in order. Each also finds a bad index before it stores to
+// input, and stores only to selected places.
 #include <atomic>
 #include <cstring>
 
@@ -16,6 +20,11 @@ Range position_share(const Job& job, int64_t thread) {
   return even_part(job.layout().positions, job.schedule.threads, thread);
 }
 
+//   check every index
+//   each thread: write all columns of its even share of the positions
+//
+// On one thread that is Serial. On more it is Positions, where the caller has promised that no
+// place has two owners.
 bool by_positions(const Job& job) {
   return check_indices(job) && run_writers(job, [&](int64_t thread, Writer& writer) {
            return writer.write_positions(position_share(job, thread), all_columns(job));
@@ -30,14 +39,21 @@ bool serial(const Job& job) {
   return true;
 }
 
+//   check every index
+//   each thread: write its share of the columns, for every position
 bool by_columns(const Job& job) {
   return check_indices(job) && run_writers(job, [&](int64_t thread, Writer& writer) {
            return writer.write_positions(all_positions(job), column_share(job.schedule, thread));
          });
 }
 
-// Input may change meanwhile where other workers write, so the draft is compared with a second
-// copy.
+// Saves the pass that checks, where the table is much smaller than the indices:
+//
+//   before = draft = input
+//   write every position into draft, and give up at a bad index
+//   store the elements in which draft differs from before
+//
+// Input may change meanwhile where other workers write, so draft is not compared with it.
 bool with_undo(const Job& job) {
   const int64_t bytes = job.layout().span_bytes;
   const int64_t pitch = scratch_bytes(job.schedule) / 2;
@@ -80,6 +96,11 @@ void add_tables(const Job& job, const char* tables, int64_t pitch, Range element
   }
 }
 
+// For updates whose order does not matter:
+//
+//   each thread: table = identity; write its even share of the positions there, or give up
+//   each thread: for its even share of the elements, input <- every table, storing only what
+//   changes
 bool with_tables(const Job& job) {
   const int64_t threads = job.schedule.threads;
   const int64_t bytes = job.layout().span_bytes;
@@ -102,13 +123,16 @@ bool with_tables(const Job& job) {
   return true;
 }
 
-// disjoint_ranges has checked the indices.
+//   each thread: write all columns of its range of the positions
+//
+// disjoint_ranges has checked the indices, and that no place is in two ranges.
 bool by_ranges(const Job& job) {
   return run_writers(job, [&](int64_t thread, Writer& writer) {
     return writer.write_positions(job.ranges[thread], all_columns(job));
   });
 }
 
+//   each thread: fill under its even share of the mask
 bool fill_masked(const Job& job) {
   job.runtime().parallel(job.schedule.threads, [&](int64_t thread) {
     const Range part = even_part(std::ssize(job.mask), job.schedule.threads, thread);

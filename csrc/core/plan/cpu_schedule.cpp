@@ -203,7 +203,7 @@ TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load&
       layout.row.size, interleaved ? t.interleaved_columns : room / problem.element_bytes());
   const int64_t each =
       load.index_bytes + std::max(columns * problem.element_bytes(), t.min_row_cost);
-  return {std::max(room / each, t.block_positions), columns};
+  return {.positions = std::max(room / each, t.block_positions), .columns = columns};
 }
 
 }  // namespace

@@ -6,8 +6,7 @@
 
 namespace pypto::core {
 
-// Each gives serial order with no atomics, stores only to selected places, and stores nothing if an
-// index is bad.
+// See Note [One owner for each place].
 enum class Strategy {
   Serial,     // check every index, then write in order on one thread
   Undo,       // one pass checks and writes a copy of a small table, which a bad index discards
@@ -25,8 +24,9 @@ static_assert(std::size(kStrategyNames) == int(Strategy::MaskFill) + 1);
 
 constexpr const char* name_of(Strategy strategy) { return kStrategyNames[int(strategy)]; }
 
-// A place belongs to bucket hash(place >> shift), a number of `bits` bits.
+// See Note [Buckets].
 struct BucketRule {
+  // A place belongs to bucket hash(place >> shift), a number of `bits` bits.
   int shift;
   int bits;
   // The threads that sort.

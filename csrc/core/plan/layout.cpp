@@ -14,7 +14,9 @@ void coalesce(Layout& layout) {
     Axis* outer = kept > 0 ? &layout.strip_axes[kept - 1] : nullptr;
     if (outer && outer->input_stride == times(axis.input_stride, axis.size) &&
         outer->values_stride == times(axis.values_stride, axis.size)) {
-      *outer = {outer->size * axis.size, axis.input_stride, axis.values_stride};
+      *outer = {.size = outer->size * axis.size,
+                .input_stride = axis.input_stride,
+                .values_stride = axis.values_stride};
     } else {
       layout.strip_axes[kept++] = axis;
     }
@@ -42,7 +44,7 @@ Layout make_layout(const Problem& problem, const Target& target) {
   Layout layout;
   layout.positions = positions;
   layout.columns = 0;
-  layout.row = {1, 1, 1};
+  layout.row = {.size = 1, .input_stride = 1, .values_stride = 1};
   layout.strip_rank = 0;
   layout.folded = false;
   layout.unit = layout.places = 1;

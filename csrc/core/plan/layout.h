@@ -1,4 +1,14 @@
-// How a kernel walks one place: as strips, each of which is a row.
+// Note [Strips, rows and units]
+//
+// A kernel walks a place as strips, each of which is one row: a run of elements at one stride,
+// which the innermost loop takes. A place's columns are its elements, numbered strip by strip.
+//
+// For cache[:, index] = v on a contiguous [2, 100, 8, 16], a place is [2, 8, 16]. The last two
+// dimensions join into a row of 128, so there are 2 strips, 12,800 elements apart, and 256 columns.
+// Places start 128 elements apart. That is the unit, and index 7 is place number 7 of 100.
+//
+// If input overlaps itself, two places may share an element, and so cannot have an owner each. The
+// layout is then folded: each element of each place becomes a position, and the unit is 1.
 #pragma once
 
 #include <array>

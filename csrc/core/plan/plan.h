@@ -1,4 +1,4 @@
-// The planner as a whole: (Problem, Target) -> Plan. Nothing under plan/ includes torch.
+// The planner as a whole: (Problem, Target) -> Plan. It reads no data.
 #pragma once
 
 #include <variant>
