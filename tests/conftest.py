@@ -2,6 +2,9 @@ import importlib.metadata
 import importlib.util
 import os
 
+# Threads that spin while they wait would take the cores of the other test processes.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import hypothesis
 import pytest
 import torch

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FLAGS = "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+FLAGS = "-Werror -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+LEAST_CALLS = 4000
+COMPILER = os.environ.get("CXX", "").strip() or "c++"
 
 
 def library(name: str) -> str:
-    command = [os.environ.get("CXX", "c++"), f"-print-file-name={name}"]
+    command = [*shlex.split(COMPILER), f"-print-file-name={name}"]
     return subprocess.check_output(command, text=True).strip()
 
 
@@ -27,16 +30,27 @@ def main() -> None:
     env = {**os.environ, "PYPTO_EXT_CXXFLAGS": FLAGS}
     # Python is not instrumented, so the runtime is loaded by hand, and libstdc++ with it so that
     # exceptions work. Python frees little at exit; leaks have a test of their own.
-    env["CXX"] = f"env -u LD_PRELOAD {os.environ.get('CXX', 'c++')}"
+    env["CXX"] = f"env -u LD_PRELOAD {COMPILER}"
     env["LD_PRELOAD"] = f"{library('libasan.so')} {library('libstdc++.so')}"
     env["ASAN_OPTIONS"] = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0"
-    commands = [["tests/calls.py", str(arguments.seed), str(arguments.calls)]]
+    # Threads that spin while they wait would take the other processes' cores.
+    env["OMP_WAIT_POLICY"] = "passive"
+
+    def together(*commands: list[str]) -> None:
+        running = [
+            subprocess.Popen([sys.executable, *each], cwd=ROOT, env=env) for each in commands
+        ]
+        if {process.wait() for process in running} != {0}:
+            sys.exit(1)
+
+    # Each process has to reach every strategy and loop, which takes a few thousand calls.
+    parts = max(1, min(len(os.sched_getaffinity(0)), arguments.calls // LEAST_CALLS))
+    share = -(-arguments.calls // parts)
+    seeds = [arguments.seed + part * share for part in range(parts)]
+    together(*(["tests/calls.py", str(seed), str(share)] for seed in seeds))
     if not arguments.no_tests:
         selection = ["-m", "not (slow or sim or npu)", "--ignore-glob", "tests/test_compile*"]
-        commands.append(["-m", "pytest", "-q", "--capture=sys", *selection])
-    for command in commands:
-        if code := subprocess.run([sys.executable, *command], cwd=ROOT, env=env).returncode:
-            sys.exit(code)
+        together(["-m", "pytest", "-q", "-n", "auto", "--capture=sys", *selection])
 
 
 if __name__ == "__main__":
