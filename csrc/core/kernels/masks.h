@@ -1,7 +1,7 @@
 // Loops over boolean masks.
 #pragma once
 
-#include "core/kernels/rows.h"
+#include "core/kernels/ops.h"
 
 namespace pypto::core {
 namespace {

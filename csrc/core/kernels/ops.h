@@ -10,6 +10,11 @@
 namespace pypto::core {
 namespace {
 
+// How far ahead narrow rows are requested. It is a constant so that it takes no register.
+constexpr int64_t kAheadRows = 32;
+
+PYPTO_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
 // The address may lie outside any allocation, so it is never formed as a pointer into one.
 template <int Locality = 3>
 PYPTO_INLINE void prefetch(const char* base, uint64_t offset) {
@@ -76,6 +81,15 @@ PYPTO_INLINE void apply_short(char* to, const char* from, int64_t bytes) {
     apply_short<Op, Piece / 2>(to, from, bytes);
   }
 }
+
+// A row whose width is fixed at compile time.
+template <class Op, int Bytes>
+struct Fixed {
+  static constexpr int kBytes = Bytes;
+  static PYPTO_INLINE void write(char* to, const char* from, int64_t /*bytes*/ = Bytes) {
+    apply_short<Op>(to, from, Bytes);
+  }
+};
 
 // Writes one aligned line without reading it first or keeping it in the cache.
 PYPTO_INLINE void stream_line(char* to, const char* from) {

@@ -6,23 +6,9 @@
 namespace pypto::core {
 namespace {
 
-// How far ahead narrow rows are requested. It is a constant so that it takes no register.
-constexpr int64_t kAheadRows = 32;
-
 PYPTO_INLINE int64_t rows_ahead(int64_t bytes, const Row& row) {
   return bytes <= kLine ? kAheadRows : bytes >= row.ahead_bytes ? 1 : row.ahead_bytes / bytes;
 }
-
-PYPTO_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
-// A row whose width is fixed at compile time.
-template <class Op, int Bytes>
-struct Fixed {
-  static constexpr int kBytes = Bytes;
-  static PYPTO_INLINE void write(char* to, const char* from, int64_t /*bytes*/ = Bytes) {
-    apply_short<Op>(to, from, Bytes);
-  }
-};
 
 // A row that is shorter than a line.
 template <class Op>

@@ -2,7 +2,7 @@
 // as much as the writes.
 #pragma once
 
-#include "core/kernels/rows.h"
+#include "core/kernels/ops.h"
 
 namespace pypto::core {
 namespace {

@@ -1,7 +1,7 @@
 // The two passes of a stable counting sort by destination. See Note [Buckets].
 #pragma once
 
-#include "core/kernels/rows.h"
+#include "core/kernels/ops.h"
 #include "core/record.h"
 
 namespace pypto::core {
