@@ -5,6 +5,8 @@ import contextlib
 
 import torch
 
+import pypto_ext  # noqa: F401  (defines the operators)
+
 _WORDS = torch.ops.pypto._set_cpu_target("").split()
 USUAL = dict(zip(_WORDS[::2], map(int, _WORDS[1::2]), strict=True))
 ONE_THREAD = ("serial", "undo")

@@ -60,8 +60,9 @@ def test_counted_work(tmp_path):
 
 
 def test_the_core_under_thread_sanitizer(tmp_path):
-    flags = ["-O1", "-g1", "-fsanitize=thread"]
-    program = with_core(tmp_path, "core_test.cpp", recipe.core(flags=flags), *flags)
+    flags = ["-O0", "-g1", "-fsanitize=thread"]
+    # For no machine in particular, the core has only the baseline's kernels.
+    program = with_core(tmp_path, "core_test.cpp", recipe.core(machine="any", flags=flags), *flags)
     # GCC's runtime cannot start where a kernel randomises addresses widely.
     fixed = ["setarch", "-R"] if run("setarch", "-R", "true", check=False).returncode == 0 else []
     env = {"TSAN_OPTIONS": "halt_on_error=1"}

@@ -62,7 +62,7 @@ void draw_index(Call& call) {
   for (int64_t spoilt = one_of<int64_t>({0, 0, 0, 1, call.update.skips() ? 20 : 0}); spoilt > 0;
        --spoilt) {
     int64_t& entry = index[below(index.size())];
-    entry = one_of({entry - call.rows, call.rows, -call.rows - 1});
+    entry = one_of({entry - call.rows, 99 * call.rows, -call.rows - 1});
   }
 }
 
