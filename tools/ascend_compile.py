@@ -126,6 +126,11 @@ def all_variants(targets: list[str]) -> dict[Variant, int]:
     return found
 
 
+def _without_target(variant: Variant) -> Variant:
+    return dataclasses.replace(variant, target="")
+
+
+@functools.lru_cache(1)
 def _to_linalg(variant: Variant) -> str:
     from triton._C.libtriton import ir
     from triton.backends.ascend import compiler
@@ -151,7 +156,7 @@ def lower(variant: Variant) -> str:
     programs = Path(package.origin).parent / "bin"
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "kernel.mlir"
-        source.write_text(_to_linalg(variant))
+        source.write_text(_to_linalg(_without_target(variant)))
         done = subprocess.run(
             [
                 programs / "bishengir-compile",
@@ -160,6 +165,8 @@ def lower(variant: Variant) -> str:
                 "--enable-hfusion-compile=true",
                 "--enable-triton-kernel-compile=true",
                 "--enable-auto-multi-buffer=true",
+                # One try. A 950's compiler would take the missing last stage for a reason to retry.
+                "--enable-tuning-mode=true",
                 f"--save-temps={folder}",
             ],
             cwd=folder,
@@ -232,13 +239,16 @@ def main() -> None:
         for item in all_variants(arguments.targets).items()
         if re.search(arguments.only, str(item[0]))
     ]
+    # The targets share the first stages of one variant, if one worker takes them in a row.
+    items.sort(key=lambda item: str(_without_target(item[0])))
     faults = [
         f"{t}: an oversize block compiles" for t in arguments.targets if not oversize_fails(t)
     ]
     highest = 0.0
     # A forked worker would wait for MLIR's threads, which it does not inherit.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        for (variant, figure), (used, fault) in zip(items, pool.map(examine, items), strict=True):
+        results = pool.map(examine, items, chunksize=len(arguments.targets))
+        for (variant, figure), (used, fault) in zip(items, results, strict=True):
             highest = max(highest, used / figure)
             if arguments.verbose:
                 print(f"{variant}: compiler {used} B, planner {figure} B", flush=True)
