@@ -1,8 +1,9 @@
-# Each target sets up what it needs. The native code is built at first import.
+# Each target sets up what it needs. pip builds the core, and the first import the rest.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 NPU_BIN := .venv-npu/bin
+PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 WHEELS := .venv-npu/torch_npu
 
 .PHONY: demo test lint bench
@@ -12,9 +13,9 @@ demo: .venv/has-test
 
 # Triton-Ascend installs as `triton`, as CUDA's does, so it has an environment of its own.
 test: .venv/has-test .venv-npu/ready
-	PYPTO_EXT_TORCH_NPU_WHEELS=$(WHEELS) $(BIN)/python -m pytest -q -m "not sim"
+	PYPTO_EXT_TORCH_NPU_WHEELS=$(WHEELS) $(BIN)/python $(PYTEST) -m "not sim"
 	@if [ -e .venv-npu/has-sim ]; then \
-	  PYPTO_EXT_REQUIRE_SIM=1 $(NPU_BIN)/python -m pytest -q -m sim; \
+	  PYPTO_EXT_REQUIRE_SIM=1 $(NPU_BIN)/python $(PYTEST) -m sim; \
 	else \
 	  echo "!!! SKIPPED: the simulated NPU, the Ascend compiler and the torch_npu names."; \
 	  echo "!!! There are no wheels for this platform; see .venv-npu/install.log."; \
@@ -25,7 +26,7 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $$(git ls-files '*.cpp' '*.h' '*.hpp')
-	PYPTO_EXT_CXXFLAGS=-Werror $(BIN)/python -c "import pypto_ext"
+	PYPTO_EXT_CXXFLAGS=-Werror $(BIN)/python -c "import pypto_ext; pypto_ext._native.load_simulator()"
 
 bench: .venv/has-bench
 	$(BIN)/python tools/benchmark.py
@@ -36,9 +37,13 @@ bench: .venv/has-bench
 	$(BIN)/pip install --quiet "$(TORCH)" -e ".[$*]"
 	touch $@
 
-# Only a platform with no wheels is skipped. Any other failure stops here.
-.venv-npu/ready: pyproject.toml
+.venv-npu/has-torch:
 	$(PYTHON) -m venv .venv-npu
+	$(NPU_BIN)/pip install --quiet "$(TORCH)"
+	touch $@
+
+# Only a platform with no wheels is skipped. Any other failure stops here.
+.venv-npu/ready: .venv-npu/has-torch pyproject.toml
 	$(NPU_BIN)/pip install --quiet "$(TORCH)" -e ".[test]"
 	rm -f .venv-npu/has-sim
 	if ( $(NPU_BIN)/pip install --only-binary :all: -e ".[sim]" ascendnpu-ir==1.2.0 && \

@@ -52,6 +52,6 @@ def test_console_blocks(page):
 @pytest.mark.parametrize("page", runnable("sh"))
 def test_shell_blocks(page):
     """These make environments, and one of them runs this test, so .ci/run runs them instead."""
-    ci = (ROOT / ".ci/run").read_text().splitlines()
+    ci = [line.removesuffix(" &") for line in (ROOT / ".ci/run").read_text().splitlines()]
     for line in "".join(blocks(page, "sh")).splitlines():
         assert line.split("#")[0].strip() in ci
