@@ -26,10 +26,10 @@ READY = [Path(name) for name in os.environ.get("PYPTO_EXT_SHIP", "").split(os.pa
 
 
 def load(name: str) -> ModuleType:
-    """A module of pypto_ext._build, without the package's __init__, which needs a build."""
-    package = sys.modules.setdefault("_pypto_build", ModuleType("_pypto_build"))
-    package.__path__ = [str(ROOT / "pypto_ext" / "_build")]
-    return importlib.import_module(f"_pypto_build.{name}")
+    """A module of pypto_ext._builder, without the package's __init__, which needs a build."""
+    package = sys.modules.setdefault("_pypto_builder", ModuleType("_pypto_builder"))
+    package.__path__ = [str(ROOT / "pypto_ext" / "_builder")]
+    return importlib.import_module(f"_pypto_builder.{name}")
 
 
 def can_write_to(folder: Path) -> bool:

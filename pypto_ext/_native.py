@@ -9,7 +9,7 @@ from types import ModuleType
 
 import torch
 
-from ._build import recipe, store
+from ._builder import recipe, store
 
 
 def _load(folder: Path) -> ModuleType:

@@ -15,7 +15,7 @@ import torch
 from support import ROOT, python
 
 from pypto_ext import _native
-from pypto_ext._build import recipe, store
+from pypto_ext._builder import recipe, store
 
 pytestmark = pytest.mark.slow
 IMPORT = "import pypto_ext; print(pypto_ext._native.build_dir)"
@@ -69,7 +69,7 @@ def test_ranks_that_import_together_build_once(env):
 
 
 def test_the_build_shows_its_progress(obtain, capsys, monkeypatch):
-    monkeypatch.setattr("pypto_ext._build.ninja._QUIET_SECONDS", 0.2)
+    monkeypatch.setattr("pypto_ext._builder.ninja._QUIET_SECONDS", 0.2)
     monkeypatch.setenv("PAUSE", "0.6")
     obtain()
     units, links = recipe.layer().steps()

@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, python, run
 
 from pypto_ext import _native
-from pypto_ext._build import recipe, store, toolchain
+from pypto_ext._builder import recipe, store, toolchain
 
 pytestmark = pytest.mark.slow
 CSRC, TESTS = ROOT / "csrc", ROOT / "tests/cpp"

@@ -54,7 +54,7 @@ def new_environment(folder: Path) -> Path:
 
 def new_cache(folder: Path) -> None:
     """It holds no build, but the checkout's objects, which are reused where the sources match."""
-    from pypto_ext._build import recipe, store
+    from pypto_ext._builder import recipe, store
 
     for each in (recipe.core(), recipe.layer(), recipe.simulator()):
         if (work := store.work_dir(each)).exists():
