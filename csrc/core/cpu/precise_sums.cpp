@@ -11,12 +11,21 @@ namespace {
 
 constexpr const char* kChanged = "the indices changed during index_put_";
 
-// The row as it is moved from one layout to another.
-Row between(Row row, int64_t to_step, bool negate_to, int64_t from_step, bool negate_from) {
-  row.input_step = to_step;
-  row.negate_input = negate_to;
-  row.values_step = from_step;
-  row.negate_values = negate_from;
+// How one operand's row lies in memory.
+struct Side {
+  int64_t step;
+  bool negated = false;
+};
+
+Side input_side(const Row& row) { return {.step = row.input_step, .negated = row.negate_input}; }
+Side values_side(const Row& row) { return {.step = row.values_step, .negated = row.negate_values}; }
+
+// The row as it is moved from one side to another.
+Row between(Row row, Side to, Side from) {
+  row.input_step = to.step;
+  row.negate_input = to.negated;
+  row.values_step = from.step;
+  row.negate_values = from.negated;
   return row;
 }
 
@@ -36,7 +45,7 @@ void PreciseSums::grow() {
   place_of_slot_.reserve(size / 2);
   table_.assign(size, {.place = kNowhere, .slot = 0});
   for (int64_t slot = 0; slot < std::ssize(place_of_slot_); ++slot) {
-    find(place_of_slot_[slot]) = {place_of_slot_[slot], slot};
+    find(place_of_slot_[slot]) = {.place = place_of_slot_[slot], .slot = slot};
   }
 }
 
@@ -44,7 +53,7 @@ int64_t PreciseSums::slot_of(int64_t place) {
   if (2 * place_of_slot_.size() >= table_.size()) grow();
   Entry& entry = find(place);
   if (entry.place == kNowhere) {
-    entry = {place, std::ssize(place_of_slot_)};
+    entry = {.place = place, .slot = std::ssize(place_of_slot_)};
     place_of_slot_.push_back(place);
   }
   return entry.slot;
@@ -125,13 +134,16 @@ void PreciseSums::add(const Block& block, Range columns) {
     const Row& row = piece.row;
     const PreciseKernels kernels = precise_kernels(job_, row);
     char* const sums = sums_.get() + (piece.column - columns.begin) * sum_bytes;
-    kernels.widen(
-        {sums, fresh, slot_bytes},
-        {job_.input + piece.input_offset, place_of_slot_.data() + known, job_.unit_bytes()},
-        fresh_count, between(row, sum_bytes, false, row.input_step, row.negate_input));
-    kernels.add({sums, slots, slot_bytes},
-                {job_.values + piece.values_offset, block.from, job_.values_scale()}, block.count,
-                between(row, sum_bytes, false, row.values_step, row.negate_values));
+    kernels.widen({.base = sums, .numbers = fresh, .scale = slot_bytes},
+                  {.base = job_.input + piece.input_offset,
+                   .numbers = place_of_slot_.data() + known,
+                   .scale = job_.unit_bytes()},
+                  fresh_count, between(row, {.step = sum_bytes}, input_side(row)));
+    kernels.add({.base = sums, .numbers = slots, .scale = slot_bytes},
+                {.base = job_.values + piece.values_offset,
+                 .numbers = block.from,
+                 .scale = job_.values_scale()},
+                block.count, between(row, {.step = sum_bytes}, values_side(row)));
   });
 }
 
@@ -145,10 +157,12 @@ void PreciseSums::flush(Range columns) {
     for_each_piece(job_, columns, [&](const Piece& piece) {
       const Row& row = piece.row;
       const char* const sums = sums_.get() + (piece.column - columns.begin) * sum_bytes;
-      precise_kernels(job_, row).narrow(
-          {job_.input + piece.input_offset, place_of_slot_.data() + begin, job_.unit_bytes()},
-          {sums, slots, columns.size() * sum_bytes}, count,
-          between(row, row.input_step, row.negate_input, sum_bytes, false));
+      const RowsKernel narrow = precise_kernels(job_, row).narrow;
+      narrow({.base = job_.input + piece.input_offset,
+              .numbers = place_of_slot_.data() + begin,
+              .scale = job_.unit_bytes()},
+             {.base = sums, .numbers = slots, .scale = columns.size() * sum_bytes}, count,
+             between(row, input_side(row), {.step = sum_bytes}));
     });
   }
   free_slots();

@@ -90,7 +90,8 @@ void add_tables(const Job& job, const char* tables, int64_t pitch, Range element
     const Row row{.length = bytes / size, .input_step = size, .values_step = size};
     const RowsKernel add = rows_kernel(job, row, /*stream=*/false);
     for (int64_t table = 0; table < job.schedule.threads; ++table) {
-      add({after, &first, 0}, {tables + table * pitch + at, &first, 0}, 1, row);
+      add({.base = after, .numbers = &first, .scale = 0},
+          {.base = tables + table * pitch + at, .numbers = &first, .scale = 0}, /*count=*/1, row);
     }
     job.kernels().store_changes(job.input + at, before, after, bytes, size);
   }

@@ -35,9 +35,11 @@ void Writer::write_rows(const Block& block, Range columns) {
       kernel = rows_kernel(job_, piece.row, stream);
       kernel_length = piece.row.length;
     }
-    kernel({input_ + piece.input_offset, block.to, job_.unit_bytes()},
-           {job_.values + piece.values_offset, block.from, job_.values_scale()}, block.count,
-           piece.row);
+    kernel({.base = input_ + piece.input_offset, .numbers = block.to, .scale = job_.unit_bytes()},
+           {.base = job_.values + piece.values_offset,
+            .numbers = block.from,
+            .scale = job_.values_scale()},
+           block.count, piece.row);
   });
 }
 

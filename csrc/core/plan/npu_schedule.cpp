@@ -44,7 +44,8 @@ Tile choose_tile(const Problem& problem, const Layout& layout, int64_t columns,
   const int64_t padding = (std::ssize(problem.indexed) + 1) * target.alignment;
   const int64_t most = std::max<int64_t>(1, (target.buffer_bytes - padding) / each);
   return tile_within(
-      problem, {std::clamp<int64_t>(share / target.thresholds.tiles_per_core, 1, most), columns});
+      problem, {.positions = std::clamp<int64_t>(share / target.thresholds.tiles_per_core, 1, most),
+                .columns = columns});
 }
 
 int64_t position_tiles(const NpuSchedule& s) {

@@ -50,7 +50,8 @@ std::vector<std::vector<Share>> bucket_shares(const CpuSchedule& schedule, Sizes
   for (int64_t thread = 0; thread < schedule.threads; ++thread) {
     const Cut to = cut_at(even_part(total, schedule.threads, thread).end);
     const auto add = [&](Range buckets, Range part) {
-      if (buckets.size() > 0 && part.size() > 0) shares[thread].push_back({buckets, part});
+      if (buckets.size() > 0 && part.size() > 0)
+        shares[thread].push_back({.buckets = buckets, .columns = part});
     };
     if (from.bucket == to.bucket) {
       add({to.bucket, to.bucket + 1}, {from.column, to.column});

@@ -26,8 +26,11 @@ std::optional<BadIndex> first_bad_entry(const Index& index, int64_t size,
     rest /= entries.size(-back);
     scale *= position_shape[position_shape.size() - back];
   }
-  return BadIndex{is_unsigned ? std::to_string(uint64_t(value)) : std::to_string(value), position,
-                  0, index.dim, size};
+  return BadIndex{.value = is_unsigned ? std::to_string(uint64_t(value)) : std::to_string(value),
+                  .position = position,
+                  .ordinal = 0,
+                  .dim = index.dim,
+                  .size = size};
 }
 
 // For code that splits one call into others, and so has to check the original itself.

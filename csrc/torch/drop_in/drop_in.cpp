@@ -79,8 +79,9 @@ bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& valu
   const Arguments a{self, indices, values, pytorchs_options(accumulate)};
   const std::optional<core::Target> target = npu::target_of(self);
   Verdict verdict = target ? classify(a) : kNoKernel;
-  if (verdict == kServed && !npu::takes_dtype(self.scalar_type(), a.options.update))
+  if (verdict == kServed && !npu::takes_dtype(self.scalar_type(), a.options.update)) {
     verdict = kDtype;
+  }
   return serve(a, verdict, count_on_device,
                [&](Selection<int64_t>& selection) { return npu::run(a, selection, *target); });
 }

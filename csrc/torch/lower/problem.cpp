@@ -16,7 +16,8 @@ using core::times;
 
 Negation negation(bool input, bool values, const core::Update& update) {
   // Overwriting never reads input, so two flips cancel.
-  return update.overwrites() ? Negation{false, input != values} : Negation{input, values};
+  return update.overwrites() ? Negation{.values = input != values}
+                             : Negation{.input = input, .values = values};
 }
 
 }  // namespace
