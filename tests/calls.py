@@ -21,6 +21,7 @@ from pypto_ext.dtypes import INDEX_DTYPES, VALUE_DTYPES
 FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
 ALL_DTYPES = (*VALUE_DTYPES, torch.bool, torch.float64, *COMPLEX, *FLOAT8)
+COMMON = (torch.float16, torch.bfloat16, torch.float32)
 UNKNOWN_TO_PYTORCH = (torch.uint16, torch.uint32, torch.uint64)
 WIDER = (torch.float16, torch.bfloat16, torch.float32, torch.float64, *COMPLEX[1:])
 
@@ -146,9 +147,9 @@ def draw_indices(rng, shape, options, longest):
 
 def draw_plain(rng, options):
     """A table and its indices as programs have them, with enough positions for every loop."""
-    table = [rng.choice([1, 6, 50, 120])] if rng.random() < 0.7 else [5, rng.choice([2, 11])]
+    table = [rng.choice([1, 6, 50, 120, 120])] if rng.random() < 0.7 else [5, rng.choice([2, 11])]
     shape = [*table, *rng.choice([[], [], [], [2], [3], [4], [9], [32], [70], [150]])]
-    if not options["strict"] and rng.random() < 0.15:
+    if not options["strict"] and rng.random() < 0.25:
         return shape, [torch.rand(table) < rng.random()]
     size, count = math.prod(table), rng.choice([9, 30, 60, 100])
     places = (
@@ -185,7 +186,7 @@ def draw_call(rng, npu=False):
     """A valid call, but for an index that may be out of bounds."""
     torch.manual_seed(rng.randrange(2**16))
     strict = rng.random() < 0.2
-    dtype = rng.choice(VALUE_DTYPES if strict or npu else ALL_DTYPES)
+    dtype = rng.choice(VALUE_DTYPES if strict or npu else ALL_DTYPES + COMMON * 3)
     accumulate = rng.random() < 0.5
     options = {"strict": strict, "skip_out_of_bounds": rng.random() < 0.15}
     wider = [
@@ -201,9 +202,11 @@ def draw_call(rng, npu=False):
         shape, indices = draw_plain(rng, options)
         selected = selection(shape, indices)[3]
         one_per_row = [selected[0], *[1] * (len(selected) - 1)]
-        values = random_data(
-            selected if strict else rng.choice([selected] * 3 + [one_per_row, []]), dtype
+        one_value = [[]] * (5 if indices[0].dtype == torch.bool else 1)
+        values_shape = (
+            selected if strict else rng.choice([*[selected] * 3, one_per_row, *one_value])
         )
+        values = random_data(values_shape, dtype)
         layout = Layout(shape, list(torch.empty(shape).stride()), rng.choice([0, 1]))
         buffer = random_data([layout.span], dtype)
         return Call(buffer, layout, indices, values, accumulate, options, selected)

@@ -34,17 +34,19 @@ def take_census():
 
 
 def strategies(census):
-    return {name for (kind, name), count in census.items() if count and kind != "loop"}
+    return {
+        name for (kind, name), count in census.items() if count and kind in ("alone", "threads")
+    }
 
 
 class Reached(collections.Counter):
-    """For each strategy and loop, the calls that ran it."""
+    """For each strategy, path and loop, the calls that ran it."""
 
     def add(self, census):
         self.update(key for key, count in census.items() if count)
 
     def required(self):
-        """Every loop, and every strategy, on threads if it can use them."""
+        """Every loop and path, and every strategy, on threads if it can use them."""
         return [
             (kind, name)
             for kind, name in take_census()

@@ -2,8 +2,9 @@
 
 import calls
 import pytest
+import reach
 import torch
-from oracle import assert_same
+from oracle import assert_same, oracle
 from support import allocated
 
 import pypto_ext as pypto
@@ -94,3 +95,18 @@ def test_options_on_the_meta_device():
     }
     result = pypto.index_put(x, torch.empty(2, dtype=torch.long, device="meta"), 1, True, **options)
     assert (result.shape, result.dtype, result.is_meta) == (x.shape, x.dtype, True)
+
+
+@pytest.mark.parametrize(("threads", "width"), [(1, 1), (3, 1), (3, 40), (2, 600)])
+def test_precise_sums_that_take_several_passes(threads, width):
+    x, values = torch.randn(1500, width).bfloat16(), torch.randn(4000, width).bfloat16()
+    index = torch.randint(1500, (4000,))
+    scarce = {"scratch_per_position": 13, "scratch_per_thread": 1, "block_positions": 4}
+    reach.take_census()
+    with (
+        calls.threads(threads),
+        reach.thresholds(**scarce, bytes_per_thread=100, long_column_bytes=64),
+    ):
+        result = pypto.index_put(x, index, values, True, accumulate_dtype=torch.float32)
+    assert reach.take_census()["path", "several_passes"]
+    assert_same(result, oracle(x, [index], values, True, accumulate_dtype=torch.float32))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 FLAGS = "-Werror -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
-LEAST_CALLS = 4000
+LEAST_CALLS = 8000
 COMPILER = os.environ.get("CXX", "").strip() or "c++"
 
 
@@ -22,7 +22,7 @@ def library(name: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=8000, help="generated calls")
+    parser.add_argument("--calls", type=int, default=16000, help="generated calls")
     parser.add_argument("--seed", type=int, default=1000, help="the first seed")
     parser.add_argument("--no-tests", action="store_true", help="run only the generated calls")
     arguments = parser.parse_args()

@@ -6,7 +6,6 @@
 #include <sstream>
 
 #include "call.h"
-#include "core/plan/settings.h"
 
 namespace {
 
@@ -19,23 +18,6 @@ struct Threads final : Runtime {
   }
   Buffer allocate(int64_t bytes) override { return aligned_buffer(bytes); }
 } threads;
-
-template <class T>
-T one_of(std::initializer_list<T> choices) {
-  return choices.begin()[below(choices.size())];
-}
-
-// Most numbers become about their fourth root, or anything up to their square root.
-Target shrunken(int64_t cores) {
-  std::istringstream usual(settings_of(cpu_target(cores)));
-  std::ostringstream settings;
-  std::string name;
-  for (int64_t value; usual >> name >> value;) {
-    const double power = one_of({0.0, 0.25, 0.25, 0.5, 0.5, 1.0});
-    settings << name << ' ' << int64_t(std::pow(value, power)) << ' ';
-  }
-  return with_settings(cpu_target(cores), settings.str());
-}
 
 void draw_index(Call& call) {
   std::vector<int64_t>& index = call.index;
@@ -85,13 +67,14 @@ Call draw_call() {
 void generated_calls(int64_t count, const Kernels& kernels) {
   Census census;
   for (int64_t i = 0; i < count; ++i) {
-    check(draw_call(), {shrunken(one_of({1, 2, 3, 5})), kernels, threads, &census});
+    check(draw_call(), {shrunken(cpu_target(one_of({1, 2, 3, 5}))), kernels, threads, &census});
   }
   std::istringstream lines(census.take());
   std::string kind, name;
   for (int64_t runs; lines >> kind >> name >> runs;) {
     const bool one_thread = name == "serial" || name == "undo";
-    if (runs > 0 || kind == (one_thread ? "threads" : "alone")) continue;
+    // No input here overlaps itself. That is always one thread's work.
+    if (runs > 0 || name == "folded" || kind == (one_thread ? "threads" : "alone")) continue;
     std::fprintf(stderr, "never reached: %s %s\n", kind.c_str(), name.c_str());
     std::exit(1);
   }

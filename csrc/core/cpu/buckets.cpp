@@ -127,6 +127,9 @@ class BucketSort {
 
   void write(const Share& share, Writer& writer) const {
     const Range all{starts_[share.buckets.begin], starts_[share.buckets.end]};
+    job_.note(rule_.separate ? Path::SeparateLists : Path::SharedLists);
+    job_.note(Path::Carried, rule_.carried_bytes > 0);
+    job_.note(Path::PartedBucket, share.columns.size() < job_.layout().columns);
     if (rule_.carried_bytes > 0) return write_carried(all);
     if (!job_.problem.precise) return write_list(all, share.columns, writer);
     // Flushing after each list keeps the sums few enough to stay in cache.

@@ -9,20 +9,39 @@
 
 namespace pypto::core {
 
+// The ways through a strategy that its name does not tell.
+enum class Path : uint8_t {
+  OneBlock,
+  Folded,
+  Mask,
+  SharedLists,
+  SeparateLists,
+  Carried,
+  PartedBucket,
+  SeveralPasses
+};
+
+inline constexpr const char* kPathNames[] = {"one_block",     "folded",         "mask",
+                                             "shared_lists",  "separate_lists", "carried",
+                                             "parted_bucket", "several_passes"};
+static_assert(std::size(kPathNames) == int(Path::SeveralPasses) + 1);
+
 class Census {
  public:
   void count(Loop loop) { loops_[int(loop)].fetch_add(1, std::memory_order_relaxed); }
+  void count(Path path) { paths_[int(path)].fetch_add(1, std::memory_order_relaxed); }
   void count(const CpuSchedule& schedule) {
     strategies_[int(schedule.strategy)][schedule.threads > 1].fetch_add(1,
                                                                         std::memory_order_relaxed);
   }
 
-  // A line "kind name count" for every loop, and for every strategy alone and on threads, whether
-  // it ran or not. Counting then starts afresh.
+  // A line "kind name count" for every loop and path, and for every strategy alone and on threads,
+  // whether it ran or not. Counting then starts afresh.
   std::string take();
 
  private:
   std::atomic<int64_t> loops_[std::size(kLoopNames)] = {};
+  std::atomic<int64_t> paths_[std::size(kPathNames)] = {};
   std::atomic<int64_t> strategies_[std::size(kStrategyNames)][2] = {};
 };
 

@@ -44,6 +44,10 @@ struct Job {
   const Thresholds& thresholds() const { return machine.target.thresholds; }
   const Kernels& kernels() const { return machine.kernels; }
   Runtime& runtime() const { return machine.runtime; }
+  // For the census.
+  void note(const auto& what, bool ran = true) const {
+    if (machine.census && ran) machine.census->count(what);
+  }
   int64_t unit_bytes() const { return layout().unit * problem.element_bytes(); }
   // What a number in Block::from is multiplied by.
   int64_t values_scale() const { return values_step.value_or(1); }

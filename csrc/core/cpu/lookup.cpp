@@ -8,7 +8,7 @@ namespace {
 // The planner asks core/loops.h what exists, so only a fault of ours can leave a loop missing.
 void take_note(const Job& job, Loop loop, bool found) {
   if (!found) throw std::logic_error(std::string("pypto_ext has no loop ") + kLoopNames[int(loop)]);
-  if (job.machine.census) job.machine.census->count(loop);
+  job.note(loop);
 }
 
 }  // namespace

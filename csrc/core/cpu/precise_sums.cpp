@@ -171,6 +171,7 @@ void PreciseSums::flush(Range columns) {
 void PreciseSums::end_rehearsal() {
   sums_ = job_.runtime().allocate(capacity_);
   rehearsing_ = false;
+  job_.note(Path::SeveralPasses, pass_bits_ > 0);
 }
 
 }  // namespace pypto::core

@@ -33,6 +33,7 @@ bool by_positions(const Job& job) {
 
 bool serial(const Job& job) {
   if (!job.schedule.one_block) return by_positions(job);
+  job.note(Path::OneBlock);
   Block block;
   if (!read_block(job, all_positions(job), block)) return false;
   Writer(job, job.input).write(block, all_columns(job));
@@ -147,7 +148,9 @@ bool fill_masked(const Job& job) {
 }  // namespace
 
 bool execute(const Job& job) {
-  if (job.machine.census) job.machine.census->count(job.schedule);
+  job.note(job.schedule);
+  job.note(Path::Folded, job.layout().folds_strips());
+  job.note(Path::Mask, job.problem.mask_bytes > 0 && job.mask.empty());
   switch (job.schedule.strategy) {
     case Strategy::Serial: return serial(job);
     case Strategy::Undo: return with_undo(job);
