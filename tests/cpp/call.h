@@ -1,16 +1,11 @@
 // A call of the core with no torch, input[:, index, :] <- values, and a plain loop that checks it.
 #pragma once
 
-#include <random>
-
 #include "core/cpu/call.h"
+#include "draw.h"
 #include "reference.h"
 
 using namespace pypto::core;
-
-inline std::mt19937_64 generator(0);
-
-inline int64_t below(int64_t limit) { return generator() % limit; }
 
 inline Runtime::Buffer aligned_buffer(int64_t bytes) {
   return {static_cast<char*>(std::aligned_alloc(kLine, bytes / kLine * kLine + kLine)), std::free};

@@ -1,20 +1,16 @@
 // The planner with no torch in sight, on random problems: small ones in detail, and absurd ones
 // under UBSan.
 #include <numeric>
-#include <random>
 #include <utility>
 
 #include "core/plan/plan.h"
 #include "core/plan/shares.h"
+#include "draw.h"
 #include "expect.h"
 
 using namespace pypto::core;
 
 namespace {
-
-std::mt19937_64 generator(0);
-
-int64_t below(int64_t limit) { return generator() % limit; }
 
 int64_t any_size() {
   const int64_t power = int64_t{1} << below(63);
@@ -52,6 +48,8 @@ struct Drawn {
     problem.value_bytes = problem.element_bytes();
     problem.update = {
         .combine = Combine(below(2)), .outside = Outside(below(3)), .unique = below(3) == 0};
+    if (!problem.update.overwrites() && below(4) == 0) problem.precise = Number::Double;
+    problem.order = Order(below(3));
     problem.values_step = 1;
     problem.self_overlap = wild && below(8) == 0;
     tile.resize(1 + below(std::min<size_t>(shape.size(), 4)));
@@ -63,7 +61,9 @@ struct Drawn {
 
 Target any_target() {
   const char* const names[] = {"cpu", "cpu", "a2", "a3", "950pr", "950dt"};
-  return find_target(names[below(std::size(names))], below(2) ? 0 : 1 + below(128));
+  Target target = find_target(names[below(std::size(names))], below(2) ? 0 : 1 + below(128));
+  if (below(20) == 0) target.thresholds = shrunken(target).thresholds;
+  return target;
 }
 
 // Paints every tile onto values, and expects one coat everywhere.
