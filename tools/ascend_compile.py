@@ -157,29 +157,30 @@ def lower(variant: Variant) -> str:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "kernel.mlir"
         source.write_text(_to_linalg(_without_target(variant)))
-        done = subprocess.run(
-            [
-                programs / "bishengir-compile",
-                source,
-                f"--target={TARGETS[variant.target]}",
-                "--enable-hfusion-compile=true",
-                "--enable-triton-kernel-compile=true",
-                "--enable-auto-multi-buffer=true",
-                # One try. A 950's compiler would take the missing last stage for a reason to retry.
-                "--enable-tuning-mode=true",
-                f"--save-temps={folder}",
-            ],
-            cwd=folder,
-            env={**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        # It always exits with 1, for want of hivmc, the last stage, which ships only in CANN.
-        modules = list(Path(folder).rglob("module.hivm.opt.mlir"))
-        if not modules:
-            raise CompileError(done.stderr)
-        return modules[0].read_text()
+        # A 950's compiler takes the missing last stage for a reason to run four more times. Tuning
+        # mode stops that, but says nothing of a failure, so the usual mode then has its turn.
+        for mode in (["--enable-tuning-mode=true"], []):
+            done = subprocess.run(
+                [
+                    programs / "bishengir-compile",
+                    source,
+                    f"--target={TARGETS[variant.target]}",
+                    "--enable-hfusion-compile=true",
+                    "--enable-triton-kernel-compile=true",
+                    "--enable-auto-multi-buffer=true",
+                    f"--save-temps={folder}",
+                    *mode,
+                ],
+                cwd=folder,
+                env={**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"},
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            # It always exits with 1, for want of hivmc, the last stage, which ships only in CANN.
+            if modules := list(Path(folder).rglob("module.hivm.opt.mlir")):
+                return modules[0].read_text()
+        raise CompileError(done.stderr)
 
 
 def buffer_bytes(module: str) -> int:
