@@ -31,41 +31,6 @@ Row between(Row row, Side to, Side from) {
 
 }  // namespace
 
-PreciseSums::Entry& PreciseSums::find(int64_t place) {
-  const uint64_t mask = table_.size() - 1;
-  uint64_t at = uint64_t(place) * 0xD6E8FEB86659FD93 >> __builtin_clzll(mask);
-  while (table_[at].place != place && table_[at].place != kNowhere) at = (at + 1) & mask;
-  return table_[at];
-}
-
-void PreciseSums::grow() {
-  const size_t size = std::max<size_t>(64, 2 * table_.size());
-  // The old table goes first, so that the two are never held at once.
-  table_ = std::vector<Entry>();
-  place_of_slot_.reserve(size / 2);
-  table_.assign(size, {.place = kNowhere, .slot = 0});
-  for (int64_t slot = 0; slot < std::ssize(place_of_slot_); ++slot) {
-    find(place_of_slot_[slot]) = {.place = place_of_slot_[slot], .slot = slot};
-  }
-}
-
-int64_t PreciseSums::slot_of(int64_t place) {
-  if (2 * place_of_slot_.size() >= table_.size()) grow();
-  Entry& entry = find(place);
-  if (entry.place == kNowhere) {
-    entry = {.place = place, .slot = std::ssize(place_of_slot_)};
-    place_of_slot_.push_back(place);
-  }
-  return entry.slot;
-}
-
-void PreciseSums::free_slots() {
-  // Taking the places out in reverse leaves every earlier one where a search finds it.
-  for (; !place_of_slot_.empty(); place_of_slot_.pop_back()) {
-    find(place_of_slot_.back()).place = kNowhere;
-  }
-}
-
 void PreciseSums::keep_this_pass(Block& block) const {
   if (pass_bits_ == 0) return;
   // Unlike the table's own hash, whose upper bits would otherwise be the same for all of a pass.
@@ -81,7 +46,7 @@ void PreciseSums::keep_this_pass(Block& block) const {
 }
 
 bool PreciseSums::has_room_for(const Block& block) {
-  out_of_slots_ |= std::ssize(place_of_slot_) + block.count > job_.schedule.precise_slots;
+  out_of_slots_ |= slots_.size() + block.count > job_.schedule.precise_slots;
   if (out_of_slots_ && !rehearsing_) throw Refusal(kChanged);
   return !out_of_slots_;
 }
@@ -102,8 +67,8 @@ void PreciseSums::split_off_singles(Block& block, Block& singles) {
   if (rehearsing_ || size_of(*job_.problem.precise) < 4) return;
   int64_t slots[kBlockCapacity];
   int16_t hits[kBlockCapacity] = {};
-  for (int64_t i = 0; i < block.count; ++i) ++hits[slots[i] = slot_of(block.to[i])];
-  free_slots();
+  for (int64_t i = 0; i < block.count; ++i) ++hits[slots[i] = slots_.slot_of(block.to[i])];
+  slots_.clear();
   const int64_t count = std::exchange(block.count, 0);
   for (int64_t i = 0; i < count; ++i) {
     Block& kept = hits[slots[i]] == 1 ? singles : block;
@@ -115,12 +80,12 @@ void PreciseSums::split_off_singles(Block& block, Block& singles) {
 void PreciseSums::add(const Block& block, Range columns) {
   if (!has_room_for(block)) return;
   int64_t slots[kBlockCapacity];
-  const int64_t known = std::ssize(place_of_slot_);
-  for (int64_t i = 0; i < block.count; ++i) slots[i] = slot_of(block.to[i]);
+  const int64_t known = slots_.size();
+  for (int64_t i = 0; i < block.count; ++i) slots[i] = slots_.slot_of(block.to[i]);
 
   const int64_t sum_bytes = size_of(*job_.problem.precise);
   const int64_t slot_bytes = columns.size() * sum_bytes;
-  const int64_t needed = std::ssize(place_of_slot_) * slot_bytes;
+  const int64_t needed = slots_.size() * slot_bytes;
   if (rehearsing_) {
     capacity_ = std::max(capacity_, needed);
     return;
@@ -128,7 +93,7 @@ void PreciseSums::add(const Block& block, Range columns) {
   if (needed > capacity_) throw Refusal(kChanged);
 
   int64_t fresh[kBlockCapacity];
-  const int64_t fresh_count = std::ssize(place_of_slot_) - known;
+  const int64_t fresh_count = slots_.size() - known;
   std::iota(fresh, fresh + fresh_count, known);
   for_each_piece(job_, columns, [&](const Piece& piece) {
     const Row& row = piece.row;
@@ -136,7 +101,7 @@ void PreciseSums::add(const Block& block, Range columns) {
     char* const sums = sums_.get() + (piece.column - columns.begin) * sum_bytes;
     kernels.widen({.base = sums, .numbers = fresh, .scale = slot_bytes},
                   {.base = job_.input + piece.input_offset,
-                   .numbers = place_of_slot_.data() + known,
+                   .numbers = slots_.places() + known,
                    .scale = job_.unit_bytes()},
                   fresh_count, between(row, {.step = sum_bytes}, input_side(row)));
     kernels.add({.base = sums, .numbers = slots, .scale = slot_bytes},
@@ -149,7 +114,7 @@ void PreciseSums::add(const Block& block, Range columns) {
 
 void PreciseSums::flush(Range columns) {
   const int64_t sum_bytes = size_of(*job_.problem.precise);
-  const int64_t total = rehearsing_ ? 0 : std::ssize(place_of_slot_);
+  const int64_t total = rehearsing_ ? 0 : slots_.size();
   for (int64_t begin = 0; begin < total; begin += kBlockCapacity) {
     int64_t slots[kBlockCapacity];
     const int64_t count = std::min(kBlockCapacity, total - begin);
@@ -159,13 +124,13 @@ void PreciseSums::flush(Range columns) {
       const char* const sums = sums_.get() + (piece.column - columns.begin) * sum_bytes;
       const RowsKernel narrow = precise_kernels(job_, row).narrow;
       narrow({.base = job_.input + piece.input_offset,
-              .numbers = place_of_slot_.data() + begin,
+              .numbers = slots_.places() + begin,
               .scale = job_.unit_bytes()},
              {.base = sums, .numbers = slots, .scale = columns.size() * sum_bytes}, count,
              between(row, input_side(row), {.step = sum_bytes}));
     });
   }
-  free_slots();
+  slots_.clear();
 }
 
 void PreciseSums::end_rehearsal() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/cpu/positions.h"
+#include "core/cpu/slots.h"
 
 namespace pypto::core {
 
@@ -33,26 +34,14 @@ class PreciseSums {
   void end_rehearsal();
 
  private:
-  struct Entry {
-    int64_t place;
-    int64_t slot;
-  };
-  static_assert(kBytesPerSlot == 2 * sizeof(Entry) + sizeof(int64_t));
-
-  Entry& find(int64_t place);
   bool has_room_for(const Block& block);
-  void grow();
-  int64_t slot_of(int64_t place);
-  void free_slots();
 
   const Job& job_;
   bool rehearsing_ = true;
   bool out_of_slots_ = false;
   int pass_bits_ = 0;
   uint64_t pass_ = 0;
-  // Open addressing, at most half full.
-  std::vector<Entry> table_;
-  std::vector<int64_t> place_of_slot_;
+  Slots slots_;
   Runtime::Buffer sums_;
   int64_t capacity_ = 0;
 };
