@@ -57,6 +57,11 @@ struct SmallFloat {
                                                      << (31 - Exponent - Fraction));
   }
 
+  // The greatest or least value: an infinity, if the format has one.
+  static PYPTO_INLINE SmallFloat limit(bool negative) {
+    return std::bit_cast<SmallFloat>(Bits((kLargest + (Kind == Top::Infinity)) | negative * kSign));
+  }
+
  private:
   static constexpr int kBias = (1 << (Exponent - 1)) - (Kind != Top::SignedZero);
   static constexpr int kShift = 23 - Fraction;
@@ -94,6 +99,10 @@ struct BFloat16 {
   }
 
   PYPTO_INLINE operator float() const { return std::bit_cast<float>(uint32_t(bits) << 16); }
+
+  static PYPTO_INLINE BFloat16 limit(bool negative) {
+    return std::bit_cast<BFloat16>(uint16_t(negative ? 0xff80 : 0x7f80));
+  }
 };
 
 }  // namespace pypto::core

@@ -20,23 +20,36 @@ enum class Loop : uint8_t {
   Streamed,  // the same, overwritten past the cache
   StreamedFill,
   Interleaved,  // long rows, several at a time
+  Read,         // a read of rows of a line or more
+  Scaled,       // a sum with an alpha
 
   // Over Fixed rows, reading and checking the indices on the way.
   Scatter,
   DenseScatter,  // "Dense": values, the indices and the last indexed dimension have no gaps
   Padded,        // the same two, leaving out what is out of bounds
   DensePadded,
+  Gather,  // for a read
+  DenseGather,
 
   // For accumulate_dtype.
-  Precise,         // contiguous 16-bit floats, summed in float32
+  Precise,         // contiguous 16-bit floats, reduced in float32
   GeneralPrecise,  // an element at a time
+
+  // For a mean's division.
+  Divide,  // contiguous common floats
+  GeneralDivide,
 };
 
 inline constexpr const char* kLoopNames[] = {
-    "general",    "fixed",        "strided",       "short",          "short_fill", "lines",
-    "lines_fill", "streamed",     "streamed_fill", "interleaved",    "scatter",    "dense_scatter",
-    "padded",     "dense_padded", "precise",       "general_precise"};
-static_assert(std::size(kLoopNames) == int(Loop::GeneralPrecise) + 1);
+    "general",    "fixed",           "strided",       "short",         "short_fill", "lines",
+    "lines_fill", "streamed",        "streamed_fill", "interleaved",   "read",       "scaled",
+    "scatter",    "dense_scatter",   "padded",        "dense_padded",  "gather",     "dense_gather",
+    "precise",    "general_precise", "divide",        "general_divide"};
+static_assert(std::size(kLoopNames) == int(Loop::GeneralDivide) + 1);
+
+// Which signs differ from those in memory: bit 0 for a real number or part, and bit 1 for the
+// imaginary part of a Complex.
+using Signs = uint8_t;
 
 // The rows that one run of a loop writes all have this form. Steps are in bytes.
 struct Row {
@@ -45,24 +58,25 @@ struct Row {
   int64_t values_step;
   // How far ahead of the writes memory is requested.
   int64_t ahead_bytes = 1;
+  // If the rows of values follow one another with no gap, the same for those; otherwise 0.
+  int64_t in_order_ahead_bytes = 0;
   bool prefetch = false;
-  bool negate_input = false;
-  bool negate_values = false;
+  Signs negate_input = 0;
+  Signs negate_values = 0;
+  double alpha = 1;
 };
 
 // Each function below calls `visit` if there is such a loop, and otherwise returns false or null.
 
-// visit(Reduction{}, T{}), where T's loops serve this type. float8 is too rare for their build
-// time.
+// visit(Reduction{}, T{}), where T's loops serve this type.
 template <class Visit>
 constexpr auto with_tuned_type(Combine combine, Number number, Visit visit) {
   return with_reduction(combine, [&]<class R>(R) {
     return with_type(number, [&]<class T>(T) -> decltype(visit(Overwrite{}, uint8_t{})) {
-      using Serving = typename R::template Serving<T>;
-      if constexpr (kIsFloat8<Serving>) {
-        return {};
+      if constexpr (R::template kTuned<T>) {
+        return visit(R{}, typename R::template Serving<T>{});
       } else {
-        return visit(R{}, Serving{});
+        return {};
       }
     });
   });
@@ -83,16 +97,20 @@ constexpr auto with_fixed_row(Combine combine, Number number, int64_t bytes, Vis
       return result;
     };
     if constexpr (std::is_same_v<R, Overwrite>) {
-      return one_of(uint8_t{}, std::integer_sequence<int, 1, 2, 4, 8, 12, 16>{});
-    } else if constexpr (std::is_same_v<T, float>) {
-      return one_of(T{}, std::integer_sequence<int, 4, 8, 12, 16>{});
-    } else if constexpr (std::is_same_v<T, double>) {
+      return one_of(uint8_t{}, std::integer_sequence<int, 1, 2, 4, 8, 12, 16, 32>{});
+    } else if constexpr (std::is_same_v<T, float> && !std::is_same_v<R, Product>) {
+      return one_of(T{}, std::integer_sequence<int, 4, 8, 12, 16, 32>{});
+    } else if constexpr (std::is_same_v<T, double> && std::is_same_v<R, Sum>) {
       return one_of(T{}, std::integer_sequence<int, 8, 16>{});
     } else {
       return one_of(T{}, std::integer_sequence<int, sizeof(T)>{});
     }
   });
 }
+
+// Whether the scatter loops have their Dense forms too, which double their code.
+template <class R>
+inline constexpr bool kHasDenseScatter = std::is_same_v<R, Overwrite> || std::is_same_v<R, Sum>;
 
 // visit(Index{}, Width<count>{}), for the indices that a scatter loop reads.
 template <class Visit>
@@ -111,6 +129,15 @@ constexpr auto with_precise_type(Number number, Number precise, Visit visit)
     -> decltype(visit(Half{})) {
   if (precise != Number::Float || (number != Number::Half && number != Number::BFloat16)) return {};
   return number == Number::Half ? visit(Half{}) : visit(BFloat16{});
+}
+
+// visit(T{}), for Loop::Scaled and Loop::Divide.
+template <class Visit>
+constexpr auto with_common_float(Number number, Visit visit) {
+  return with_type(number, [&]<class T>(T) -> decltype(visit(float{})) {
+    if constexpr (kIsCommonFloat<T>) return visit(T{});
+    return {};
+  });
 }
 
 // The visitor with which the planner asks.

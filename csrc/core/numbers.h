@@ -28,17 +28,42 @@ enum class Number : uint8_t {
   E5M2,
   E4M3Fnuz,
   E5M2Fnuz,
+  // Only for products. Every other update takes a complex number as two real ones.
+  ComplexHalf,
+  ComplexFloat,
+  ComplexDouble,
 };
-inline constexpr int kNumbers = int(Number::E5M2Fnuz) + 1;
+inline constexpr int kNumbers = int(Number::ComplexDouble) + 1;
 
 // A bool tensor's byte, which may hold any value.
 enum class Flag : uint8_t {};
+
+template <class T>
+struct Complex {
+  using Part = T;
+  T real;
+  T imaginary;
+};
+
+template <class T>
+inline constexpr bool kIsComplex = requires { typename T::Part; };
 
 template <class T>
 inline constexpr bool kIsFloating = std::is_floating_point_v<T> || std::is_class_v<T>;
 
 template <class T>
 inline constexpr bool kIsFloat8 = sizeof(T) == 1 && std::is_class_v<T>;
+
+template <class T>
+inline constexpr bool kIsFloat16 = sizeof(T) == 2 && std::is_class_v<T>;
+
+// The floating types that programs compute in.
+template <class T>
+inline constexpr bool kIsCommonFloat = std::is_floating_point_v<T> || kIsFloat16<T>;
+
+// The type in which a real floating T is computed.
+template <class T>
+using Computed = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 // The unsigned integer of 1, 2, 4 or 8 bytes.
 template <int Bytes>
@@ -81,6 +106,9 @@ constexpr auto with_type(Number number, Visit visit) {
     case Number::E5M2: return visit(E5M2{});
     case Number::E4M3Fnuz: return visit(E4M3Fnuz{});
     case Number::E5M2Fnuz: return visit(E5M2Fnuz{});
+    case Number::ComplexHalf: return visit(Complex<Half>{});
+    case Number::ComplexFloat: return visit(Complex<float>{});
+    case Number::ComplexDouble: return visit(Complex<double>{});
     default: return with_integer(number, visit);
   }
 }
@@ -91,6 +119,13 @@ inline constexpr auto kSizes = [] {
     sizes[i] = with_type(Number(i), [](auto zero) { return uint8_t{sizeof(zero)}; });
   }
   return sizes;
+}();
+
+template <class T>
+inline constexpr Number kNumberOf = [] {
+  int i = 0;
+  while (!with_type(Number(i), []<class Other>(Other) { return std::is_same_v<Other, T>; })) ++i;
+  return Number(i);
 }();
 
 constexpr int64_t size_of(Number number) { return kSizes[int(number)]; }

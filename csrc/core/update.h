@@ -24,8 +24,20 @@ struct Update {
   Source source = Source::Given;
   // No place is selected twice.
   bool unique = false;
+  // False to start a selected place from its first value. Always true when overwriting.
+  bool include_self = true;
+  // The sides are swapped: the places overwrite values, and input is only read.
+  bool reads = false;
+  // For a Sum of common floats: what each value is multiplied by, in one rounding with the addition
+  // where the processor can, as PyTorch's index_add does.
+  double alpha = 1;
 
   bool overwrites() const { return combine == Combine::Overwrite; }
+  bool averages() const { return combine == Combine::Mean; }
+  // The selected places are gone over apart from the update itself, and so are checked first.
+  bool looks_first() const { return averages() || !include_self; }
+  // What index_put can do: overwrite, or add.
+  bool only_puts() const { return overwrites() || (combine == Combine::Sum && include_self); }
   bool skips() const { return outside == Outside::Skip; }
 };
 

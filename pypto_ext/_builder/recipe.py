@@ -96,7 +96,8 @@ def core(
 
     def steps() -> tuple[list[Unit], list[Link]]:
         def unit(name: str, *own: str, of: tuple[str, ...]) -> Unit:
-            return Unit(name, _under(sources, *of), [*FLAGS, *own, *extra])
+            # A product that is fused with a sum would round differently on each instruction set.
+            return Unit(name, _under(sources, *of), [*FLAGS, "-ffp-contract=off", *own, *extra])
 
         def kernels(name: str, instructions: list[str]) -> Unit:
             # GCC 12 reports these inside its own intrinsics.

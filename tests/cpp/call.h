@@ -1,6 +1,8 @@
 // A call of the core with no torch, input[:, index, :] <- values, and a plain loop that checks it.
 #pragma once
 
+#include <unordered_map>
+
 #include "core/cpu/call.h"
 #include "draw.h"
 #include "reference.h"
@@ -36,7 +38,7 @@ class Elements {
       if (i >= kPeriod) {
         set(i, get(i - kPeriod));
       } else if (is_floating(number)) {
-        set(i, reference::rounded(number, below(2001) / 999.0 - 1));
+        set(i, reference::rounded(number, below(1999) / 999.0 - 1));
       } else {
         set(i, number == Number::Bool ? below(8) == 0 : generator());
       }
@@ -58,37 +60,48 @@ class Elements {
 };
 
 // Returns false, having changed nothing, if an index is bad.
-inline bool loop_over_positions(const Call& call, Elements& input, const Elements& values) {
+inline bool loop_over_positions(const Call& call, Elements& input, Elements& values) {
+  const Update& update = call.update;
   const auto wrapped = [&](int64_t row) {
-    return row < 0 && call.update.outside == Outside::Wrap ? row + call.rows : row;
+    return row < 0 && update.outside == Outside::Wrap ? row + call.rows : row;
   };
   const auto inside = [&](int64_t row) { return wrapped(row) >= 0 && wrapped(row) < call.rows; };
-  if (!call.update.skips() && !std::all_of(call.index.begin(), call.index.end(), inside))
-    return false;
-  const auto widened = [&](uint64_t bits) {
-    return reference::rounded(*call.precise, reference::value_of(call.number, bits));
+  if (!update.skips() && !std::all_of(call.index.begin(), call.index.end(), inside)) return false;
+  const Number working = call.precise.value_or(call.number);
+  const auto converted = [&](Number to, Number from, uint64_t bits, double factor = 1) {
+    if (to == from && factor == 1) return bits;
+    return reference::rounded(to, factor * reference::value_of(from, bits));
   };
-  std::map<int64_t, uint64_t> sums;
+  struct Total {
+    uint64_t bits;
+    int64_t terms;
+  };
+  std::unordered_map<int64_t, Total> totals;
   for (int64_t row = 0; row < call.outer * std::ssize(call.index); ++row) {
     const int64_t entry = call.index[row % call.index.size()];
     if (!inside(entry)) continue;
     const int64_t start = (row / call.index.size() * call.rows + wrapped(entry)) * call.width;
     for (int64_t column = 0; column < call.width; ++column) {
       const int64_t at = (start + column) * call.gap;
-      const uint64_t value = values.get(call.update.source == Source::Fill ? 0
-                                        : call.one_per_row ? row
-                                                           : row * call.width + column);
-      if (call.precise) {
-        uint64_t& sum = sums.try_emplace(at, widened(input.get(at))).first->second;
-        sum = reference::sum(*call.precise, sum, widened(value));
-      } else {
-        input.set(at, call.update.overwrites() ? value
-                                               : reference::sum(call.number, input.get(at), value));
+      const int64_t from = update.source == Source::Fill ? 0
+                           : call.one_per_row            ? row
+                                                         : row * call.width + column;
+      if (update.reads) {
+        values.set(from, input.get(at));
+        continue;
       }
+      const uint64_t value = converted(working, call.number, values.get(from), update.alpha);
+      const Total old{converted(working, call.number, input.get(at)), update.include_self};
+      Total& total = totals.try_emplace(at, old).first->second;
+      total.bits = total.terms++ == 0
+                       ? value
+                       : reference::combined(update.combine, working, total.bits, value);
     }
   }
-  for (const auto& [at, sum] : sums) {
-    input.set(at, reference::rounded(call.number, reference::value_of(*call.precise, sum)));
+  for (const auto& [at, total] : totals) {
+    const uint64_t bits =
+        update.averages() ? reference::divided(working, total.bits, total.terms) : total.bits;
+    input.set(at, converted(call.number, working, bits));
   }
   return true;
 }
@@ -141,9 +154,11 @@ inline bool run_in_core(const Call& call, Elements& input, Elements& values,
 inline void check(const Call& call, const Machine& machine) {
   Elements input(call.number, call.outer * call.rows * call.width * call.gap);
   Elements values(call.number, call.outer * std::ssize(call.index) * call.width);
-  Elements expected = input;
-  EXPECT(run_in_core(call, input, values, machine) == loop_over_positions(call, expected, values));
+  Elements expected = input, read = values;
+  const bool inside = loop_over_positions(call, expected, read);
+  EXPECT(run_in_core(call, input, values, machine) == inside);
   EXPECT(input == expected);
+  EXPECT(values == read || (call.update.reads && !inside));
 }
 
 // With odds of about 1/rank, over scattered places.

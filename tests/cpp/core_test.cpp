@@ -27,7 +27,8 @@ void draw_index(Call& call) {
     for (int64_t row = 0; row < call.rows; ++row) {
       if (row == 0 || below(4) > 0) index.push_back(row);
     }
-    if (call.update.overwrites() && below(2)) call.update.source = Source::Fill;
+    if (call.update.overwrites() && !call.update.reads && below(2))
+      call.update.source = Source::Fill;
     return;
   }
   call.index_type = one_of({Number::Int64, Number::Int64, Number::Int32, Number::Int16});
@@ -49,15 +50,25 @@ void draw_index(Call& call) {
 }
 
 Call draw_call() {
-  Call call{.number = Number(below(kNumbers)),
-            .update = {.combine = Combine(below(2)), .outside = Outside(below(3))},
+  const auto any_number = Number(below(int(Number::ComplexHalf)));
+  const auto any_combine = Combine(below(std::size(kCombineNames)));
+  Call call{.number = one_of({any_number, any_number, Number::Half, Number::Float}),
+            .update = {.combine = one_of({any_combine, any_combine, Combine(below(2))}),
+                       .outside = Outside(below(3))},
             .outer = one_of({1, 1, 1, 3}),
             .rows = one_of({1, 7, 40, 200}),
             .width = one_of({1, 1, 1, 1, 2, 3, 4, 7, 16, 33, 64, 131}),
             .gap = one_of({1, 1, 1, 1, 1, 2}),
             .one_per_row = below(5) == 0};
-  if (!call.update.overwrites() && is_floating(call.number) && call.number != Number::Double &&
-      below(3) == 0) {
+  Update& update = call.update;
+  if (update.averages() && call.number == Number::Bool) update.combine = Combine::Max;
+  update.include_self = update.overwrites() || below(3) > 0;
+  update.reads = update.overwrites() && !call.one_per_row && below(3) == 0;
+  const bool rounds = !update.overwrites() && order_matters(update.combine, call.number);
+  if (update.only_puts() && rounds && size_of(call.number) > 1 && below(8) == 0) {
+    // A power of two gives the same whether or not the processor fuses.
+    update.alpha = -2;
+  } else if (rounds && call.number != Number::Double && below(3) == 0) {
     call.precise = call.number == Number::Float || below(4) == 0 ? Number::Double : Number::Float;
   }
   draw_index(call);
@@ -73,8 +84,10 @@ void generated_calls(int64_t count, const Kernels& kernels) {
   std::string kind, name;
   for (int64_t runs; lines >> kind >> name >> runs;) {
     const bool one_thread = name == "serial" || name == "undo";
-    // No input here overlaps itself. That is always one thread's work.
-    if (runs > 0 || name == "folded" || kind == (one_thread ? "threads" : "alone")) continue;
+    // No input here overlaps itself. That, like a few rows, is always one thread's work.
+    if (runs > 0 || name == "folded" || name == "few_rows" ||
+        kind == (one_thread ? "threads" : "alone"))
+      continue;
     std::fprintf(stderr, "never reached: %s %s\n", kind.c_str(), name.c_str());
     std::exit(1);
   }

@@ -46,8 +46,10 @@ struct Drawn {
     problem.place = place;
     problem.number = Number(below(kNumbers));
     problem.value_bytes = problem.element_bytes();
-    problem.update = {
-        .combine = Combine(below(2)), .outside = Outside(below(3)), .unique = below(3) == 0};
+    problem.update = {.combine = Combine(below(below(2) ? 2 : std::size(kCombineNames))),
+                      .outside = Outside(below(3)),
+                      .unique = below(3) == 0};
+    problem.update.include_self = problem.update.overwrites() || below(3) > 0;
     if (!problem.update.overwrites() && below(4) == 0) problem.precise = Number::Double;
     problem.order = Order(below(3));
     problem.values_step = 1;

@@ -1,5 +1,5 @@
-// What adding two numbers means, written without the core's types or reductions. A narrow float is
-// looked up among all the values that its format has.
+// What combining two numbers means, written without the core's types or reductions. A narrow float
+// is looked up among all the values that its format has.
 #pragma once
 
 #include <algorithm>
@@ -8,11 +8,12 @@
 #include <map>
 #include <vector>
 
-#include "core/numbers.h"
+#include "core/reductions.h"
 #include "expect.h"
 
 namespace reference {
 
+using pypto::core::Combine;
 using pypto::core::Number;
 
 class Format {
@@ -68,11 +69,36 @@ inline uint64_t rounded(Number number, double value) {
   return format_of(number).nearest(value);
 }
 
+// An integer, with its sign.
+inline __int128 integer_of(Number number, uint64_t bits) {
+  const int width = 8 * size_of(number);
+  const bool is_signed = number == Number::Int8 || number == Number::Int16 ||
+                         number == Number::Int32 || number == Number::Int64;
+  const __int128 range = __int128{1} << width, plain = bits % range;
+  return is_signed && plain >= range / 2 ? plain - range : plain;
+}
+
+inline bool is_below(Number number, uint64_t a, uint64_t b) {
+  if (is_floating(number)) return value_of(number, a) < value_of(number, b);
+  return integer_of(number, a) < integer_of(number, b);
+}
+
 // A double has over twice the digits of any narrower float, so going through it rounds as once.
-inline uint64_t sum(Number number, uint64_t a, uint64_t b) {
-  if (number == Number::Bool) return a | b;
-  if (!is_floating(number)) return a + b;
-  return rounded(number, value_of(number, a) + value_of(number, b));
+inline uint64_t combined(Combine combine, Number number, uint64_t a, uint64_t b) {
+  if (combine == Combine::Overwrite) return b;
+  if (combine == Combine::Max) return is_below(number, a, b) ? b : a;
+  if (combine == Combine::Min) return is_below(number, b, a) ? b : a;
+  const bool product = combine == Combine::Product;
+  if (number == Number::Bool) return product ? a & b : a | b;
+  if (!is_floating(number)) return product ? a * b : a + b;
+  const double x = value_of(number, a), y = value_of(number, b);
+  return rounded(number, product ? x * y : x + y);
+}
+
+inline uint64_t divided(Number number, uint64_t sum, int64_t count) {
+  if (is_floating(number)) return rounded(number, value_of(number, sum) / count);
+  const __int128 total = integer_of(number, sum);
+  return (total - (total % count + count) % count) / count;
 }
 
 }  // namespace reference

@@ -2,6 +2,7 @@
 
 #include "core/cpu/masks.h"
 #include "core/cpu/order.h"
+#include "core/cpu/tally.h"
 
 namespace pypto::core {
 
@@ -84,7 +85,7 @@ void CpuCall::look_at_order() {
   schedule_ = schedule_cpu(problem_, machine_.target);
 }
 
-Job CpuCall::job(int64_t part) const {
+Job CpuCall::job(int64_t part, const Tally* tally) const {
   const size_t count = operands_.indices.size();
   const int64_t size = problem_.element_bytes();
   const bool folded = schedule_.layout.folds_strips();
@@ -104,13 +105,26 @@ Job CpuCall::job(int64_t part) const {
                                                      : std::nullopt,
       .folded_steps = folded ? grid_.steps(count + 1).data() : nullptr,
       .mask = {static_cast<const uint8_t*>(first.data), size_t(fills ? first.shape.count() : 0)},
-      .ranges = ranges_};
+      .ranges = ranges_,
+      .tally = tally};
+}
+
+bool CpuCall::check() {
+  if (schedule_.layout.columns == 0) return true;
+  list_masks();
+  return check_indices(job(0));
 }
 
 bool CpuCall::run() {
   if (schedule_.layout.columns == 0) return true;
   if (schedule_.strategy != Strategy::MaskFill) list_masks();
-  return execute(job(0)) && (operands_.real == operands_.imaginary || execute(job(1)));
+  const auto run_parts = [&](const Tally* tally) {
+    return execute(job(0, tally)) &&
+           (operands_.real == operands_.imaginary || execute(job(1, tally)));
+  };
+  if (!problem_.update.looks_first()) return run_parts(nullptr);
+  Tally tally;
+  return tally.take(job(0)) && run_parts(&tally);
 }
 
 }  // namespace pypto::core

@@ -21,10 +21,12 @@ struct IndexData {
 
 struct Operands {
   char* input;
+  // A read writes here.
   const char* values;
   Strided values_shape;
   std::span<const IndexData> indices;
   // Where these differ, the problem is that of one part of a complex number, and is run for each.
+  // For a Complex they are alike, and have a bit for each part.
   Negation real = {};
   Negation imaginary = {};
 };
@@ -49,6 +51,9 @@ class CpuCall {
   // With what was found of the indices.
   const Problem& problem() const { return problem_; }
 
+  // Whether run() would succeed, for a caller that has something to write first.
+  bool check();
+
   // Returns false, with input as it was, if an index is out of bounds.
   bool run();
 
@@ -56,7 +61,7 @@ class CpuCall {
   void lay_out_positions();
   void list_masks();
   void look_at_order();
-  Job job(int64_t part) const;
+  Job job(int64_t part, const Tally* tally = nullptr) const;
 
   Problem problem_;
   const Operands& operands_;

@@ -18,13 +18,20 @@ enum class Path : uint8_t {
   SeparateLists,
   Carried,
   PartedBucket,
-  SeveralPasses
+  SeveralPasses,
+  NoTally,
+  Marks,
+  Counts,
+  HashedCounts,
+  Read,
+  FewRows,
 };
 
-inline constexpr const char* kPathNames[] = {"one_block",     "folded",         "mask",
-                                             "shared_lists",  "separate_lists", "carried",
-                                             "parted_bucket", "several_passes"};
-static_assert(std::size(kPathNames) == int(Path::SeveralPasses) + 1);
+inline constexpr const char* kPathNames[] = {
+    "one_block", "folded",        "mask",           "shared_lists", "separate_lists",
+    "carried",   "parted_bucket", "several_passes", "no_tally",     "marks",
+    "counts",    "hashed_counts", "read",           "few_rows"};
+static_assert(std::size(kPathNames) == int(Path::FewRows) + 1);
 
 class Census {
  public:

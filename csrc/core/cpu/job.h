@@ -12,10 +12,11 @@ struct IndexOperand {
   const int64_t* steps;
 };
 
-// Which signs of one part of a number, real or imaginary, differ from those in memory.
+class Tally;
+
 struct Negation {
-  bool input = false;
-  bool values = false;
+  Signs input = 0;
+  Signs values = 0;
   bool operator==(const Negation&) const = default;
 };
 
@@ -39,6 +40,8 @@ struct Job {
   std::span<const uint8_t> mask;
   // For Strategy::Ranges: each thread's positions.
   std::span<const Range> ranges;
+  // For an update that looks first, once it has. Every index has then been checked.
+  const Tally* tally;
 
   const Layout& layout() const { return schedule.layout; }
   const Thresholds& thresholds() const { return machine.target.thresholds; }

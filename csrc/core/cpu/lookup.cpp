@@ -14,7 +14,10 @@ void take_note(const Job& job, Loop loop, bool found) {
 }  // namespace
 
 RowsKernel rows_kernel(const Job& job, const Row& row, bool stream) {
-  const Problem& problem = job.problem;
+  return rows_kernel(job, job.problem, row, stream);
+}
+
+RowsKernel rows_kernel(const Job& job, const Problem& problem, const Row& row, bool stream) {
   const Loop loop = row_loop(problem, row, stream, job.thresholds());
   const RowsKernel kernel = job.kernels().rows(loop, problem.update.combine, problem.number,
                                                row.length * problem.element_bytes());
@@ -28,7 +31,9 @@ ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_
   const IndexRun& last = call.indices[index_count - 1];
   const bool dense = call.values_step == row_bytes && last.stride == row_bytes &&
                      first.step == size_of(first.type) && last.step == first.step;
-  const Loop loop = scatter_loop(first.outside, dense);
+  Update update = job.problem.update;
+  update.outside = first.outside;
+  const Loop loop = scatter_loop(update, dense);
   const ScatterKernel kernel = job.kernels().scatter({.loop = loop,
                                                       .combine = job.problem.update.combine,
                                                       .number = job.problem.number,
@@ -41,10 +46,17 @@ ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_
 
 PreciseKernels precise_kernels(const Job& job, const Row& row) {
   const Loop loop = precise_loop(job.problem, row);
-  const PreciseKernels kernels =
-      job.kernels().precise(loop, job.problem.number, *job.problem.precise);
+  const PreciseKernels kernels = job.kernels().precise(loop, job.problem.update.combine,
+                                                       job.problem.number, *job.problem.precise);
   take_note(job, loop, kernels.add);
   return kernels;
+}
+
+DivideKernel divide_kernel(const Job& job, Number number, const Row& row) {
+  const Loop loop = divide_loop(number, row);
+  const DivideKernel kernel = job.kernels().divide(loop, number);
+  take_note(job, loop, kernel);
+  return kernel;
 }
 
 }  // namespace pypto::core

@@ -7,10 +7,14 @@ namespace pypto::core {
 
 // `stream` allows stores that bypass the cache.
 RowsKernel rows_kernel(const Job& job, const Row& row, bool stream);
+// The same for another update of the job's places.
+RowsKernel rows_kernel(const Job& job, const Problem& problem, const Row& row, bool stream);
 
 // For the job's whole rows, under the first `index_count` of the call's indices.
 ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_count);
 
 PreciseKernels precise_kernels(const Job& job, const Row& row);
+
+DivideKernel divide_kernel(const Job& job, Number number, const Row& row);
 
 }  // namespace pypto::core

@@ -21,7 +21,8 @@ inline Row whole_row(const Job& job) {
           .ahead_bytes = job.thresholds().ahead_bytes,
           .prefetch = job.schedule.prefetch,
           .negate_input = job.negation.input,
-          .negate_values = job.negation.values};
+          .negate_values = job.negation.values,
+          .alpha = job.problem.update.alpha};
 }
 
 // Calls visit(const Piece&) for pieces that are no longer than a tile's columns.

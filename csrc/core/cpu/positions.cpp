@@ -56,7 +56,7 @@ bool read_block(const Job& job, Range positions, Block& block) {
 }
 
 bool check_indices(const Job& job) {
-  if (job.problem.update.skips()) return true;
+  if (job.problem.update.skips() || job.tally) return true;
   const int64_t checkers = job.schedule.checkers;
   std::atomic<bool> inside = true;
   job.runtime().parallel(checkers, [&](int64_t checker) {

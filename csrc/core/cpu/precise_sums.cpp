@@ -5,6 +5,7 @@
 
 #include "core/cpu/lookup.h"
 #include "core/cpu/pieces.h"
+#include "core/cpu/tally.h"
 
 namespace pypto::core {
 namespace {
@@ -14,7 +15,7 @@ constexpr const char* kChanged = "the indices changed during index_put_";
 // How one operand's row lies in memory.
 struct Side {
   int64_t step;
-  bool negated = false;
+  Signs negated = 0;
 };
 
 Side input_side(const Row& row) { return {.step = row.input_step, .negated = row.negate_input}; }
@@ -65,6 +66,7 @@ void PreciseSums::split_off_singles(Block& block, Block& singles) {
   singles.count = 0;
   // Rounding twice equals rounding once only by way of a type with twice the precision.
   if (rehearsing_ || size_of(*job_.problem.precise) < 4) return;
+  if (job_.problem.update.combine != Combine::Sum) return;
   int64_t slots[kBlockCapacity];
   int16_t hits[kBlockCapacity] = {};
   for (int64_t i = 0; i < block.count; ++i) ++hits[slots[i] = slots_.slot_of(block.to[i])];
@@ -112,6 +114,16 @@ void PreciseSums::add(const Block& block, Range columns) {
   });
 }
 
+void PreciseSums::divide(const int64_t* slots, int64_t count, Range columns) {
+  int64_t divisors[kBlockCapacity];
+  for (int64_t i = 0; i < count; ++i) divisors[i] = job_.tally->divisor(slots_.places()[slots[i]]);
+  const Number precise = *job_.problem.precise;
+  const Row row{.length = columns.size(), .input_step = size_of(precise), .values_step = 0};
+  divide_kernel(job_, precise, row)(
+      {.base = sums_.get(), .numbers = slots, .scale = row.length * row.input_step}, divisors,
+      count, row);
+}
+
 void PreciseSums::flush(Range columns) {
   const int64_t sum_bytes = size_of(*job_.problem.precise);
   const int64_t total = rehearsing_ ? 0 : slots_.size();
@@ -119,6 +131,7 @@ void PreciseSums::flush(Range columns) {
     int64_t slots[kBlockCapacity];
     const int64_t count = std::min(kBlockCapacity, total - begin);
     std::iota(slots, slots + count, begin);
+    if (job_.problem.update.averages()) divide(slots, count, columns);
     for_each_piece(job_, columns, [&](const Piece& piece) {
       const Row& row = piece.row;
       const char* const sums = sums_.get() + (piece.column - columns.begin) * sum_bytes;

@@ -1,4 +1,4 @@
-// accumulate_dtype: one thread's sums, with a slot for each place that it touches.
+// accumulate_dtype: one thread's sums or products, with a slot for each place that it touches.
 #pragma once
 
 #include "core/cpu/positions.h"
@@ -35,6 +35,7 @@ class PreciseSums {
 
  private:
   bool has_room_for(const Block& block);
+  void divide(const int64_t* slots, int64_t count, Range columns);
 
   const Job& job_;
   bool rehearsing_ = true;

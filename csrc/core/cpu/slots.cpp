@@ -32,6 +32,12 @@ int64_t Slots::slot_of(int64_t place) {
   return entry.slot;
 }
 
+int64_t Slots::known_slot(int64_t place) const {
+  if (table_.empty()) return kNowhere;
+  const Entry& entry = table_[find(place)];
+  return entry.place == kNowhere ? kNowhere : entry.slot;
+}
+
 void Slots::clear() {
   // Taking the places out in reverse leaves every earlier one where a search finds it.
   for (; !place_of_slot_.empty(); place_of_slot_.pop_back()) {

@@ -11,6 +11,8 @@ class Slots {
  public:
   // The place's slot, which is a new one if it has none.
   int64_t slot_of(int64_t place);
+  // kNowhere if it has none.
+  int64_t known_slot(int64_t place) const;
   void clear();
 
   int64_t size() const { return std::ssize(place_of_slot_); }

@@ -2,11 +2,13 @@
 //
 // Every strategy gives serial order with no atomics: each element is written by one thread, which
 // takes the positions that select it in order. Each also finds a bad index before it stores to
-// input, and stores only to selected places.
+// input, and stores only to selected places. A read has no pass that checks, and stops at a bad
+// index.
 #include <atomic>
 #include <cstring>
 
 #include "core/cpu/buckets.h"
+#include "core/cpu/ends.h"
 #include "core/cpu/lookup.h"
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
@@ -20,13 +22,15 @@ Range position_share(const Job& job, int64_t thread) {
   return even_part(job.layout().positions, job.schedule.threads, thread);
 }
 
+bool may_start(const Job& job) { return job.problem.update.reads || check_indices(job); }
+
 //   check every index
 //   each thread: write all columns of its even share of the positions
 //
 // On one thread that is Serial. On more it is Positions, where the caller has promised that no
 // place has two owners.
 bool by_positions(const Job& job) {
-  return check_indices(job) && run_writers(job, [&](int64_t thread, Writer& writer) {
+  return may_start(job) && run_writers(job, [&](int64_t thread, Writer& writer) {
            return writer.write_positions(position_share(job, thread), all_columns(job));
          });
 }
@@ -36,6 +40,7 @@ bool serial(const Job& job) {
   job.note(Path::OneBlock);
   Block block;
   if (!read_block(job, all_positions(job), block)) return false;
+  start_places(job);
   Writer(job, job.input).write(block, all_columns(job));
   return true;
 }
@@ -43,7 +48,7 @@ bool serial(const Job& job) {
 //   check every index
 //   each thread: write its share of the columns, for every position
 bool by_columns(const Job& job) {
-  return check_indices(job) && run_writers(job, [&](int64_t thread, Writer& writer) {
+  return may_start(job) && run_writers(job, [&](int64_t thread, Writer& writer) {
            return writer.write_positions(all_positions(job), column_share(job.schedule, thread));
          });
 }
@@ -57,7 +62,7 @@ bool by_columns(const Job& job) {
 // Input may change meanwhile where other workers write, so draft is not compared with it.
 bool with_undo(const Job& job) {
   const int64_t bytes = job.layout().span_bytes;
-  const int64_t pitch = scratch_bytes(job.schedule) / 2;
+  const int64_t pitch = table_pitch(job.layout());
   const Runtime::Buffer copies = job.runtime().allocate(2 * pitch);
   char* const before = copies.get();
   char* const draft = before + pitch;
@@ -68,17 +73,7 @@ bool with_undo(const Job& job) {
   return true;
 }
 
-void fill_with_identity(const Problem& problem, char* table, int64_t bytes) {
-  with_reduction(problem.update.combine, [&]<class R>(R) {
-    if constexpr (!std::is_same_v<R, Overwrite>) {
-      with_type(problem.number, [&]<class T>(T) {
-        std::fill_n(reinterpret_cast<T*>(table), bytes / sizeof(T), R::template kIdentity<T>);
-      });
-    }
-  });
-}
-
-// Adds some elements of every table to input, a piece at a time.
+// Combines some elements of every table with input, a piece at a time.
 void add_tables(const Job& job, const char* tables, int64_t pitch, Range elements) {
   constexpr int64_t kPieceBytes = 4 * kKiB;
   alignas(kLine) char before[kPieceBytes], after[kPieceBytes];
@@ -106,7 +101,7 @@ void add_tables(const Job& job, const char* tables, int64_t pitch, Range element
 bool with_tables(const Job& job) {
   const int64_t threads = job.schedule.threads;
   const int64_t bytes = job.layout().span_bytes;
-  const int64_t pitch = scratch_bytes(job.schedule) / threads;
+  const int64_t pitch = table_pitch(job.layout());
   const Runtime::Buffer tables = job.runtime().allocate(threads * pitch);
   std::atomic<bool> inside = true;
   job.runtime().parallel(threads, [&](int64_t thread) {
@@ -118,6 +113,7 @@ bool with_tables(const Job& job) {
   });
   if (!inside) return false;
 
+  start_places(job);
   job.runtime().parallel(threads, [&](int64_t thread) {
     add_tables(job, tables.get(), pitch,
                even_part(bytes / job.problem.element_bytes(), threads, thread));
@@ -145,12 +141,7 @@ bool fill_masked(const Job& job) {
   return true;
 }
 
-}  // namespace
-
-bool execute(const Job& job) {
-  job.note(job.schedule);
-  job.note(Path::Folded, job.layout().folds_strips());
-  job.note(Path::Mask, job.problem.mask_bytes > 0 && job.mask.empty());
+bool run_strategy(const Job& job) {
   switch (job.schedule.strategy) {
     case Strategy::Serial: return serial(job);
     case Strategy::Undo: return with_undo(job);
@@ -162,6 +153,18 @@ bool execute(const Job& job) {
     case Strategy::MaskFill: break;
   }
   return fill_masked(job);
+}
+
+}  // namespace
+
+bool execute(const Job& job) {
+  job.note(job.schedule);
+  job.note(Path::Folded, job.layout().folds_strips());
+  job.note(Path::Mask, job.problem.mask_bytes > 0 && job.mask.empty());
+  job.note(Path::Read, job.problem.update.reads);
+  if (!run_strategy(job)) return false;
+  finish_places(job);
+  return true;
 }
 
 }  // namespace pypto::core

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "core/cpu/ends.h"
 #include "core/cpu/lookup.h"
 #include "core/cpu/pieces.h"
 
@@ -28,18 +29,27 @@ void Writer::write_rows(const Block& block, Range columns) {
   // Streaming starts at a line boundary, which must also be an element boundary.
   const bool stream = job_.schedule.stream &&
                       reinterpret_cast<uintptr_t>(input_) % job_.problem.element_bytes() == 0;
+  const bool consecutive = block.from[block.count - 1] - block.from[0] == block.count - 1;
   RowsKernel kernel = nullptr;
   int64_t kernel_length = 0;
   for_each_piece(job_, columns, [&](const Piece& piece) {
-    if (piece.row.length != kernel_length) {
-      kernel = rows_kernel(job_, piece.row, stream);
-      kernel_length = piece.row.length;
+    Row row = piece.row;
+    Rows<char> to{
+        .base = input_ + piece.input_offset, .numbers = block.to, .scale = job_.unit_bytes()};
+    Rows<char> from{.base = const_cast<char*>(job_.values) + piece.values_offset,
+                    .numbers = block.from,
+                    .scale = job_.values_scale()};
+    if (job_.problem.update.reads) {
+      std::swap(to, from);
+      std::swap(row.input_step, row.values_step);
+    } else if (consecutive && job_.values_step == row.length * job_.problem.element_bytes()) {
+      row.in_order_ahead_bytes = job_.thresholds().in_order_ahead_bytes;
     }
-    kernel({.base = input_ + piece.input_offset, .numbers = block.to, .scale = job_.unit_bytes()},
-           {.base = job_.values + piece.values_offset,
-            .numbers = block.from,
-            .scale = job_.values_scale()},
-           block.count, piece.row);
+    if (row.length != kernel_length) {
+      kernel = rows_kernel(job_, row, stream);
+      kernel_length = row.length;
+    }
+    kernel(to, {.base = from.base, .numbers = from.numbers, .scale = from.scale}, block.count, row);
   });
 }
 
@@ -78,7 +88,11 @@ bool Writer::write_positions(Range positions, Range columns) {
   const bool inside =
       for_each_run(job_, positions, std::min(tile, job_.schedule.block), [&](Range run) {
         if (!read_block(job_, run, block)) return false;
-        write(block, columns);
+        if (run.size() == positions.size()) {
+          write_whole(block, columns);
+        } else {
+          write(block, columns);
+        }
         return true;
       });
   if (inside) flush(columns);
@@ -103,6 +117,7 @@ bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& wo
     if (!on_every_thread()) return false;
     for (PreciseSums& each : sums) each.end_rehearsal();
   }
+  start_places(job);
   return on_every_thread();
 }
 

@@ -8,9 +8,11 @@ namespace pypto::core {
 namespace {
 
 template <class T>
-T negated_if(bool negate, T value) {
+T negated_if(Signs negate, T value) {
   if constexpr (std::is_same_v<T, Flag>) {
     return value;
+  } else if constexpr (kIsComplex<T>) {
+    return {negated_if(negate & 1, value.real), negated_if(negate & 2, value.imaginary)};
   } else if constexpr (kIsFloat8<T>) {
     return negate ? T(-float(value)) : value;
   } else if constexpr (std::is_class_v<T>) {
@@ -37,6 +39,8 @@ template <class To, class From>
 To rounded(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
+  } else if constexpr (kIsComplex<To>) {
+    return {rounded<typename To::Part>(value.real), rounded<typename To::Part>(value.imaginary)};
   } else if constexpr (!std::is_same_v<From, double>) {
     return To(float(value));
   } else if constexpr (std::is_same_v<To, float>) {
@@ -61,25 +65,67 @@ void write_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& 
   }
 }
 
+template <class T>
+T quotient(T sum, int64_t divisor) {
+  if constexpr (std::is_unsigned_v<T>) {
+    return T(sum / uint64_t(divisor));
+  } else if constexpr (std::is_integral_v<T>) {
+    return T(sum / divisor - (sum % divisor < 0));
+  } else {
+    // The remainder is exact, and tells on which side of the nearest double the true quotient is.
+    const double exact = sum, nearest = exact / divisor;
+    const double rest = std::fma(-nearest, divisor, exact);
+    if (std::is_same_v<T, double> || rest == 0 || !std::isfinite(rest)) return rounded<T>(nearest);
+    const auto odd = (std::bit_cast<uint64_t>(nearest) - ((rest < 0) != (exact < 0))) | 1;
+    return rounded<T>(std::bit_cast<double>(odd));
+  }
+}
+
+template <class T>
+void divide_rows(Rows<char> to, const int64_t* divisors, int64_t count, const Row& row) {
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t j = 0; j < row.length; ++j) {
+      char* place = to[i] + j * row.input_step;
+      const T mean = quotient(negated_if(row.negate_input, load<T>(place)), divisors[i]);
+      store(place, negated_if(row.negate_input, mean));
+    }
+  }
+}
+
 }  // namespace
 
 RowsKernel general_rows(Combine combine, Number number) {
   return with_reduction(combine, [&]<class R>(R) {
-    return with_type(number, []<class T>(T) -> RowsKernel { return write_rows<R, T, T>; });
+    return with_type(number, []<class T>(T) -> RowsKernel {
+      if constexpr (R::template kTakes<T>) return write_rows<R, T, T>;
+      return nullptr;
+    });
   });
 }
 
-PreciseKernels general_precise(Number number, Number precise) {
+PreciseKernels general_precise(Combine combine, Number number, Number precise) {
   return with_type(number, [&]<class T>(T) {
-    return with_type(precise, []<class Precise>(Precise) -> PreciseKernels {
-      if constexpr (kIsFloating<T> && kIsFloating<Precise> && sizeof(Precise) > sizeof(T)) {
+    return with_type(precise, [&]<class Precise>(Precise) -> PreciseKernels {
+      if constexpr (kIsFloating<T> && kIsFloating<Precise> &&
+                    kIsComplex<T> == kIsComplex<Precise> && sizeof(Precise) > sizeof(T)) {
+        RowsKernel add = write_rows<Product, Precise, T>;
+        if constexpr (Sum::kTakes<T>) {
+          if (combine != Combine::Product) add = write_rows<Sum, Precise, T>;
+        }
         return {.widen = write_rows<Overwrite, Precise, T>,
-                .add = write_rows<Sum, Precise, T>,
+                .add = add,
                 .narrow = write_rows<Overwrite, T, Precise>};
       } else {
         return {};
       }
     });
+  });
+}
+
+DivideKernel general_divide(Number number) {
+  return with_type(number, []<class T>(T) -> DivideKernel {
+    if constexpr (!kIsComplex<T> && !std::is_same_v<T, Flag>) return divide_rows<T>;
+    return nullptr;
   });
 }
 

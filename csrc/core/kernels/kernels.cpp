@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with PYPTO_ISA naming the namespace of its table.
 #include "core/kernels/changes.h"
+#include "core/kernels/divide.h"
 #include "core/kernels/locate.h"
 #include "core/kernels/masks.h"
 #include "core/kernels/precise.h"
@@ -24,7 +25,7 @@ ScatterKernel select_scatter(const ScatterForm& form) {
   // The x86 baseline has no instruction that converts a float16.
   const auto choose = [&]<class R, class T, int Bytes>(R, T, Width<Bytes>) {
 #if defined(__F16C__)
-    if constexpr (std::is_same_v<T, Half>) return scatter_for<R, T, Bytes>(form);
+    if constexpr (std::is_same_v<T, Half> && !kIsExtreme<R>) return scatter_for<R, T, Bytes>(form);
 #endif
     return baseline_scatter(form);
   };
@@ -39,6 +40,7 @@ const Kernels PYPTO_ISA::kKernels = {
     .rows = select_rows,
     .scatter = select_scatter,
     .precise = select_precise,
+    .divide = select_divide,
     .tally = tally,
     .deal = deal,
     .count_true = count_true,

@@ -47,6 +47,8 @@ struct Scatter {
 //     if an index[i] is outside: skip this position, or return false
 //     input[sum of index[i] * index.stride] <- values[i * values_step]
 //   return true
+//
+// The Gather loops copy the other way.
 using ScatterKernel = bool (*)(const Scatter&);
 
 // Names one scatter loop.
@@ -62,9 +64,15 @@ struct ScatterForm {
 // For accumulate_dtype. Each walks rows as a RowsKernel does.
 struct PreciseKernels {
   RowsKernel widen;   // sums = input
-  RowsKernel add;     // sums += values
+  RowsKernel add;     // sums <- values
   RowsKernel narrow;  // input = sums, rounded
 };
+
+//   for i in 0 .. count:
+//     for j in 0 .. row.length:
+//       to[i][j * row.input_step] /= divisors[i], rounded once, or down for an integer
+using DivideKernel = void (*)(Rows<char> to, const int64_t* divisors, int64_t count,
+                              const Row& row);
 
 // A place falls into bucket hash(place >> shift), a number of `bits` bits. kNowhere falls into one
 // more bucket, after the others.
@@ -96,10 +104,11 @@ struct Kernels {
   //   return whether none is kNowhere
   bool (*locate)(const IndexRun& run, int64_t count, bool first, int64_t* places);
 
-  // These three look up the loop that the planner has named.
+  // These look up the loop that the planner has named.
   RowsKernel (*rows)(Loop loop, Combine combine, Number number, int64_t row_bytes);
   ScatterKernel (*scatter)(const ScatterForm& form);
-  PreciseKernels (*precise)(Loop loop, Number number, Number precise);
+  PreciseKernels (*precise)(Loop loop, Combine combine, Number number, Number precise);
+  DivideKernel (*divide)(Loop loop, Number number);
 
   //   for i in 0 .. count:
   //     kept[i] = places[i]
@@ -138,7 +147,8 @@ extern const Kernels kKernels;
 
 // The loops that gain nothing from wider vectors are built once, and every table leads to them.
 RowsKernel general_rows(Combine combine, Number number);
-PreciseKernels general_precise(Number number, Number precise);
+PreciseKernels general_precise(Combine combine, Number number, Number precise);
+DivideKernel general_divide(Number number);
 ScatterKernel baseline_scatter(const ScatterForm& form);
 
 }  // namespace pypto::core

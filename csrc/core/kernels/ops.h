@@ -16,10 +16,13 @@ constexpr int64_t kAheadRows = 32;
 PYPTO_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // The address may lie outside any allocation, so it is never formed as a pointer into one.
+PYPTO_INLINE const char* beyond(const char* base, uint64_t offset) {
+  return reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(base) + offset);
+}
+
 template <int Locality = 3>
 PYPTO_INLINE void prefetch(const char* base, uint64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset), 0,
-                     Locality);
+  __builtin_prefetch(beyond(base, offset), 0, Locality);
 }
 
 template <class T>
@@ -65,8 +68,47 @@ struct Fold {
   }
 };
 
+// For Max and Min. Even one float goes through a vector, since a branch on it is unpredictable.
 template <class Reduction, class T>
-using OpFor = std::conditional_t<std::is_same_v<Reduction, Overwrite>, Copy<T>, Fold<Reduction, T>>;
+struct Pick {
+  using Element = T;
+  using Lane = std::conditional_t<kIsFloat16<T>, int16_t, T>;
+
+  template <class Vector>
+  static PYPTO_INLINE Vector step(Vector old, Vector value) {
+    if constexpr (kIsFloat16<T>) {
+      // Sign and magnitude make integers of the same order, with no conversion to float32.
+      const int16_t infinity = T::limit(/*negative=*/false).bits;
+      const Vector old_size = old & 0x7fff, size = value & 0x7fff;
+      const Vector old_key = old < 0 ? -old_size : old_size, key = value < 0 ? -size : size;
+      const Vector better = Reduction::kGreatest ? key > old_key : key < old_key;
+      return ((better | (size > infinity)) & (old_size <= infinity)) ? value : old;
+    } else {
+      return Reduction::step(old, value);
+    }
+  }
+
+  template <int Bytes>
+  static PYPTO_INLINE void apply(char* to, const char* from) {
+    if constexpr (std::is_integral_v<T> && Bytes == sizeof(T)) {
+      store(to, step(load<T>(to), load<T>(from)));
+    } else if constexpr (Bytes < 16) {
+      using Words = typename Lanes<Word<Bytes>, 16>::Vector;
+      using Vector = typename Lanes<Lane, 16>::Vector;
+      const Words old = {load<Word<Bytes>>(to)}, value = {load<Word<Bytes>>(from)};
+      store(to, Word<Bytes>(Words(step(Vector(old), Vector(value)))[0]));
+    } else {
+      using Vector = typename Lanes<Lane, (Bytes < kVector ? Bytes : kVector)>::Vector;
+      for (int i = 0; i < Bytes; i += sizeof(Vector)) {
+        store(to + i, step(load<Vector>(to + i), load<Vector>(from + i)));
+      }
+    }
+  }
+};
+
+template <class R, class T>
+using OpFor = std::conditional_t<std::is_same_v<R, Overwrite>, Copy<T>,
+                                 std::conditional_t<kIsExtreme<R>, Pick<R, T>, Fold<R, T>>>;
 
 // Applies Op to `bytes` bytes, fewer than 2 * Piece. The width is the same for every row of a
 // call, so the branches are predicted.

@@ -1,4 +1,4 @@
-// float16 and bfloat16 rows summed in float32. See Note [Precise sums].
+// float16 and bfloat16 rows reduced in float32. See Note [Precise sums].
 #pragma once
 
 #include "core/kernels/rows.h"
@@ -17,8 +17,8 @@ PYPTO_INLINE Sums load_sums(const char* sums) {
   return {load<Vector>(sums), load<Vector>(sums + sizeof(Vector))};
 }
 
-//   sums[j] = (sums[j] if Add else nothing) + float(from[j])
-template <class T, bool Add>
+//   sums[j] <- float(from[j])
+template <class T, class Reduction>
 void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * sizeof(T);
   const auto line = [](char* sums, const char* in, int64_t at, const char* /*next_sums*/,
@@ -26,7 +26,9 @@ void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
     prefetch(next_in, next);
     for (int64_t end = at + kLine; at < end; at += sizeof(Widened<T>) / 2) {
       Widened<T> total = Widened<T>::widen(in + at);
-      if constexpr (Add) total = step_pair<Sum>(load_sums<Widened<T>>(sums + 2 * at), total);
+      if constexpr (!std::is_same_v<Reduction, Overwrite>) {
+        total = step_pair<Reduction>(load_sums<Widened<T>>(sums + 2 * at), total);
+      }
       store(sums + 2 * at, total.first);
       store(sums + 2 * at + sizeof(total.first), total.second);
     }
@@ -34,7 +36,7 @@ void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   interleave(to, from, count, bytes, line, [&](char* sums, const char* in, int64_t at) {
     for (; at < bytes; at += sizeof(T)) {
       const float value = load<T>(in + at);
-      store(sums + 2 * at, Add ? load<float>(sums + 2 * at) + value : value);
+      store(sums + 2 * at, Reduction::step(load<float>(sums + 2 * at), value));
     }
   });
 }
@@ -54,10 +56,12 @@ void from_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   }
 }
 
-PreciseKernels select_precise(Loop loop, Number number, Number precise) {
-  if (loop == Loop::GeneralPrecise) return general_precise(number, precise);
-  return with_precise_type(number, precise, []<class T>(T) -> PreciseKernels {
-    return {.widen = onto_sums<T, false>, .add = onto_sums<T, true>, .narrow = from_sums<T>};
+PreciseKernels select_precise(Loop loop, Combine combine, Number number, Number precise) {
+  if (loop == Loop::GeneralPrecise) return general_precise(combine, number, precise);
+  return with_precise_type(number, precise, [&]<class T>(T) -> PreciseKernels {
+    return {.widen = onto_sums<T, Overwrite>,
+            .add = combine == Combine::Product ? onto_sums<T, Product> : onto_sums<T, Sum>,
+            .narrow = from_sums<T>};
   });
 }
 

@@ -42,16 +42,20 @@ struct ShortFill {
 template <class Writer>
 void narrow_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * row.input_step;
+  const int64_t in_order = row.in_order_ahead_bytes;
   int64_t i = 0;
   if (row.prefetch) {
     for (; i + kAheadRows < count; ++i) {
       prefetch(to[i + kAheadRows], 0);
       if (bytes & (bytes - 1)) prefetch(to[i + kAheadRows], bytes - 1);
-      prefetch(from[i + kAheadRows], 0);
+      prefetch(from[in_order ? i : i + kAheadRows], in_order);
       Writer::write(to[i], from[i], bytes);
     }
   }
-  for (; i < count; ++i) Writer::write(to[i], from[i], bytes);
+  for (; i < count; ++i) {
+    prefetch(from[i], in_order);
+    Writer::write(to[i], from[i], bytes);
+  }
 }
 
 // Rows of a line or more. With Fill, each row takes one value. With Stream, whole lines bypass the
@@ -68,13 +72,14 @@ void line_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   // Up to here a long row requests its own later lines; from here on, those of a later row.
   const int64_t turn = bytes > row.ahead_bytes ? (bytes - row.ahead_bytes) / kLine * kLine : 0;
   const bool fetch_input = !Stream && row.prefetch;
+  const int64_t in_order = turn == 0 ? row.in_order_ahead_bytes : 0;
   for (int64_t i = 0; i < count; ++i) {
     // Streaming onto lines that were just streamed is slow, and the later row wins anyway.
     if (Stream && i + 1 < count && to.numbers[i] == to.numbers[i + 1]) continue;
     char* const out = to[i];
     const char* const in = from[i];
     const char* const next_out = to[least(i + ahead, count - 1)];
-    const char* const next_in = from[least(i + ahead, count - 1)];
+    const char* const next_in = in_order ? beyond(in, in_order) : from[least(i + ahead, count - 1)];
     const Repeated<typename Op::Element> repeated(in);
     const auto source = [&](int64_t at) { return Fill ? repeated.bytes() : in + at; };
 
@@ -185,8 +190,68 @@ void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row
   }
 }
 
+// A copy may write a byte twice, so a ragged end is one more whole line.
+//
+//   for each row, for each line: request that of a later row if the table is large, and copy this
+void read_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
+  const int64_t last = row.length * row.input_step - kLine;
+  const int64_t ahead = rows_ahead(last + kLine, row);
+  const auto loop = [&](auto fetch) {
+    for (int64_t i = 0; i < count; ++i) {
+      char* const out = to[i];
+      const char* const in = from[i];
+      const char* const next_in = from[least(i + ahead, count - 1)];
+      const auto line = [&](int64_t at) {
+        if constexpr (fetch) prefetch(next_in, at);
+        Copy<uint8_t>::apply<kLine>(out + at, in + at);
+      };
+      for (int64_t at = 0; at < last; at += kLine) line(at);
+      line(last);
+    }
+  };
+  row.prefetch ? loop(std::true_type{}) : loop(std::false_type{});
+}
+
+template <class F>
+PYPTO_INLINE F multiply_add(F a, F b, F c) {
+#if defined(__FMA__) || defined(__aarch64__)
+  if constexpr (std::is_same_v<F, float>) return __builtin_fmaf(a, b, c);
+  return __builtin_fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+//   to[i][j] += row.alpha * from[i][j]
+template <class T>
+void scaled_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
+  using F = Computed<T>;
+  const F alpha = row.alpha;
+  const int64_t length = row.length;
+  const int64_t ahead = rows_ahead(length * sizeof(T), row);
+  const auto loop = [&](auto out_step, auto in_step) {
+    for (int64_t i = 0; i < count; ++i) {
+      char* __restrict const out = to[i];
+      const char* __restrict const in = from[i];
+      prefetch(to[least(i + ahead, count - 1)], 0);
+      for (int64_t j = 0; j < length; ++j) {
+        const F old = load<T>(out + j * out_step), value = load<T>(in + j * in_step);
+        store(out + j * out_step, T(multiply_add(alpha, value, old)));
+      }
+    }
+  };
+  if (row.input_step == sizeof(T) && row.values_step == sizeof(T)) {
+    return loop(Width<sizeof(T)>{}, Width<sizeof(T)>{});
+  }
+  loop(row.input_step, row.values_step);
+}
+
 RowsKernel select_rows(Loop loop, Combine combine, Number number, int64_t row_bytes) {
   if (loop == Loop::General) return general_rows(combine, number);
+  if (loop == Loop::Read) return read_rows;
+  if (loop == Loop::Scaled) {
+    return with_common_float(number, []<class T>(T) -> RowsKernel { return scaled_rows<T>; });
+  }
   if (loop == Loop::Fixed) {
     return with_fixed_row(combine, number, row_bytes,
                           []<class R, class T, int Bytes>(R, T, Width<Bytes>) -> RowsKernel {

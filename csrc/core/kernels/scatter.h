@@ -90,6 +90,10 @@ struct Operands {
     if (values_step > kLine / kGroup) {
       prefetch(values, (i + kAheadPositions + kGroup / 2) * values_step);
     }
+    if (values_step > 2 * kLine / kGroup) {
+      prefetch(values, (i + kAheadPositions + kGroup / 4) * values_step);
+      prefetch(values, (i + kAheadPositions + kGroup / 4 * 3) * values_step);
+    }
     if (i >= prefetch_end) return;
 #pragma GCC unroll 8
     for (int j = 0; j < kGroup; ++j) {
@@ -195,18 +199,54 @@ bool scatter(const Scatter& job) {
   return write_singly<Writer, Index, Count>(job, i);
 }
 
+//   for each position: copy its place's row into values, or as for a ScatterKernel if it is outside
+template <class Writer, class Index, int Count, int Dense>
+bool gather(const Scatter& job) {
+  const Operands<Index, Count, Dense> operands(job);
+  const int64_t count = job.count;
+  const auto copy = [&](int64_t i, uint64_t offset) {
+    Writer::write(const_cast<char*>(operands.row(i)), operands.input + offset);
+  };
+  for (int64_t i = 0; i < count;) {
+    uint64_t offset;
+    for (bool plain = true; plain && i + kGroup <= count;) {
+      operands.look_ahead(i);
+#pragma GCC unroll 8
+      for (int j = 0; j < kGroup; ++j) {
+        if (!(plain = operands.plain_offset(i, offset))) break;
+        copy(i++, offset);
+      }
+    }
+    // Negative entries come in no predictable order, so a stretch is taken with no branch on them.
+    for (const int64_t end = least(i + kAheadPositions, count); i < end; ++i) {
+      if (operands.template any_offset<true>(i, offset)) {
+        copy(i, offset);
+      } else if (job.indices[0].outside != Outside::Skip) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 // The form's loop for this reduction, type and width, which are the form's own.
 template <class R, class T, int Bytes>
 ScatterKernel scatter_for(const ScatterForm& form) {
   using Writer = Fixed<OpFor<R, T>, Bytes>;
   const auto choose = [&]<class Index, int Count>(Index, Width<Count>) -> ScatterKernel {
-    switch (form.loop) {
-      case Loop::Scatter: return scatter<Writer, Index, Count, 0, /*Padded=*/false>;
-      case Loop::DenseScatter: return scatter<Writer, Index, Count, Bytes, /*Padded=*/false>;
-      case Loop::Padded: return scatter<Writer, Index, Count, 0, /*Padded=*/true>;
-      case Loop::DensePadded: return scatter<Writer, Index, Count, Bytes, /*Padded=*/true>;
-      default: return nullptr;
+    if (form.loop == Loop::Scatter) return scatter<Writer, Index, Count, 0, /*Padded=*/false>;
+    if (form.loop == Loop::Padded) return scatter<Writer, Index, Count, 0, /*Padded=*/true>;
+    if constexpr (kHasDenseScatter<R>) {
+      if (form.loop == Loop::DenseScatter)
+        return scatter<Writer, Index, Count, Bytes, /*Padded=*/false>;
+      if (form.loop == Loop::DensePadded)
+        return scatter<Writer, Index, Count, Bytes, /*Padded=*/true>;
     }
+    if constexpr (std::is_same_v<R, Overwrite>) {
+      if (form.loop == Loop::Gather) return gather<Writer, Index, Count, 0>;
+      if (form.loop == Loop::DenseGather) return gather<Writer, Index, Count, Bytes>;
+    }
+    return nullptr;
   };
   return with_scatter_indices(form.index_type, form.index_count, choose);
 }

@@ -100,7 +100,10 @@ bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Loa
     const bool cold = layout.span_bytes >= t.cold_table_bytes;
     return schedule.buckets.sorters >= (cold ? 2 : t.min_threads_to_sort_cached);
   }
-  if (!schedule.buckets.separate || cached) return false;
+  if (!schedule.buckets.separate) return false;
+  // Unsorted, every place's sum would be held to the end.
+  if (problem.precise) return true;
+  if (cached) return false;
   if (!load.narrow) return load.total_cost > t.sort_sums_caches * target.buffer_bytes;
   return layout.span_bytes >= t.sort_alone_table_bytes &&
          layout.positions >= t.sort_alone_positions;
@@ -121,15 +124,42 @@ void spare_the_sort(const Problem& problem, CpuSchedule& schedule) {
   }
 }
 
+void choose_tallying(const Problem& problem, const Thresholds& t, CpuSchedule& schedule) {
+  const Update& update = problem.update;
+  const Layout& layout = schedule.layout;
+  if (!update.averages() && (update.include_self || update.unique)) return;
+  const int64_t share = update.averages() ? t.max_places_per_position : t.max_marks_per_position;
+  const int64_t tables = times(layout.positions, share) / layout.places;
+  if (tables > 0 && layout.positions <= std::numeric_limits<uint32_t>::max()) {
+    schedule.tallying = update.averages() ? Tallying::Counts : Tallying::Marks;
+    schedule.talliers = std::min(tables, schedule.checkers);
+  } else if (update.averages()) {
+    schedule.tallying = Tallying::Hashed;
+  }
+}
+
+// No two threads of a read write one element, however they share it out.
+void share_out_read(const Load& load, const Thresholds& t, CpuSchedule& schedule) {
+  if (schedule.threads == 1) return;
+  const Layout& layout = schedule.layout;
+  const int64_t enough = t.positions_per_thread * schedule.threads;
+  // Whole strips keep each thread to its own part of both tensors.
+  const bool many_strips = layout.columns / layout.row.size >= enough;
+  const bool by_columns = many_strips || (layout.positions < enough && !load.narrow);
+  schedule.strategy = by_columns ? Strategy::Columns : Strategy::Positions;
+}
+
 // Sets the strategy, and lowers `threads` to what that strategy can use.
 void choose_strategy(const Problem& problem, const Load& load, const Target& target,
                      CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
   const Thresholds& t = target.thresholds;
+  const int64_t in_any_case = scratch_bytes(schedule);
   const auto choose = [&](Strategy strategy) {
     schedule.strategy = strategy;
-    return scratch_bytes(schedule) == 0 || spare_scratch(problem, schedule, t) >= 0;
+    return scratch_bytes(schedule) == in_any_case || spare_scratch(problem, schedule, t) >= 0;
   };
+  if (problem.update.reads) return share_out_read(load, t, schedule);
   if (layout.folded) {
     schedule.threads = 1;
     return;
@@ -144,15 +174,19 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   if (schedule.threads == 1 && layout.positions <= schedule.block) return;
 
   const int64_t threads = schedule.threads;
-  const bool plain_table = problem.dense && !problem.negated && !problem.precise;
+  const bool plain_table =
+      problem.dense && !problem.negated && !problem.precise && problem.element_bytes() <= 8;
   if (threads > 1) {
     // A private table is cleared, read and added once, which a thread's work must outweigh.
     const int64_t tables = std::min(threads, load.total_cost / layout.span_bytes);
-    if (!order_matters(problem.update.combine, problem.number) && plain_table &&
-        tables * 2 > threads && layout.span_bytes <= target.buffer_bytes) {
+    // One that is too large for the cache takes longer over each of those.
+    const bool pays = layout.span_bytes <= target.buffer_bytes
+                          ? tables * 2 > threads
+                          : load.total_cost / layout.span_bytes >= threads * t.work_per_large_table;
+    if (!order_matters(problem.update.combine, problem.number) && plain_table && pays) {
       schedule.threads = tables;
-      schedule.strategy = Strategy::Tables;
-      return;
+      if (choose(Strategy::Tables)) return;
+      schedule.threads = threads;
     }
     const bool many_positions = layout.positions >= t.positions_per_thread * threads;
     if (problem.update.unique && many_positions && choose(Strategy::Positions)) return;
@@ -173,7 +207,7 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   const bool copy_is_cheaper = times(layout.span_bytes, t.undo_passes * schedule.checkers) <=
                                layout.positions * load.index_bytes;
   const bool one_mask = problem.mask_bytes > 0 && problem.indexed.size() == 1;
-  const bool can_fail = !problem.update.skips() && !one_mask;
+  const bool can_fail = !problem.update.skips() && !one_mask && !problem.update.looks_first();
   if (can_fail && load.narrow && plain_table && copy_is_cheaper && choose(Strategy::Undo)) return;
   schedule.strategy = Strategy::Serial;
 }
@@ -227,9 +261,11 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
       std::clamp<int64_t>(layout.positions / t.positions_per_checker, 1, target.cores);
   schedule.prefetch = layout.span_bytes > target.buffer_bytes;
   const bool whole_lines = load.row_bytes % kLine == 0;
-  schedule.stream = problem.update.overwrites() && layout.span_bytes >= t.cold_table_bytes &&
+  schedule.stream = problem.update.overwrites() && !problem.update.reads &&
+                    layout.span_bytes >= t.cold_table_bytes &&
                     times(layout.positions, load.row_bytes) >= t.min_stream_bytes &&
                     load.row_bytes >= (whole_lines ? kLine : t.min_ragged_stream_row);
+  choose_tallying(problem, t, schedule);
   choose_strategy(problem, load, target, schedule);
   if (problem.precise) schedule.precise_slots = choose_precise_slots(problem, schedule, t);
   schedule.one_block =
@@ -239,18 +275,25 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   return schedule;
 }
 
+bool are_few_rows(const Update& update, int64_t rows, int64_t row_bytes, const Thresholds& t) {
+  const int64_t block = std::min(t.block_positions, kBlockCapacity);
+  return !update.looks_first() && rows <= block && times(rows, row_bytes) <= t.bytes_per_thread;
+}
+
 int64_t scratch_bytes(const CpuSchedule& schedule) {
-  const int64_t slots = schedule.threads * schedule.precise_slots * kBytesPerSlot;
   const Layout& layout = schedule.layout;
+  const int64_t marks =
+      schedule.tallying == Tallying::Marks ? schedule.talliers * layout.places : 0;
+  const int64_t always = marks + schedule.threads * schedule.precise_slots * kBytesPerSlot;
   const BucketRule& rule = schedule.buckets;
   switch (schedule.strategy) {
-    case Strategy::Undo: return 2 * round_up(layout.span_bytes, kLine);
-    case Strategy::Tables: return schedule.threads * round_up(layout.span_bytes, kLine);
+    case Strategy::Undo: return 2 * table_pitch(layout);
+    case Strategy::Tables: return always + schedule.threads * table_pitch(layout);
     case Strategy::Buckets:
       // The places, the sorted list, each sorter's counts, and four words for each bucket.
-      return slots + layout.positions * (kPlaceBytes + record_bytes(rule.carried_bytes)) +
+      return always + layout.positions * (kPlaceBytes + record_bytes(rule.carried_bytes)) +
              rule.sorters * counts_per_sorter(rule) * 4 + (int64_t{16} << rule.bits);
-    default: return slots;
+    default: return always;
   }
 }
 

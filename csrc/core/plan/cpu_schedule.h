@@ -10,9 +10,9 @@ namespace pypto::core {
 enum class Strategy {
   Serial,     // check every index, then write in order on one thread
   Undo,       // one pass checks and writes a copy of a small table, which a bad index discards
-  Tables,     // exact sums: each thread adds its positions into a table of its own
+  Tables,     // order is free: each thread reduces its positions into a table of its own
   Columns,    // each thread writes its own columns of every place
-  Positions,  // no place is selected twice: each thread writes its own positions
+  Positions,  // a read, or no place is selected twice: each thread writes its own positions
   Buckets,    // sort the positions stably by destination; each thread writes its own buckets
   Ranges,     // the indices are sorted: each thread writes a run of positions, and so of places
   MaskFill,   // one value under one mask: masked stores, and no positions at all
@@ -40,6 +40,14 @@ struct BucketRule {
   int64_t crowded_divisor;
 };
 
+// How the selected places are found out beforehand. See Note [Starts and means].
+enum class Tallying : uint8_t {
+  None,
+  Marks,   // a byte for every place
+  Counts,  // 32 bits for every place
+  Hashed,  // a count for each selected place
+};
+
 struct CpuSchedule {
   Layout layout;
   Strategy strategy = Strategy::Serial;
@@ -60,6 +68,9 @@ struct CpuSchedule {
   // Overwrite with non-temporal stores.
   bool stream = false;
   BucketRule buckets = {};
+  Tallying tallying = Tallying::None;
+  // The threads that tally, each into marks or counts of its own.
+  int64_t talliers = 1;
   // For accumulate_dtype: the most places whose sums a thread holds at once. A power of two.
   int64_t precise_slots = 0;
 };
@@ -69,13 +80,21 @@ inline constexpr int64_t kBytesPerSlot = 40;
 
 CpuSchedule schedule_cpu(const Problem& problem, const Target& target);
 
+// Whether a call on contiguous tensors is sure to be one block on one thread, and so needs no
+// schedule. `rows` counts those of all its strips.
+bool are_few_rows(const Update& update, int64_t rows, int64_t row_bytes,
+                  const Thresholds& thresholds);
+
 // The counts that each sorter keeps. One more bucket takes the skipped positions, and the rest
 // keeps sorters off each other's lines.
 inline int64_t counts_per_sorter(const BucketRule& rule) {
   return (int64_t{1} << rule.bits) + kLine / sizeof(uint32_t);
 }
 
-// The most that the schedule allocates, apart from accumulate_dtype's sums.
+// The distance between private copies of input.
+inline int64_t table_pitch(const Layout& layout) { return round_up(layout.span_bytes, kLine); }
+
+// The most that the schedule allocates, apart from accumulate_dtype's sums and a mean's counts.
 int64_t scratch_bytes(const CpuSchedule& schedule);
 
 }  // namespace pypto::core

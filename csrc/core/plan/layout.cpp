@@ -1,6 +1,7 @@
 #include "core/plan/layout.h"
 
 #include <numeric>
+#include <tuple>
 
 #include "core/plan/tiles.h"
 
@@ -73,7 +74,7 @@ Layout make_layout(const Problem& problem, const Target& target) {
   }
   layout.span_bytes = times(span, problem.element_bytes());
 
-  if (problem.self_overlap) {
+  if (problem.self_overlap && !problem.update.reads) {
     coalesce(layout);
     layout.folded = true;
     layout.positions *= layout.columns;
@@ -85,7 +86,10 @@ Layout make_layout(const Problem& problem, const Target& target) {
   layout.places = plus(reach / layout.unit, 1);
   if (layout.strip_rank > 1) {
     std::sort(layout.strip_axes.begin(), layout.strip_axes.begin() + layout.strip_rank,
-              [](const Axis& a, const Axis& b) { return a.input_stride > b.input_stride; });
+              [](const Axis& a, const Axis& b) {
+                return std::tie(a.input_stride, a.values_stride) >
+                       std::tie(b.input_stride, b.values_stride);
+              });
     coalesce(layout);
   }
   if (layout.strip_rank > 0 && makes_a_good_row(layout.strips().back(), layout, target)) {

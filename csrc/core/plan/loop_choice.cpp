@@ -12,12 +12,14 @@ bool is_plain(const Problem& problem, const Row& row) {
 }  // namespace
 
 bool is_fixed(const Problem& problem, const Row& row) {
-  return is_plain(problem, row) && with_fixed_row(problem.update.combine, problem.number,
-                                                  row.length * problem.element_bytes(), kExists);
+  return is_plain(problem, row) && problem.update.alpha == 1 &&
+         with_fixed_row(problem.update.combine, problem.number,
+                        row.length * problem.element_bytes(), kExists);
 }
 
 Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresholds& thresholds) {
   if (is_fixed(problem, row)) return Loop::Fixed;
+  if (problem.update.alpha != 1) return Loop::Scaled;
   if (row.negate_input || row.negate_values ||
       !with_tuned_type(problem.update.combine, problem.number, kExists)) {
     return Loop::General;
@@ -27,13 +29,16 @@ Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresho
   if (row.input_step != size || (!fill && row.values_step != size)) return Loop::Strided;
   const int64_t bytes = row.length * size;
   if (bytes < kLine) return fill ? Loop::ShortFill : Loop::Short;
+  if (problem.update.reads && !fill) return Loop::Read;
   if (stream && problem.update.overwrites()) return fill ? Loop::StreamedFill : Loop::Streamed;
   if (fill) return Loop::LinesFill;
   return bytes >= thresholds.min_interleaved_bytes ? Loop::Interleaved : Loop::Lines;
 }
 
-Loop scatter_loop(Outside outside, bool dense) {
-  if (outside == Outside::Skip) return dense ? Loop::DensePadded : Loop::Padded;
+Loop scatter_loop(const Update& update, bool dense) {
+  if (update.reads) return dense ? Loop::DenseGather : Loop::Gather;
+  dense &= with_reduction(update.combine, []<class R>(R) { return kHasDenseScatter<R>; });
+  if (update.skips()) return dense ? Loop::DensePadded : Loop::Padded;
   return dense ? Loop::DenseScatter : Loop::Scatter;
 }
 
@@ -41,6 +46,12 @@ Loop precise_loop(const Problem& problem, const Row& row) {
   const bool tuned =
       is_plain(problem, row) && with_precise_type(problem.number, *problem.precise, kExists);
   return tuned ? Loop::Precise : Loop::GeneralPrecise;
+}
+
+Loop divide_loop(Number number, const Row& row) {
+  // A float's sign, flipped or not, plays no part in its division.
+  const bool contiguous = row.length == 1 || row.input_step == size_of(number);
+  return contiguous && with_common_float(number, kExists) ? Loop::Divide : Loop::GeneralDivide;
 }
 
 }  // namespace pypto::core

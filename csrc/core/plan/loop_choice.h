@@ -14,8 +14,11 @@ bool is_fixed(const Problem& problem, const Row& row);
 Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresholds& thresholds);
 
 // For a fixed row. `dense` is as in Loop::DenseScatter.
-Loop scatter_loop(Outside outside, bool dense);
+Loop scatter_loop(const Update& update, bool dense);
 
 Loop precise_loop(const Problem& problem, const Row& row);
+
+// For a row of sums of this type.
+Loop divide_loop(Number number, const Row& row);
 
 }  // namespace pypto::core

@@ -40,6 +40,11 @@ struct Thresholds {
   // With this many whole positions each, one more or less leaves the threads nearly even.
   int64_t positions_per_thread = 8;
 
+  // Tables.
+
+  // A private table beyond the cache pays once its thread writes this many times its bytes.
+  int64_t work_per_large_table = 4;
+
   // Columns.
 
   // Every thread reads every index. This much work for each keeps that share of the time small at
@@ -101,12 +106,25 @@ struct Thresholds {
   // Rows this long have enough chunks to be worth taking in turns.
   int64_t min_interleaved_bytes = kKiB;
   // How far ahead of the writes memory is requested: about one memory latency of work.
-  int64_t ahead_bytes = 2 * kKiB;
+  int64_t ahead_bytes = 4 * kKiB;
+  // The same for values that are read from front to back, which go by faster.
+  int64_t in_order_ahead_bytes = 8 * kKiB;
 
-  // Gradients.
+  // Tallies and gradients.
 
   // Beyond this many places for each position, a table of all places would be mostly unused.
   int64_t max_places_per_position = 8;
+  // A mark is a byte, and counts against the promised scratch. A sort leaves this much of that.
+  int64_t max_marks_per_position = 4;
+
+  // The drop-in.
+
+  // PyTorch's gather has read fewer elements than this before we have lowered the call.
+  int64_t least_read_elements = 512;
+  // Its scatter reduces 16-bit floats in a float32 copy of the table. That beats our precise sums
+  // on rows shorter than this, unless the table is so many times what the call selects.
+  int64_t least_precise_row = 64;
+  int64_t most_copied_per_selected = 64;
 
   // NPUs.
 

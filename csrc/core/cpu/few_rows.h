@@ -1,0 +1,27 @@
+// A call so small that describing and planning it would take longer than PyTorch takes to run it.
+#pragma once
+
+#include "core/cpu/machine.h"
+
+namespace pypto::core {
+
+// input[:, index, :] <- values, for contiguous tensors [strips, index.size, length] and
+// [strips, positions, length]. It must pass are_few_rows, and skip nothing.
+struct FewRows {
+  Update update;
+  Number number;
+  char* input;
+  // A read writes here.
+  char* values;
+  // values is one number.
+  bool fills;
+  IndexRun index;
+  int64_t strips;
+  int64_t positions;
+  int64_t length;
+};
+
+// Returns false, having written nothing, if an index is out of bounds.
+bool run_few_rows(const FewRows& call, const Machine& machine);
+
+}  // namespace pypto::core
