@@ -43,3 +43,16 @@ def as_operands(
     if not isinstance(values, _NUMBERS):
         raise TypeError(f"values is a {type(values).__name__}; expected a tensor or a number")
     return entries, torch.scalar_tensor(values, dtype=input.dtype, device=input.device)
+
+
+def as_reduction(accumulate: bool, reduce: str | None) -> str | None:
+    """The reduction that the two arguments name together. The operators check the name itself."""
+    if reduce is not None and not isinstance(reduce, str):
+        raise TypeError(f"reduce is a {type(reduce).__name__}; expected a string or None")
+    if not accumulate:
+        return reduce
+    if reduce not in (None, "sum"):
+        raise RuntimeError(
+            f"reduce is {reduce!r} but accumulate is True, which means 'sum'; expected one of them"
+        )
+    return "sum"

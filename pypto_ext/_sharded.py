@@ -72,7 +72,6 @@ def index_put_(
     table: DTensor,
     indices: list[Tensor | None],
     values: Tensor,
-    accumulate: bool,
     options: dict[str, Any],
 ) -> None:
     _refuse_unsupported(table, values)
@@ -84,7 +83,7 @@ def index_put_(
 
     # Planning checks the whole call, counting the masks, and needs no data of the table.
     skip = options["skip_out_of_bounds"]
-    torch.ops.pypto._plan("cpu", 1, on_meta(table), indices, values, accumulate, **options)
+    torch.ops.pypto._plan("cpu", 1, on_meta(table), indices, values, **options)
     torch.ops.pypto._check_bounds(table.shape, indices, options["strict"], skip)
 
     with torch.no_grad():
@@ -99,11 +98,10 @@ def index_put_(
             values = values.narrow(selection.place_dims[dim], starts[dim], shard.shape[dim])
 
     elsewhere = bool(starts.keys() - selection.place_dims)
-    torch.ops.pypto.index_put_(
+    torch.ops.pypto.index_update_(
         shard,
         _local_indices(table, indices, starts, skip),
         values,
-        accumulate,
         **{**options, "strict": False, "skip_out_of_bounds": skip or elsewhere},
     )
     torch.autograd.graph.increment_version(table)

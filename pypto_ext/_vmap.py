@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -67,15 +68,18 @@ def _batch(batch: Tensor, indices: OptionalTensors, dims: Sequence[Dim]) -> _Bat
 
 
 def _put(
-    in_place: bool,
-    size: int,
+    name: str,
+    info: Any,
     dims: tuple[Any, ...],
     input: Tensor,
     indices: OptionalTensors,
     values: Tensor,
-    accumulate: bool = False,
+    *how: Any,
     **options: Any,
-) -> tuple[Tensor, int]:
+) -> tuple[Tensor | None, Dim]:
+    """`how` is the operator's `accumulate` or `reduce`, if that was given."""
+    size, in_place = info.batch_size, name.endswith("_")
+    put = getattr(torch.ops.pypto, name)
     input_dim, index_dims, values_dim = dims[:3]
     if in_place and input_dim is None:
         raise RuntimeError(
@@ -84,9 +88,7 @@ def _put(
         )
     # Errors, the contract and the tile all speak of one sample.
     sample = on_meta(input, input_dim)
-    torch.ops.pypto.index_put_(
-        sample, _samples(indices, index_dims), on_meta(values, values_dim), accumulate, **options
-    )
+    put(sample, _samples(indices, index_dims), on_meta(values, values_dim), *how, **options)
     options.update(tile_shape=None, view_shape=None)
     if options.pop("strict", False) and not options.get("skip_out_of_bounds"):
         rows = _batches_first(indices, index_dims, size)
@@ -96,8 +98,8 @@ def _put(
     call = _batch(_batch_first(input, input_dim, size), indices, index_dims)
     rows_of_values = _pad_samples(_batch_first(values, values_dim, size), call.rank)
     source = rows_of_values.movedim(0, call.values_dim).to(input.device, input.dtype)
-    put = torch.ops.pypto.index_put_ if in_place else torch.ops.pypto.index_put
-    return put(call.input, call.indices, source, accumulate, **options), call.input_dim
+    result = put(call.input, call.indices, source, *how, **options)
+    return result, None if in_place else call.input_dim
 
 
 def _strict_indices(sizes: Sequence[int], indices: Sequence[Tensor]) -> list[Tensor]:
@@ -116,23 +118,35 @@ _library.impl("_strict_indices", _strict_indices, "CompositeExplicitAutograd")
 _library.impl("_strict_indices", _copies, "Meta")
 
 
+def _register_update(name: str) -> None:
+    """PyTorch takes no rule for a schema with keyword-only tensors, so the rule is a twin's."""
+    op = getattr(torch.ops.pypto, name).default
+    _library.define(str(op._schema).replace("pypto::", "_batched_").replace(" *,", ""))
+    twin = getattr(torch.ops.pypto, f"_batched_{name}").default
+    names = [argument.name for argument in op._schema.arguments]
+
+    def by_keyword(function: Any, *args: Any) -> Any:
+        return function(*args[:4], **dict(zip(names[4:], args[4:], strict=False)))
+
+    def rule(info: Any, dims: tuple[Any, ...], *args: Any) -> tuple[Tensor | None, Dim]:
+        return by_keyword(functools.partial(_put, name, info, dims), *args)
+
+    _library.impl(name, twin, "FuncTorchBatched")
+    _library.impl(twin, functools.partial(by_keyword, op), "CompositeImplicitAutograd")
+    torch.library.register_vmap(twin, rule)
+
+
+for _name in ("index_put_", "index_put"):
+    torch.library.register_vmap(f"pypto::{_name}", functools.partial(_put, _name))
+    _register_update(_name.replace("put", "update"))
+
+
 @torch.library.register_vmap("pypto::_strict_indices")
 def _strict(
     info: Any, dims: tuple[Any, ...], sizes: Sequence[int], indices: Sequence[Tensor]
 ) -> tuple[list[Tensor], list[int]]:
     rows = _batches_first(indices, dims[1], info.batch_size)
     return torch.ops.pypto._strict_indices(sizes, rows), [0] * len(rows)
-
-
-@torch.library.register_vmap("pypto::index_put_")
-def _in_place(info: Any, dims: tuple[Any, ...], *args: Any, **options: Any) -> tuple[None, None]:
-    _put(True, info.batch_size, dims, *args, **options)
-    return None, None
-
-
-@torch.library.register_vmap("pypto::index_put")
-def _functional(info: Any, dims: tuple[Any, ...], *args: Any, **options: Any) -> tuple[Tensor, int]:
-    return _put(False, info.batch_size, dims, *args, **options)
 
 
 @torch.library.register_vmap("pypto::_index_put_backward")

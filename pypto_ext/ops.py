@@ -1,4 +1,4 @@
-"""The wrappers around torch.ops.pypto.index_put_ and torch.ops.pypto.index_put."""
+"""The wrappers around the operators: index_put, index_update, and their forms in place."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from . import tiling
-from ._arguments import Indices, Values, as_operands
+from ._arguments import Indices, Values, as_operands, as_reduction
 from ._native import binding
 
 _try_in_place = binding.try_index_put_
@@ -25,7 +25,8 @@ def _call(in_place: bool, input: Tensor, indices: Indices, values: Values, *opti
         if (result := direct(input, entries, source, *options)) is not None:
             return result
 
-    accumulate, tile, view, strict, skip, unique, precise = options
+    accumulate, tile, view, strict, skip, unique, precise, reduce, include_self = options
+    reduce = as_reduction(accumulate, reduce)
     keywords = {
         "tile_shape": tile,
         "view_shape": view,
@@ -38,17 +39,23 @@ def _call(in_place: bool, input: Tensor, indices: Indices, values: Values, *opti
         from . import _sharded
 
         table = input if in_place else input.clone()
-        _sharded.index_put_(table, entries, source, accumulate, keywords)
+        _sharded.index_put_(
+            table, entries, source, {**keywords, "reduce": reduce, "include_self": include_self}
+        )
         return table
     # A fake tensor's result takes its device from all the operands, which must then agree.
     entries = [
         index if index is None or index.device == input.device else index.to(input.device)
         for index in entries
     ]
-    if not in_place:
-        return torch.ops.pypto.index_put.default(input, entries, source, accumulate, **keywords)
-    torch.ops.pypto.index_put_.default(input, entries, source, accumulate, **keywords)
-    return input
+    ops = torch.ops.pypto
+    if reduce is None or (reduce == "sum" and include_self is True):
+        put = ops.index_put_.default if in_place else ops.index_put.default
+        result = put(input, entries, source, accumulate or reduce is not None, **keywords)
+    else:
+        update = ops.index_update_.default if in_place else ops.index_update.default
+        result = update(input, entries, source, reduce, include_self=include_self, **keywords)
+    return input if in_place else result
 
 
 def index_put_(
@@ -63,6 +70,8 @@ def index_put_(
     skip_out_of_bounds: bool = False,
     unique_indices: bool = False,
     accumulate_dtype: torch.dtype | None = None,
+    reduce: str | None = None,
+    include_self: bool = True,
 ) -> Tensor:
     """Writes `values` into `input` at the places that `indices` select, and returns `input`.
 
@@ -83,7 +92,9 @@ def index_put_(
         strict: accept only PyPTO's contract.
         skip_out_of_bounds: ignore positions with an index outside `[0, size)`, so that -1 pads.
         unique_indices: a promise that no place is selected twice.
-        accumulate_dtype: sum each place in this wider floating type, and round once.
+        accumulate_dtype: reduce each place in this wider floating type, and round once.
+        reduce: "sum", which is `accumulate=True`; or "prod", "amax", "amin" or "mean".
+        include_self: if False, a selected place starts from its first value, not its old one.
     """
     tile = tiling.default_tile if tile_shape is None else tile_shape
     arguments = (
@@ -97,6 +108,8 @@ def index_put_(
         skip_out_of_bounds,
         unique_indices,
         accumulate_dtype,
+        reduce,
+        include_self,
     )
     if is_dynamo_compiling() or _try_in_place(*arguments) is None:
         _call(True, *arguments)
@@ -115,10 +128,12 @@ def index_put(
     skip_out_of_bounds: bool = False,
     unique_indices: bool = False,
     accumulate_dtype: torch.dtype | None = None,
+    reduce: str | None = None,
+    include_self: bool = True,
 ) -> Tensor:
     """Like `index_put_`, but returns a new tensor of input's shape and leaves `input` alone."""
     tile = tiling.default_tile if tile_shape is None else tile_shape
     options = (tile, view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype)
-    arguments = (input, indices, values, accumulate, *options)
+    arguments = (input, indices, values, accumulate, *options, reduce, include_self)
     result = None if is_dynamo_compiling() else _try_functional(*arguments)
     return _call(False, *arguments) if result is None else result

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from . import tiling
-from ._arguments import Indices, Values, as_operands
+from ._arguments import Indices, Values, as_operands, as_reduction
 
 NPU_TARGETS = ("a2", "a3", "950pr", "950dt")
 
@@ -57,6 +57,7 @@ def plan(
     entries, source = as_operands(input, indices, values)
     if options.get("tile_shape") is None:
         options["tile_shape"] = tiling.default_tile
+    options["reduce"] = as_reduction(accumulate, options.get("reduce"))
     text = torch.ops.pypto._plan.default(
         target, cores or 0, input, entries, source, accumulate, **options
     )

@@ -59,4 +59,10 @@ inline core::Number number_of(c10::ScalarType dtype) {
   }
 }
 
+inline core::Number complex_number_of(c10::ScalarType dtype) {
+  using core::Number;
+  if (dtype == c10::kComplexHalf) return Number::ComplexHalf;
+  return dtype == c10::kComplexFloat ? Number::ComplexFloat : Number::ComplexDouble;
+}
+
 }  // namespace pypto

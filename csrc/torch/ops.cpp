@@ -10,12 +10,18 @@
 namespace pypto {
 namespace {
 
+const std::string kOperands = "self, Tensor?[] indices, Tensor values, ";
 const std::string kOptions =
-    "bool accumulate=False, *, int[]? tile_shape=None, int? view_shape=None, bool strict=False, "
+    "int[]? tile_shape=None, int? view_shape=None, bool strict=False, "
     "bool skip_out_of_bounds=False, bool unique_indices=False, ScalarType? accumulate_dtype=None";
+const std::string kPut = kOperands + "bool accumulate=False, *, " + kOptions;
+const std::string kUpdate = kOperands +
+                            "str? reduce=None, *, bool include_self=True, "
+                            "Tensor? values_index=None, Tensor? values_scale=None, " +
+                            kOptions;
 
-template <class Result>
-using Signature = Result(const Tensor&, const Indices&, const Tensor&, bool,
+template <class Result, class... How>
+using Signature = Result(const Tensor&, const Indices&, const Tensor&, How...,
                          at::OptionalIntArrayRef, std::optional<int64_t>, bool, bool, bool,
                          std::optional<at::ScalarType>);
 
@@ -24,23 +30,43 @@ auto call(const Operator& op, Keys keys, const Args&... args) {
   return keys ? op.redispatch(*keys, args...) : op.call(args...);
 }
 
-template <class Operator>
-auto call_put(const Operator& op, Keys keys, const Arguments& a) {
-  return with_flags(a.options, [&](auto... flags) {
-    return call(op, keys, a.self, a.indices, a.values, flags..., a.options.accumulate_dtype);
-  });
+template <class Result>
+Result call_either(const char* put, const char* update, const Arguments& a, Keys keys) {
+  const core::Update& how = a.options.update;
+  const auto call_with = [&](const auto& op, const auto&... own) {
+    return with_flags(a.options, [&](auto... flags) {
+      return call(op, keys, a.self, a.indices, a.values, own..., flags...,
+                  a.options.accumulate_dtype);
+    });
+  };
+  if (how.only_puts()) {
+    static const auto op = find_operator<Signature<Result, bool>>(put);
+    return call_with(op, !how.overwrites());
+  }
+  using Maybe = std::optional<Tensor>;
+  static const auto op =
+      find_operator<Signature<Result, Reduce, bool, const Maybe&, const Maybe&>>(update);
+  return call_with(op, reduce_of(how), how.include_self, Maybe(), Maybe());
 }
 
 }  // namespace
 
+void set_reduction(core::Update& update, Reduce reduce, bool include_self) {
+  if (!reduce) return;
+  const auto* const names = std::begin(core::kCombineNames);
+  const auto* const found = std::find(names + 1, std::end(core::kCombineNames), *reduce);
+  TORCH_CHECK(found != std::end(core::kCombineNames), "reduce is '", *reduce,
+              "'; expected 'sum', 'prod', 'amax', 'amin', 'mean' or None");
+  update.combine = core::Combine(found - names);
+  update.include_self = include_self;
+}
+
 void index_put_(const Arguments& arguments, Keys keys) {
-  static const auto op = find_operator<Signature<void>>("pypto::index_put_");
-  call_put(op, keys, arguments);
+  call_either<void>("pypto::index_put_", "pypto::index_update_", arguments, keys);
 }
 
 Tensor index_put(const Arguments& arguments, Keys keys) {
-  static const auto op = find_operator<Signature<Tensor>>("pypto::index_put");
-  return call_put(op, keys, arguments);
+  return call_either<Tensor>("pypto::index_put", "pypto::index_update", arguments, keys);
 }
 
 Tensor index_put_backward(const Tensor& grad, const Indices& indices,
@@ -48,24 +74,22 @@ Tensor index_put_backward(const Tensor& grad, const Indices& indices,
   static const auto op =
       find_operator<Tensor(const Tensor&, const Indices&, c10::SymIntArrayRef, bool, bool, bool)>(
           "pypto::_index_put_backward");
-  return call(op, keys, grad, indices, values_shape, update.combine == core::Combine::Sum,
-              update.skips(), update.unique);
+  return call(op, keys, grad, indices, values_shape, !update.overwrites(), update.skips(),
+              update.unique);
 }
 
 TORCH_LIBRARY(pypto, m) {
   const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
-  m.def(("index_put_(Tensor(a!) self, Tensor?[] indices, Tensor values, " + kOptions + ") -> ()")
-            .c_str(),
-        tags);
-  m.def(("index_put(Tensor self, Tensor?[] indices, Tensor values, " + kOptions + ") -> Tensor")
-            .c_str(),
-        tags);
+  m.def(("index_put_(Tensor(a!) " + kPut + ") -> ()").c_str(), tags);
+  m.def(("index_put(Tensor " + kPut + ") -> Tensor").c_str(), tags);
+  m.def(("index_update_(Tensor(a!) " + kUpdate + ") -> ()").c_str(), tags);
+  m.def(("index_update(Tensor " + kUpdate + ") -> Tensor").c_str(), tags);
   m.def(
       "_index_put_backward(Tensor grad, Tensor?[] indices, SymInt[] values_shape, "
       "bool accumulate, bool skip_out_of_bounds, bool unique_indices) -> Tensor",
       tags);
-  m.def(("_plan(str target, int cores, Tensor self, Tensor?[] indices, Tensor values, " + kOptions +
-         ") -> str")
+  m.def(("_plan(str target, int cores, Tensor " + kPut +
+         ", str? reduce=None, bool include_self=True) -> str")
             .c_str());
 }
 

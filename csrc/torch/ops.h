@@ -59,14 +59,23 @@ inline Options options_from_flags(bool accumulate, at::OptionalIntArrayRef tile_
           .strict = strict};
 }
 
-// Calls `call` with the arguments of options_from_flags, apart from the last.
-template <class Call>
-auto with_flags(const Options& o, Call call) {
-  return call(o.update.combine == core::Combine::Sum, o.tile_shape, o.view_shape, o.strict,
-              o.update.skips(), o.update.unique);
+// A reduction as the schemas name it. Overwriting has no name.
+using Reduce = std::optional<c10::string_view>;
+
+// Refuses an unknown name.
+PYPTO_API void set_reduction(core::Update& update, Reduce reduce, bool include_self);
+
+inline Reduce reduce_of(const core::Update& update) {
+  return update.overwrites() ? Reduce() : Reduce(name_of(update.combine));
 }
 
-// One call of either operator. It borrows its tensors.
+// Calls `call` with the arguments of options_from_flags, apart from the first and the last.
+template <class Call>
+auto with_flags(const Options& o, Call call) {
+  return call(o.tile_shape, o.view_shape, o.strict, o.update.skips(), o.update.unique);
+}
+
+// One call of index_put, index_update, or either's form in place. It borrows its tensors.
 struct Arguments {
   const Tensor& self;
   const Indices& indices;
@@ -74,19 +83,8 @@ struct Arguments {
   Options options;
 };
 
-// Gives Kernel(keys, arguments) the signature of the schemas, for registration.
-template <auto Kernel>
-auto as_kernel(c10::DispatchKeySet keys, const Tensor& self, const Indices& indices,
-               const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
-               std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
-               bool unique_indices, std::optional<at::ScalarType> accumulate_dtype) {
-  return Kernel(
-      keys, Arguments{self, indices, values,
-                      options_from_flags(accumulate, tile_shape, view_shape, strict,
-                                         skip_out_of_bounds, unique_indices, accumulate_dtype)});
-}
-
-// With `keys`, the call carries on from those dispatch keys; without, it starts at the top.
+// With `keys`, the call carries on from those dispatch keys; without, it starts at the top. It goes
+// to pypto::index_put if that can say it, and otherwise to pypto::index_update.
 using Keys = std::optional<c10::DispatchKeySet>;
 
 PYPTO_API void index_put_(const Arguments& arguments, Keys keys = std::nullopt);

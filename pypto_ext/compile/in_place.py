@@ -1,4 +1,4 @@
-"""Finds the calls of `index_put` that can write into their input, in Inductor's functional graph.
+"""Finds our functional calls that can write into their input, in Inductor's functional graph.
 
 An update of a view is traced as `scatter(base, index_put(view(base), ...))`, nested once for each
 view. `plan` folds that into one node, which still looks functional to Inductor's own pass for
@@ -19,7 +19,7 @@ from torch.fx.node import has_side_effect, map_aggregate
 from . import order, views
 from .views import aten, operand
 
-_PUT = torch.ops.pypto.index_put.default
+_PUT, _UPDATE = torch.ops.pypto.index_put.default, torch.ops.pypto.index_update.default
 _STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
 
 
@@ -131,6 +131,13 @@ def _can_address(put: Node, steps: list[Node], aliases: Collection[Node]) -> boo
     return True
 
 
+def _update_options(put: Node) -> dict[str, Any]:
+    """The arguments after `values`, as index_update names them."""
+    options = dict(put.kwargs)
+    how = put.args[3] if len(put.args) > 3 else options.pop("accumulate", options.get("reduce"))
+    return {**options, "reduce": "sum" if how is True else how or None}
+
+
 def _plan_one(put: Node) -> None:
     owner = views.path_to(operand(put))[0]
     write_back = _write_back(_source(owner))
@@ -158,8 +165,8 @@ def _plan_one(put: Node) -> None:
     order.keep_ahead(late, put)
 
     with put.graph.inserting_before(put):
-        args = (put.args[0], whole, *put.args[1:])
-        planned = put.graph.call_function(_planned, args, put.kwargs)
+        args = (put.args[0], whole, *put.args[1:3])
+        planned = put.graph.call_function(_planned, args, _update_options(put))
     planned.meta.update(val=steps[-1].meta["val"], stack_trace=put.meta.get("stack_trace"))
     steps[-1].replace_all_uses_with(planned)
     for step in reversed(steps):
@@ -200,7 +207,7 @@ def _return_views_of_input(write_back: Node, aliasing_outputs: Collection[int]) 
 
 def plan(graph: Graph, aliasing_outputs: Collection[int]) -> None:
     """`aliasing_outputs` are the positions of the results that the program means to be views."""
-    waiting = set(_find(graph, _PUT))
+    waiting = {*_find(graph, _PUT), *_find(graph, _UPDATE)}
     while waiting:
         # Planning one may bring later ones forward.
         put = min(waiting)

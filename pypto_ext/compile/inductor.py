@@ -25,7 +25,7 @@ from torch.fx import Graph
 from . import in_place, views
 
 _PUT_IN_VIEW = torch.ops.pypto._put_in_view_.default
-_SCHEMA = torch.ops.pypto.index_put_.default._schema
+_SCHEMA = torch.ops.pypto.index_update_.default._schema
 _ALIASING = (OutputType.alias_of_input, OutputType.is_input)
 _realize, _copy = ExternKernel.realize_input, ExternKernel.copy_input
 _with_strides = ExternKernel.require_exact_strides
@@ -36,11 +36,15 @@ _library = torch.library.Library("pypto", "FRAGMENT")
 
 
 def _rest(dtype: torch.dtype, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
-    """_put_in_view_'s arguments from `dtype` on, given index_put_'s after `self`."""
-    named = _SCHEMA.arguments[1 + len(args) :]
-    values = [*args, *(keywords.get(each.name, each.default_value) for each in named)]
-    *others, precise = values
-    return [str(dtype).removeprefix("torch."), *others, str(precise or "").removeprefix("torch.")]
+    """_put_in_view_'s arguments from `dtype` on, given index_update_'s after `self`."""
+    given = dict(zip((each.name for each in _SCHEMA.arguments[1:]), args, strict=False), **keywords)
+    given["dtype"] = dtype
+    # Those that are strings there stand for a name, a dtype or None.
+    for name in ("dtype", "reduce", "accumulate_dtype"):
+        given[name] = str(given.get(name) or "").removeprefix("torch.")
+    defaults = {each.name: each.default_value for each in _SCHEMA.arguments}
+    names = [each.name for each in _PUT_IN_VIEW._schema.arguments]
+    return [given.get(name, defaults.get(name)) for name in names[names.index("dtype") :]]
 
 
 def _write(owner: Tensor, view: Tensor, *args: Any, **keywords: Any) -> None:
@@ -107,7 +111,7 @@ def _aliasing_outputs(graph: Graph) -> set[int]:
 def install() -> None:
     # Users set the pass hooks in Inductor's config for themselves, and none runs late enough.
     theirs = post_grad.reinplace_inplaceable_ops
-    # index_put_ on a view of `owner`, as a node of the graph. No compiled code calls it.
+    # index_update_ on a view of `owner`, as a node of the graph. No compiled code calls it.
     rest = str(_SCHEMA).split(" self,", 1)[1]
     _library.define(f"_write_(Tensor(a!) owner, Tensor view,{rest}")
     _library.impl("_write_", _write, "CompositeExplicitAutograd")

@@ -57,5 +57,7 @@ def watch() -> None:
         from torch._subclasses.fake_tensor import FakeTensorMode
     except ImportError:
         return
-    for name in ("pypto::index_put_", "pypto::index_put"):
-        torch.library.register_torch_dispatch(name, FakeTensorMode, _notice, lib=_library)
+    for name in ("index_put_", "index_put", "index_update_", "index_update"):
+        torch.library.register_torch_dispatch(
+            f"pypto::{name}", FakeTensorMode, _notice, lib=_library
+        )

@@ -2,10 +2,10 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/functorch/TensorWrapper.h>
 #include <torch/csrc/autograd/VariableTypeUtils.h>
-#include <torch/library.h>
 
 #include "autograd/nodes.h"
 #include "autograd/tangents.h"
+#include "registration.h"
 
 namespace pypto::autograd {
 namespace {
@@ -16,13 +16,13 @@ bool differentiable(const Tensor& tensor) {
   return torch::autograd::isDifferentiableType(tensor.scalar_type());
 }
 
-NodePointer make_history(const Arguments& a) {
+NodePointer make_history(const Arguments& a, bool in_place) {
   if (!(a.self.requires_grad() || a.values.requires_grad()) || !c10::GradMode::is_enabled() ||
       !differentiable(a.self)) {
     return nullptr;
   }
-  return make_node<IndexPutBackward>(torch::autograd::collect_next_edges(a.self, a.values),
-                                     a.indices, a.options, a.values.sym_sizes());
+  return make_node<IndexPutBackward>(torch::autograd::collect_next_edges(a.self, a.values), a,
+                                     in_place);
 }
 
 bool has_tangent(const Arguments& a) {
@@ -45,7 +45,7 @@ void index_put_autograd_(c10::DispatchKeySet keys, const Arguments& a) {
   refuse_captured(a.self);
   const bool tracked = a.self.requires_grad() || a.values.requires_grad();
   if (tracked) torch::autograd::check_inplace(a.self, differentiable(a.self));
-  NodePointer history = make_history(a);
+  NodePointer history = make_history(a, /*in_place=*/true);
   const auto update_tangent = has_tangent(a) ? prepare_tangent_update(a) : nullptr;
   {
     const at::AutoDispatchBelowAutograd below;
@@ -57,7 +57,7 @@ void index_put_autograd_(c10::DispatchKeySet keys, const Arguments& a) {
 
 Tensor index_put_autograd(c10::DispatchKeySet keys, const Arguments& a) {
   TORCH_CHECK(a.self.defined() && a.values.defined(), "input and values must be tensors");
-  const NodePointer history = make_history(a);
+  const NodePointer history = make_history(a, /*in_place=*/false);
   const Tensor result = [&] {
     const at::AutoDispatchBelowADInplaceOrView below;
     return index_put(a, keys & c10::after_autograd_keyset);
@@ -105,13 +105,11 @@ void count_version_(c10::DispatchKeySet keys, const Arguments& a) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(pypto, Autograd, m) {
-  m.impl("index_put_", TORCH_FN(as_kernel<index_put_autograd_>));
-  m.impl("index_put", TORCH_FN(as_kernel<index_put_autograd>));
+  implement<index_put_autograd_>(m);
+  implement<index_put_autograd>(m);
   m.impl("_index_put_backward", TORCH_FN(backward_autograd));
 }
 
-TORCH_LIBRARY_IMPL(pypto, ADInplaceOrView, m) {
-  m.impl("index_put_", TORCH_FN(as_kernel<count_version_>));
-}
+TORCH_LIBRARY_IMPL(pypto, ADInplaceOrView, m) { implement<count_version_>(m); }
 
 }  // namespace pypto::autograd

@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "autograd/node_type.h"
+#include "autograd/reductions.h"
 
 namespace pypto::autograd {
 
@@ -46,18 +47,55 @@ Indices IndexNode::saved_indices() {
   return derivative_indices(indices);
 }
 
+IndexPutBackward::IndexPutBackward(torch::autograd::edge_list edges, const Arguments& a,
+                                   bool in_place)
+    : IndexNode(std::move(edges), a.indices, a.options, a.values.sym_sizes()) {
+  if (is_linear(options_.update)) return;
+  const auto base = [](const Tensor& tensor) {
+    return (tensor.is_view() ? tensor._base() : tensor).unsafeGetTensorImpl();
+  };
+  const auto saved = [&](const Tensor& tensor) {
+    const bool will_change = in_place && base(tensor) == base(a.self);
+    return torch::autograd::SavedVariable(will_change ? tensor.clone() : tensor,
+                                          /*is_output=*/false);
+  };
+  if (options_.update.include_self) self_ = saved(a.self);
+  values_ = saved(a.values);
+}
+
+void IndexPutBackward::release_variables() {
+  IndexNode::release_variables();
+  const std::lock_guard<std::mutex> lock(mutex_);
+  self_.reset_data();
+  values_.reset_data();
+}
+
 variable_list IndexPutBackward::apply(variable_list&& grads) {
   const Indices indices = saved_indices();
   const Tensor& grad = grads[0];
+  const core::Update& update = options_.update;
   variable_list result(2);
   if (!grad.defined()) return result;
+  if (!is_linear(update)) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    const Tensor self = update.include_self
+                            ? self_.unpack()
+                            : at::zeros({}, grad.options()).expand_symint(grad.sym_sizes()),
+                 values = values_.unpack();
+    lock.unlock();
+    std::tie(result[0], result[1]) = reduction_gradients(grad, {self, indices, values, options_});
+    return result;
+  }
+
+  const Tensor share = update.averages() ? divided_by_counts(grad, indices, update) : grad;
   if (task_should_compute_output(0)) {
-    result[0] = options_.update.overwrites()
-                    ? index_put({grad, indices, at::zeros({}, grad.options()), options_})
-                    : grad;
+    const core::Update erase{.outside = update.outside, .unique = update.unique};
+    result[0] = update.overwrites() || !update.include_self
+                    ? index_put({grad, indices, at::zeros({}, grad.options()), {erase}})
+                    : share.to(grad.scalar_type());
   }
   if (task_should_compute_output(1)) {
-    result[1] = index_put_backward(grad, indices, shape_, options_.update);
+    result[1] = index_put_backward(share, indices, shape_, update).to(grad.scalar_type());
     // A masked fill can write a real value into a complex tensor.
     const torch::autograd::Edge& edge = next_edge(1);
     auto dtype = edge.function->input_metadata(edge.input_nr).options().dtype();

@@ -36,9 +36,16 @@ class IndexNode : public torch::autograd::Node {
 
 // Edges: input, then values.
 struct IndexPutBackward final : IndexNode {
-  using IndexNode::IndexNode;
+  // With `in_place`, what it needs of the operands is copied.
+  IndexPutBackward(torch::autograd::edge_list edges, const Arguments& arguments, bool in_place);
   std::string name() const override { return "PyptoIndexPutBackward"; }
   variable_list apply(variable_list&& grads) override;
+  void release_variables() override;
+
+ private:
+  // For an update that is not linear.
+  torch::autograd::SavedVariable self_;
+  torch::autograd::SavedVariable values_;
 };
 
 // Edge: the gradient that _index_put_backward was given.

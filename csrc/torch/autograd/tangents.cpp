@@ -6,6 +6,7 @@
 #include <torch/csrc/autograd/VariableTypeUtils.h>
 
 #include "autograd/nodes.h"
+#include "autograd/reductions.h"
 
 namespace pypto::autograd {
 namespace {
@@ -33,8 +34,14 @@ void rehearse(const Tensor& tangent, const Tensor& values, const Options& option
 Tensor tangent_of_result(const Arguments& a) {
   Tensor self = a.self._fw_grad(kLevel);
   if (!self.defined()) self = at::zeros_like(a.self._fw_primal(kLevel).detach());
-  return index_put(
-      {self, derivative_indices(a.indices), tangent_of_values(a), derivative_options(a.options)});
+  const Indices indices = derivative_indices(a.indices);
+  const Options options = derivative_options(a.options);
+  if (is_linear(options.update)) return index_put({self, indices, tangent_of_values(a), options});
+  // The gradient of the tangent may keep these, and a call in place goes on to change them.
+  const Tensor old = a.self._fw_primal(kLevel).clone(),
+               values = a.values._fw_primal(kLevel).clone();
+  return reduction_tangent({old, indices, values, options}, self.clone(),
+                           tangent_of_values(a).clone());
 }
 
 std::function<void()> prepare_tangent_update(const Arguments& a) {
@@ -45,7 +52,10 @@ std::function<void()> prepare_tangent_update(const Arguments& a) {
     };
   }
   // The older vmap, behind torch.autograd.functional, takes only operators that return a tensor.
-  if (tangent.key_set().has(c10::DispatchKey::Batched)) {
+  if (!is_linear(a.options.update) || tangent.key_set().has(c10::DispatchKey::Batched)) {
+    if (!tangent.key_set().has(c10::DispatchKey::Batched)) {
+      rehearse(tangent, tangent_of_values(a).to(tangent.scalar_type()), {});
+    }
     return [tangent, result = tangent_of_result(a)] { tangent.copy_(result); };
   }
   // Any of these may share memory with input or with its tangent.

@@ -1,4 +1,4 @@
-// Forward mode. The operator is linear, so the tangent is the same call on the tangents.
+// Forward mode. For a linear update, the tangent is the same call on the tangents.
 #pragma once
 
 #include <functional>

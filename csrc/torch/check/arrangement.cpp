@@ -32,4 +32,12 @@ Arrangement::Arrangement(int64_t rank, const Indices& given) {
   position_dim = adjacent ? indices.front().dim : 0;
 }
 
+Arrangement::Arrangement(int64_t rank, int64_t dim, Tensor index)
+    : position_dim(dim), position_rank(1) {
+  indices.push_back({.tensor = std::move(index), .dim = dim, .count = 0});
+  for (int64_t other = 0; other < rank; ++other) {
+    if (other != dim) place_dims.push_back(other);
+  }
+}
+
 }  // namespace pypto

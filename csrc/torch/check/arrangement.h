@@ -30,6 +30,8 @@ struct Arrangement {
 
   // Refuses indices that cannot go with an input of this rank.
   PYPTO_API Arrangement(int64_t rank, const Indices& given);
+  // One integer index for dimension `dim`, which must be valid. It counts as 1-D.
+  Arrangement(int64_t rank, int64_t dim, Tensor index);
 
   bool is_one_mask() const { return indices.size() == 1 && indices[0].is_mask(); }
   // The dimension of the selection that place_dims[i] becomes.

@@ -17,13 +17,15 @@ struct BadIndex {
 };
 
 // The first in serial order.
-std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes, const Selection<int64_t>& selection);
+PYPTO_API std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes,
+                                                 const Selection<int64_t>& selection);
 
 // Raises an IndexError for the first bad index, if there is one.
 void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection);
 
 // For a kernel that has met a bad index.
-[[noreturn]] void raise_bad_index(const Arguments& arguments, const Selection<int64_t>& selection);
+[[noreturn]] PYPTO_API void raise_bad_index(const Arguments& arguments,
+                                            const Selection<int64_t>& selection);
 
 // Replaces TORCH_WARN. Python installs its own, since PyTorch holds warnings back until the call
 // has written, or under torch.ops only prints them.

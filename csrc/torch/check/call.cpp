@@ -25,26 +25,6 @@ void check_plain(const Tensor& tensor, const char* name) {
                               tensor.scalar_type(), "); expected a plain dtype");
 }
 
-// Reading before a storage, or past one that was shrunk after the tensor was made, would crash.
-void check_storage(const Tensor& tensor, const char* name) {
-  TORCH_CHECK(!tensor._is_zerotensor(), name, " is a ZeroTensor, which has no memory; clone it");
-  if (tensor.is_meta() || !tensor.has_storage() || tensor.numel() == 0) return;
-  TORCH_CHECK(tensor.storage_offset() >= 0, name, " has storage offset ", tensor.storage_offset(),
-              ", and so starts before its storage; expected at least 0");
-  int64_t elements = tensor.numel();
-  if (!tensor.is_contiguous()) {
-    elements = 1;
-    for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
-      elements = core::plus(elements, core::times(tensor.size(dim) - 1, tensor.stride(dim)));
-    }
-  }
-  const int64_t needed =
-      core::times(core::plus(tensor.storage_offset(), elements), tensor.element_size());
-  const auto held = static_cast<int64_t>(tensor.storage().nbytes());
-  TORCH_CHECK(held >= needed, name, " of shape ", tensor.sizes(), " needs ", needed,
-              " bytes of storage, but its storage has ", held);
-}
-
 int64_t stored_elements(const Tensor& tensor) {
   return tensor.has_storage() ? tensor.storage().nbytes() / tensor.element_size() : 0;
 }
@@ -140,13 +120,25 @@ void check_position_count(const Tensor& self, const Selection<int64_t>& selectio
               "; expected at most 2^32 positions, or no more than input or an index stores");
 }
 
-void check_sum(at::ScalarType dtype, const Options& options) {
-  TORCH_CHECK_NOT_IMPLEMENTED(options.update.overwrites() || can_add(dtype), "input has dtype ",
-                              dtype, ", which has no addition; expected accumulate=False");
+void check_reduction(at::ScalarType dtype, const Options& options) {
+  using core::Combine;
+  const core::Update& update = options.update;
+  const bool compares = update.combine == Combine::Max || update.combine == Combine::Min;
+  TORCH_CHECK_NOT_IMPLEMENTED(update.overwrites() || can_add(dtype), "input has dtype ", dtype,
+                              update.only_puts()
+                                  ? ", which has no addition; expected accumulate=False"
+                                  : ", which has no arithmetic; expected reduce=None");
+  TORCH_CHECK_NOT_IMPLEMENTED(!(compares && c10::isComplexType(dtype)), "reduce is '",
+                              name_of(update.combine), "' but input has dtype ", dtype,
+                              ", which has no order; expected a real dtype");
+  TORCH_CHECK_NOT_IMPLEMENTED(!(update.averages() && dtype == at::kBool),
+                              "reduce is 'mean' but input has dtype Bool; expected numbers");
   if (!options.accumulate_dtype) return;
   const at::ScalarType precise = *options.accumulate_dtype;
-  TORCH_CHECK(!options.update.overwrites(), "accumulate_dtype is ", precise,
+  TORCH_CHECK(!update.overwrites(), "accumulate_dtype is ", precise,
               " but accumulate is False; expected accumulate=True");
+  TORCH_CHECK(!compares, "accumulate_dtype is ", precise, " but reduce is '",
+              name_of(update.combine), "', which never rounds; expected 'sum', 'prod' or 'mean'");
   const bool complex = c10::isComplexType(dtype);
   TORCH_CHECK(complex || c10::isFloatingType(dtype), "accumulate_dtype is ", precise,
               " but input has dtype ", dtype, "; expected a floating dtype");
@@ -158,6 +150,25 @@ void check_sum(at::ScalarType dtype, const Options& options) {
 }
 
 }  // namespace
+
+void check_storage(const Tensor& tensor, const char* name) {
+  TORCH_CHECK(!tensor._is_zerotensor(), name, " is a ZeroTensor, which has no memory; clone it");
+  if (tensor.is_meta() || !tensor.has_storage() || tensor.numel() == 0) return;
+  TORCH_CHECK(tensor.storage_offset() >= 0, name, " has storage offset ", tensor.storage_offset(),
+              ", and so starts before its storage; expected at least 0");
+  int64_t elements = tensor.numel();
+  if (!tensor.is_contiguous()) {
+    elements = 1;
+    for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+      elements = core::plus(elements, core::times(tensor.size(dim) - 1, tensor.stride(dim)));
+    }
+  }
+  const int64_t needed =
+      core::times(core::plus(tensor.storage_offset(), elements), tensor.element_size());
+  const auto held = static_cast<int64_t>(tensor.storage().nbytes());
+  TORCH_CHECK(held >= needed, name, " of shape ", tensor.sizes(), " needs ", needed,
+              " bytes of storage, but its storage has ", held);
+}
 
 template <class Int>
 void check_tensors(const Arguments& a) {
@@ -222,9 +233,16 @@ Selection<Int> check_call(const Arguments& a, MaskCounter count, bool warn) {
   if (!options.update.skips()) check_not_into_nothing(sizes, selection);
   if (!selection.fills()) check_values(a, selection);
   if constexpr (std::is_same_v<Int, int64_t>) check_position_count(a.self, selection);
-  check_sum(a.self.scalar_type(), options);
+  check_reduction(a.self.scalar_type(), options);
   core::check_tile_options(options.tile(), options.view_shape, std::ssize(selection.shape));
   return selection;
+}
+
+void refuse_reductions(const core::Update& update, const char* where) {
+  TORCH_CHECK_NOT_IMPLEMENTED(update.only_puts(), "reduce='", name_of(update.combine), "'",
+                              update.include_self ? "" : " with include_self=False",
+                              " runs only on the CPU; on ", where,
+                              ", expected a plain sum or none");
 }
 
 void refuse_overlap(const Arguments& a, const Selection<int64_t>& selection) {

@@ -25,21 +25,28 @@ struct Selection : Arrangement {
 using MaskCounter = int64_t (*)(const Tensor& mask);
 inline int64_t count_unknown(const Tensor& /*mask*/) { return kUnknown; }
 // With the device's own operators, which waits for the device.
-int64_t count_on_device(const Tensor& mask);
+PYPTO_API int64_t count_on_device(const Tensor& mask);
+
+// Reading before a storage, or past one that was shrunk after the tensor was made, would crash.
+PYPTO_API void check_storage(const Tensor& tensor, const char* name);
 
 // Checks that each tensor is dense, can be read, and is on a device that goes with input's.
 template <class Int>
-void check_tensors(const Arguments& arguments);
+PYPTO_API void check_tensors(const Arguments& arguments);
 
 // Checks the indices alone against input's shape.
 template <class Int>
-Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, core::Update update,
-                             MaskCounter count);
+PYPTO_API Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices,
+                                       core::Update update, MaskCounter count);
 
 // Checks the whole call, except that a strict tile fits a buffer (see strict.h). `warn` allows a
 // look at uint8 indices, for the warning that may explain a shape error.
 template <class Int>
-Selection<Int> check_call(const Arguments& arguments, MaskCounter count, bool warn = false);
+PYPTO_API Selection<Int> check_call(const Arguments& arguments, MaskCounter count,
+                                    bool warn = false);
+
+// For a device whose kernel only overwrites and adds.
+void refuse_reductions(const core::Update& update, const char* where);
 
 // Raises where PyTorch would for an operand that shares memory with input.
 void refuse_overlap(const Arguments& arguments, const Selection<int64_t>& selection);

@@ -4,9 +4,9 @@
 #include <ATen/FunctionalTensorWrapper.h>
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
-#include <torch/library.h>
 
 #include "compiled/put_in_view.h"
+#include "registration.h"
 #include "strides.h"
 
 namespace pypto {
@@ -69,8 +69,6 @@ void put_as_copy_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(pypto, Functionalize, m) {
-  m.impl("index_put_", TORCH_FN(as_kernel<put_as_copy_>));
-}
+TORCH_LIBRARY_IMPL(pypto, Functionalize, m) { implement<put_as_copy_>(m); }
 
 }  // namespace pypto

@@ -46,13 +46,15 @@ Tensor view_of(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef stri
 
 void put_in_view_(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
                   int64_t byte_offset, std::string dtype, const Indices& indices,
-                  const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
-                  std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
-                  bool unique_indices, std::string accumulate_dtype) {
+                  const Tensor& values, std::string reduce, bool include_self,
+                  at::OptionalIntArrayRef tile_shape, std::optional<int64_t> view_shape,
+                  bool strict, bool skip_out_of_bounds, bool unique_indices,
+                  std::string accumulate_dtype) {
   // The compiled function keeps the history and counts the version.
   const at::AutoDispatchBelowADInplaceOrView below;
-  Options options = options_from_flags(accumulate, tile_shape, view_shape, strict,
+  Options options = options_from_flags(/*accumulate=*/false, tile_shape, view_shape, strict,
                                        skip_out_of_bounds, unique_indices, std::nullopt);
+  if (!reduce.empty()) set_reduction(options.update, reduce, include_self);
   if (!accumulate_dtype.empty()) options.accumulate_dtype = dtype_named(accumulate_dtype);
   const Tensor self = view_of(base, sizes, strides, byte_offset, dtype_named(dtype));
   check_tensors<int64_t>({self, indices, values, options});
@@ -68,13 +70,14 @@ void put_in_view_(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef s
 // `base_strides` are those that the view's own refer to. A compiler may have chosen others since.
 Tensor put_in_copy(const Tensor& base, c10::IntArrayRef base_strides, c10::IntArrayRef sizes,
                    c10::IntArrayRef strides, int64_t byte_offset, std::string dtype,
-                   const Indices& indices, const Tensor& values, bool accumulate,
-                   at::OptionalIntArrayRef tile_shape, std::optional<int64_t> view_shape,
-                   bool strict, bool skip_out_of_bounds, bool unique_indices,
-                   std::string accumulate_dtype) {
+                   const Indices& indices, const Tensor& values, std::string reduce,
+                   bool include_self, at::OptionalIntArrayRef tile_shape,
+                   std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
+                   bool unique_indices, std::string accumulate_dtype) {
   const Tensor result = base.new_empty_strided(base.sizes(), base_strides).copy_(base);
-  put_in_view_(result, sizes, strides, byte_offset, dtype, indices, values, accumulate, tile_shape,
-               view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype);
+  put_in_view_(result, sizes, strides, byte_offset, dtype, indices, values, reduce, include_self,
+               tile_shape, view_shape, strict, skip_out_of_bounds, unique_indices,
+               accumulate_dtype);
   return result;
 }
 
@@ -95,8 +98,8 @@ Tensor put_in_view(const Tensor& base, const Arguments& a) {
   using Sizes = c10::SymIntArrayRef;
   static const auto op = find_operator<Tensor(
       const Tensor&, Sizes, Sizes, Sizes, c10::SymInt, std::string, const Indices&, const Tensor&,
-      bool, at::OptionalIntArrayRef, std::optional<int64_t>, bool, bool, bool, std::string)>(
-      "pypto::_put_in_view");
+      std::string, bool, at::OptionalIntArrayRef, std::optional<int64_t>, bool, bool, bool,
+      std::string)>("pypto::_put_in_view");
   const Tensor& view = a.self;
   TORCH_CHECK_NOT_IMPLEMENTED(view.is_conj() == base.is_conj() && view.is_neg() == base.is_neg(),
                               "input is a conjugate or negative view that is also unfolded or "
@@ -107,7 +110,8 @@ Tensor put_in_view(const Tensor& base, const Arguments& a) {
   return with_flags(a.options, [&](auto... flags) {
     return op.call(base, base.sym_strides(), view.sym_sizes(), view.sym_strides(),
                    distance.guard_int(__FILE__, __LINE__), name_of(view.scalar_type()), a.indices,
-                   a.values, flags..., name_of(a.options.accumulate_dtype));
+                   a.values, std::string(reduce_of(a.options.update).value_or("")),
+                   a.options.update.include_self, flags..., name_of(a.options.accumulate_dtype));
   });
 }
 
@@ -116,7 +120,8 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
   using torch::CppFunction;
   const std::string rest =
       "SymInt[] sizes, SymInt[] strides, SymInt byte_offset, str dtype, Tensor?[] indices, "
-      "Tensor values, bool accumulate, int[]? tile_shape, int? view_shape, bool strict, "
+      "Tensor values, str reduce, bool include_self, int[]? tile_shape, int? view_shape, bool "
+      "strict, "
       "bool skip_out_of_bounds, bool unique_indices, str accumulate_dtype)";
   m.def(("_put_in_view_(Tensor(a!) base, " + rest + " -> ()").c_str());
   m.def(("_put_in_view(Tensor base, SymInt[] base_strides, " + rest + " -> Tensor").c_str());

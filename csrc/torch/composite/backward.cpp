@@ -6,7 +6,10 @@
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
+#include "check/bounds.h"
+#include "cpu/index_put.h"
 #include "cpu/machine.h"
+#include "cpu/memory.h"
 #include "lower/operands.h"
 
 namespace pypto {
@@ -15,7 +18,7 @@ namespace {
 // Which positions are the last to select their place. `places` is 1-D, and -1 where skipped.
 Tensor last_writers(Tensor places, int64_t place_count) {
   const int64_t count = places.numel();
-  if (place_count / cpu::machine().target.thresholds.max_places_per_position > count) {
+  if (place_count / cpu::thresholds().max_places_per_position > count) {
     const Tensor ranks = at::searchsorted(std::get<0>(places.sort()), places);
     places = ranks.masked_fill_(places.lt(0), -1);
     place_count = count;
@@ -28,6 +31,35 @@ Tensor last_writers(Tensor places, int64_t place_count) {
   return writers.index(where).eq(positions);
 }
 
+// grad[indices] by our kernel, with zeros for what is skipped.
+Tensor read_on_cpu(const Tensor& grad, const Indices& indices, Selection<int64_t> selection) {
+  const Tensor rows = cpu::new_result(selection.shape, grad.scalar_type());
+  if (selection.update.skips()) rows.zero_();
+  selection.update = {.outside = selection.update.outside, .reads = true};
+  check_tensors<int64_t>({grad, indices, rows, {}});
+  for (Index& index : selection.indices) index.tensor = index.tensor.cpu().resolve_neg();
+  if (!cpu::run_prepared(grad, rows, {}, selection)) {
+    raise_bad_index({grad, indices, rows, {}}, selection);
+  }
+  return rows;
+}
+
+// The same by PyTorch's, from 1-D indices that are in bounds.
+Tensor read_elsewhere(const Tensor& grad, at::TensorList entries,
+                      const Selection<int64_t>& selection) {
+  // Put the indexed dimensions first, with a new one for each mask that covers none.
+  c10::DimVector sizes = along_indices(grad.sizes(), selection);
+  c10::DimVector strides = along_indices(grad.strides(), selection);
+  for (const int64_t dim : selection.place_dims) {
+    sizes.push_back(grad.size(dim));
+    strides.push_back(grad.stride(dim));
+  }
+  Indices flat;
+  for (const Tensor& entry : entries) flat.push_back(entry);
+  const Tensor rows = grad.as_strided(sizes, strides).index(flat);
+  return rows.movedim(0, selection.position_dim).reshape(selection.shape);
+}
+
 Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef values_shape,
                 bool accumulate, bool skip, bool unique) {
   const Selection<int64_t> selection = check_indices<int64_t>(
@@ -37,42 +69,37 @@ Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef val
     return at::zeros(values_shape, grad.options());
   }
 
-  // Put the indexed dimensions first, with a new one for each mask that covers none.
-  c10::DimVector sizes = along_indices(grad.sizes(), selection);
-  c10::DimVector strides = along_indices(grad.strides(), selection);
-  const int64_t place_count = c10::multiply_integers(sizes);
-  for (const int64_t dim : selection.place_dims) {
-    sizes.push_back(grad.size(dim));
-    strides.push_back(grad.stride(dim));
-  }
-
+  const c10::DimVector sizes = along_indices(grad.sizes(), selection);
   const bool overwritten = selection.update.overwrites() && !selection.update.unique;
-  Indices flat;
   std::vector<Tensor> entries;
   Tensor lost;
-  for (const Tensor& given : integer_indices(selection, grad.device())) {
-    const int64_t size = sizes[flat.size()];
-    Tensor index = given.to(at::kLong).reshape(-1);
-    if (skip) {
-      const Tensor outside = index.lt(0).logical_or_(index.ge(size));
-      lost = lost.defined() ? lost.logical_or(outside) : outside;
-      index = index.masked_fill(outside, 0);
-    }
-    flat.push_back(entries.emplace_back(index));
+  if (overwritten || !grad.is_cpu()) entries = integer_indices(selection, grad.device());
+  for (size_t k = 0; k < entries.size(); ++k) {
+    Tensor& index = entries[k] = entries[k].to(at::kLong).reshape(-1);
+    if (!skip) continue;
+    const Tensor outside = index.lt(0).logical_or_(index.ge(sizes[k]));
+    lost = lost.defined() ? lost.logical_or(outside) : outside;
+    index = index.masked_fill(outside, 0);
   }
   if (overwritten) {
     const Tensor places = place_numbers(entries, sizes);
     if (skip) places.masked_fill_(lost, -1);
-    const Tensor earlier = last_writers(places, place_count).logical_not_();
+    const Tensor earlier = last_writers(places, c10::multiply_integers(sizes)).logical_not_();
     lost = skip ? lost.logical_or(earlier) : earlier;
   }
 
-  Tensor rows = grad.as_strided(sizes, strides).index(flat);
+  const Tensor result = grad.is_cpu() ? read_on_cpu(grad, indices, selection)
+                                      : read_elsewhere(grad, entries, selection);
   if (lost.defined()) {
     // A mask selects in order and once each, and is far faster than masked_fill_ on long rows.
-    index_put_({rows, Indices{lost}, at::zeros({}, rows.options()), {}});
+    Indices mask;
+    mask.resize(selection.position_dim);
+    mask.push_back(lost.view(selection.position_shape()));
+    // A mask with no dimension needs one of input's to spare.
+    const bool lacks_dim = std::ssize(mask) > result.dim();
+    index_put_(
+        {lacks_dim ? result.unsqueeze(-1) : result, mask, at::zeros({}, result.options()), {}});
   }
-  Tensor result = rows.movedim(0, selection.position_dim).reshape(selection.shape);
   // A masked fill's one value may have any rank.
   const auto extra = std::max<int64_t>(0, std::ssize(values_shape) - result.dim());
   return at::sum_to(result, values_shape.slice(extra)).reshape(values_shape).contiguous();

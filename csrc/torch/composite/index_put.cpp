@@ -1,12 +1,14 @@
 // Kernels that serve any device, written with other operators.
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/index_put.h>
 #include <ATen/ops/searchsorted.h>
-#include <torch/library.h>
 
 #include "check/bounds.h"
 #include "check/strict.h"
 #include "composite/foreign.h"
+#include "cpu/memory.h"
 #include "lower/operands.h"
+#include "registration.h"
 
 namespace pypto {
 namespace {
@@ -62,7 +64,9 @@ void any_device_(c10::DispatchKeySet /*keys*/, const Arguments& a) { index_put_f
 Tensor functional(c10::DispatchKeySet /*keys*/, const Arguments& a) {
   // Cloning reads input, so it has to be readable first.
   check_tensors<int64_t>(a);
-  const Tensor result = a.self.clone(at::MemoryFormat::Preserve);
+  const Tensor result = a.self.is_cpu() && cpu::is_large(a.self)
+                            ? cpu::on_huge_pages(at::empty_like(a.self)).copy_(a.self)
+                            : a.self.clone(at::MemoryFormat::Preserve);
   index_put_({result, a.indices, a.values, a.options});
   return result;
 }
@@ -80,6 +84,7 @@ void index_put_foreign_(const Arguments& a) {
                               update.skips() ? "skip_out_of_bounds" : "accumulate_dtype",
                               " needs pypto_ext's own kernel, but on ", a.self.device(),
                               " the call goes to PyTorch's");
+  refuse_reductions(update, "a device with no kernel here");
   refuse_overlap(a, selection);
 
   Indices indices;
@@ -101,12 +106,12 @@ void index_put_foreign_(const Arguments& a) {
   Tensor self = as_signed(a.self);
   Tensor values = a.values.dtype() == a.self.dtype() ? as_signed(a.values) : a.values;
   if (update.overwrites() && !update.unique) values = last_values(self, indices, values);
-  at::index_put_(self, indices, values, update.combine == core::Combine::Sum);
+  at::index_put_(self, indices, values, !update.overwrites());
 }
 
 TORCH_LIBRARY_IMPL(pypto, CompositeExplicitAutograd, m) {
-  m.impl("index_put_", TORCH_FN(as_kernel<any_device_>));
-  m.impl("index_put", TORCH_FN(as_kernel<functional>));
+  implement<any_device_>(m);
+  implement<functional>(m);
 }
 
 }  // namespace pypto

@@ -2,14 +2,15 @@
 #include "cpu/index_put.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
-#include <torch/library.h>
 
 #include "check/bounds.h"
 #include "check/strict.h"
 #include "core/cpu/call.h"
 #include "core/cpu/masks.h"
 #include "cpu/machine.h"
+#include "cpu/memory.h"
 #include "lower/operands.h"
+#include "registration.h"
 #include "strides.h"
 
 namespace pypto::cpu {
@@ -26,19 +27,6 @@ c10::SmallVector<core::IndexData, 4> index_data(const Tensor& self,
                       .input_strides = strided(self).strides.subspan(index.dim, index.dims())});
   }
   return result;
-}
-
-bool run_prepared(const Arguments& a, const Selection<int64_t>& selection) {
-  const core::Machine here = machine();
-  const Description description(a, selection, here.target);
-  const auto indices = index_data(a.self, selection);
-  const core::Operands operands{.input = static_cast<char*>(a.self.mutable_data_ptr()),
-                                .values = static_cast<const char*>(a.values.const_data_ptr()),
-                                .values_shape = strided(a.values),
-                                .indices = {indices.data(), indices.size()},
-                                .real = description.real,
-                                .imaginary = description.imaginary};
-  return core::CpuCall(description.problem, operands, here).run();
 }
 
 // Fake tensors and torch.func's wrappers say that they are on the CPU too.
@@ -62,9 +50,28 @@ int64_t count_mask(const Tensor& mask) {
       machine());
 }
 
+bool run_prepared(const Tensor& input, const Tensor& values, const Options& options,
+                  const Selection<int64_t>& selection, c10::function_ref<void()> first) {
+  const core::Machine here = machine();
+  const Description description(input, values, options, selection, here.target);
+  const auto indices = index_data(input, selection);
+  const core::Operands operands{.input = memory_of(input, !selection.update.reads),
+                                .values = memory_of(values, selection.update.reads),
+                                .values_shape = strided(values),
+                                .indices = {indices.data(), indices.size()},
+                                .real = description.real,
+                                .imaginary = description.imaginary};
+  core::CpuCall call(description.problem, operands, here);
+  if (first) {
+    if (!call.check()) return false;
+    first();
+  }
+  return call.run();
+}
+
 bool run(const Arguments& a, Selection<int64_t>& selection) {
   const std::optional<Tensor> values = prepare_operands(a, selection);
-  return run_prepared({a.self, a.indices, values ? *values : a.values, a.options}, selection);
+  return run_prepared(a.self, values ? *values : a.values, a.options, selection);
 }
 
 core::Problem look_at_indices(const Arguments& a, Selection<int64_t> selection,
@@ -80,14 +87,15 @@ core::Problem look_at_indices(const Arguments& a, Selection<int64_t> selection,
   return core::CpuCall(description.problem, operands, machine).problem();
 }
 
-TORCH_LIBRARY_IMPL(pypto, CPU, m) { m.impl("index_put_", TORCH_FN(as_kernel<index_put_cpu_>)); }
+TORCH_LIBRARY_IMPL(pypto, CPU, m) { implement<index_put_cpu_>(m); }
 
 // The kernels flip signs as they go. PyTorch's fallbacks would copy the whole of input.
-TORCH_LIBRARY_IMPL(pypto, Conjugate, m) {
-  m.impl("index_put_", torch::CppFunction::makeFallthrough());
-}
-TORCH_LIBRARY_IMPL(pypto, Negative, m) {
-  m.impl("index_put_", torch::CppFunction::makeFallthrough());
+TORCH_LIBRARY_FRAGMENT(pypto, m) {
+  for (const char* name : {"index_put_", "index_update_"}) {
+    for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
+      m.impl(name, torch::dispatch(key, torch::CppFunction::makeFallthrough()));
+    }
+  }
 }
 
 }  // namespace pypto::cpu

@@ -1,15 +1,23 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include "check/call.h"
 #include "core/cpu/machine.h"
 #include "lower/problem.h"
 
 namespace pypto::cpu {
 
-int64_t count_mask(const Tensor& mask);
+PYPTO_API int64_t count_mask(const Tensor& mask);
 
 // Plans and runs a checked call. Returns false, with input as it was, if an index is bad.
-bool run(const Arguments& arguments, Selection<int64_t>& selection);
+PYPTO_API bool run(const Arguments& arguments, Selection<int64_t>& selection);
+
+// The same, for operands that are on the CPU and apart from what is written, which for a read is
+// `values`. With `first`, every index is checked, and then that is called, before any store.
+PYPTO_API bool run_prepared(const Tensor& input, const Tensor& values, const Options& options,
+                            const Selection<int64_t>& selection,
+                            c10::function_ref<void()> first = nullptr);
 
 // The problem as a run would plan it, having looked at the indices if they have data here.
 core::Problem look_at_indices(const Arguments& arguments, Selection<int64_t> selection,

@@ -2,23 +2,13 @@
 
 #include <ATen/Version.h>
 #include <c10/core/CPUAllocator.h>
-#include <sys/mman.h>
 #include <torch/library.h>
 
 #include "core/plan/settings.h"
+#include "cpu/memory.h"
 
 namespace pypto::cpu {
 namespace {
-
-// Large scratch is fresh memory, and faulting it in 4 KiB at a time can cost more than using it.
-void ask_for_huge_pages([[maybe_unused]] char* data, [[maybe_unused]] int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr int64_t kHugePage = 2 * core::kMiB;
-  if (bytes < 2 * kHugePage) return;
-  const int64_t head = -reinterpret_cast<uintptr_t>(data) % kHugePage;
-  madvise(data + head, (bytes - head) / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
-}
 
 class TorchRuntime final : public core::Runtime {
  public:
@@ -75,6 +65,8 @@ core::Machine machine(int64_t threads) {
   result.target.cores = std::min(threads, core::kMaxCores);
   return result;
 }
+
+const core::Thresholds& thresholds() { return usual_machine().target.thresholds; }
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   m.def("_instruction_set() -> str", instruction_set);

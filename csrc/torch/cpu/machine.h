@@ -3,10 +3,12 @@
 
 #include "core/cpu/machine.h"
 #include "cpu/threads.h"
+#include "ops.h"
 
 namespace pypto::cpu {
 
 // It has the usual thresholds, unless a test has set others.
 core::Machine machine(int64_t threads = available_threads());
+PYPTO_API const core::Thresholds& thresholds();
 
 }  // namespace pypto::cpu

@@ -37,8 +37,10 @@ Tensor copy_to(const Tensor& tensor, at::Device device) {
 
 }  // namespace
 
+bool may_share_memory(const Tensor& one, const Tensor& other) { return Memory(one).meets(other); }
+
 Tensor apart_from(const Tensor& input, const Tensor& operand) {
-  return Memory(input).meets(operand) ? copy_to(operand, operand.device()) : operand;
+  return may_share_memory(input, operand) ? copy_to(operand, operand.device()) : operand;
 }
 
 std::optional<Tensor> prepare_operands(const Arguments& a, Selection<int64_t>& selection) {

@@ -10,8 +10,11 @@ namespace pypto {
 // otherwise copied.
 std::optional<Tensor> prepare_operands(const Arguments& arguments, Selection<int64_t>& selection);
 
+// False proves that the two have no byte in common.
+PYPTO_API bool may_share_memory(const Tensor& one, const Tensor& other);
+
 // The operand, or a copy of it if it may share memory with input.
-Tensor apart_from(const Tensor& input, const Tensor& operand);
+PYPTO_API Tensor apart_from(const Tensor& input, const Tensor& operand);
 
 // The index tensors that the selection stands for: one for each dimension that a mask covers, and
 // zeros for a mask that covers none. Each has the positions' shape.

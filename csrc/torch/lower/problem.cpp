@@ -38,22 +38,26 @@ std::optional<int64_t> step_between_positions(const Tensor& values,
   return step.value_or(0);
 }
 
-Description::Description(const Arguments& a, const Selection<int64_t>& selection,
-                         const core::Target& target) {
-  const Tensor& self = a.self;
-  const Options& options = a.options;
+Description::Description(const Tensor& self, const Tensor& values, const Options& options,
+                         const Selection<int64_t>& selection, const core::Target& target) {
   const core::Update& update = problem.update = selection.update;
-  real = imaginary = negation(self.is_neg(), a.values.is_neg(), update);
+  real = imaginary = negation(self.is_neg(), values.is_neg(), update);
   problem.value_bytes = self.element_size();
   if (self.is_complex()) {
     imaginary =
-        negation(self.is_neg() != self.is_conj(), a.values.is_neg() != a.values.is_conj(), update);
+        negation(self.is_neg() != self.is_conj(), values.is_neg() != values.is_conj(), update);
   }
   problem.negated = real.input || real.values || imaginary.input || imaginary.values;
-  const bool in_two =
-      self.is_complex() && (!update.overwrites() || problem.negated || problem.value_bytes > 8);
+  const bool whole = self.is_complex() && update.combine == core::Combine::Product;
+  if (whole) {
+    real = imaginary = {.input = core::Signs(real.input | imaginary.input << 1),
+                        .values = core::Signs(real.values | imaginary.values << 1)};
+  }
+  const bool in_two = self.is_complex() && !whole &&
+                      (!update.overwrites() || problem.negated || problem.value_bytes > 8);
   const int64_t parts = in_two ? 2 : 1;
   const auto part_of = [&](at::ScalarType dtype) {
+    if (whole) return complex_number_of(dtype);
     return number_of(parts == 2 ? c10::toRealValueType(dtype) : dtype);
   };
   problem.number = part_of(self.scalar_type());
@@ -66,16 +70,15 @@ Description::Description(const Arguments& a, const Selection<int64_t>& selection
   describe_indices(self, selection, target);
   for (int64_t i = 0; i < std::ssize(selection.place_dims); ++i) {
     const int64_t dim = selection.place_dims[i];
-    place_.push_back(
-        {.size = self.sizes()[dim],
-         .input_stride = times(self.strides()[dim], parts),
-         .values_stride =
-             times(strided(a.values).broadcast_stride(rank, selection.shape_dim(i)), parts)});
+    place_.push_back({.size = self.sizes()[dim],
+                      .input_stride = times(self.strides()[dim], parts),
+                      .values_stride = times(
+                          strided(values).broadcast_stride(rank, selection.shape_dim(i)), parts)});
   }
   if (parts == 2 && real == imaginary)
     place_.push_back({.size = 2, .input_stride = 1, .values_stride = 1});
   problem.place = {place_.data(), place_.size()};
-  problem.values_step = step_between_positions(a.values, selection);
+  problem.values_step = step_between_positions(values, selection);
   if (problem.values_step) problem.values_step = times(*problem.values_step, parts);
 
   problem.dense = self.is_non_overlapping_and_dense();

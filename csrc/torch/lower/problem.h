@@ -17,8 +17,8 @@ std::optional<int64_t> step_between_positions(const Tensor& values,
 // becomes one for each dimension.
 class Description {
  public:
-  Description(const Arguments& arguments, const Selection<int64_t>& selection,
-              const core::Target& target);
+  Description(const Tensor& self, const Tensor& values, const Options& options,
+              const Selection<int64_t>& selection, const core::Target& target);
   Description(const Description&) = delete;
 
   core::Problem problem;

@@ -1,8 +1,8 @@
 // The Meta key: shapes, and every check that needs no data, on symbolic sizes.
 #include <ATen/ops/empty_like.h>
-#include <torch/library.h>
 
 #include "check/strict.h"
+#include "registration.h"
 
 namespace pypto {
 namespace {
@@ -25,8 +25,8 @@ Tensor backward_meta(const Tensor& grad, const Indices& /*indices*/,
 }  // namespace
 
 TORCH_LIBRARY_IMPL(pypto, Meta, m) {
-  m.impl("index_put_", TORCH_FN(as_kernel<index_put_meta_>));
-  m.impl("index_put", TORCH_FN(as_kernel<index_put_meta>));
+  implement<index_put_meta_>(m);
+  implement<index_put_meta>(m);
   m.impl("_index_put_backward", TORCH_FN(backward_meta));
 }
 

@@ -31,9 +31,11 @@ std::string report(const core::Problem& problem, const core::Target& target) {
 std::string plan(std::string name, int64_t cores, const Tensor& self, const Indices& indices,
                  const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
                  std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
-                 bool unique_indices, std::optional<at::ScalarType> accumulate_dtype) {
-  const Options options = options_from_flags(accumulate, tile_shape, view_shape, strict,
-                                             skip_out_of_bounds, unique_indices, accumulate_dtype);
+                 bool unique_indices, std::optional<at::ScalarType> accumulate_dtype, Reduce reduce,
+                 bool include_self) {
+  Options options = options_from_flags(accumulate, tile_shape, view_shape, strict,
+                                       skip_out_of_bounds, unique_indices, accumulate_dtype);
+  set_reduction(options.update, reduce, include_self);
   const core::Target named = core::find_target(name, cores);
   const Arguments given{self, indices, values, options};
   Selection<int64_t> selection = check_call<int64_t>(given, count_on_device);
@@ -44,11 +46,11 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
     const Tensor input = self.resolve_conj().resolve_neg();
     const Tensor source =
         npu::movable_values(values.resolve_conj().resolve_neg(), selection, /*shape_only=*/true);
-    return report(Description({input, indices, source, options}, selection, named).problem, named);
+    return report(Description(input, source, options, selection, named).problem, named);
   }
   check_strict_tile(given, selection);
   const core::Machine machine = cores == 0 ? cpu::machine() : cpu::machine(cores);
-  const Description description(given, selection, machine.target);
+  const Description description(self, values, options, selection, machine.target);
   return report(cpu::look_at_indices(given, selection, description, machine), machine.target);
 }
 

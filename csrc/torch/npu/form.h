@@ -5,9 +5,9 @@
 
 namespace pypto::npu {
 
-bool takes_dtype(at::ScalarType dtype, const core::Update& update);
+PYPTO_API bool takes_dtype(at::ScalarType dtype, const core::Update& update);
 
-// Refuses the dtypes that an NPU cannot move or add.
+// Refuses the reductions that an NPU lacks, and the dtypes that it cannot move or add.
 void check_dtypes(const Arguments& arguments);
 
 // values, or a dense copy in the selection's shape if its rows are not contiguous blocks at one

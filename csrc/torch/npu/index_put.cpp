@@ -2,8 +2,6 @@
 // the _npu_* operators; so nothing links against CANN.
 #include "npu/index_put.h"
 
-#include <torch/library.h>
-
 #include "check/bounds.h"
 #include "composite/foreign.h"
 #include "core/plan/plan.h"
@@ -11,6 +9,7 @@
 #include "lower/operands.h"
 #include "lower/problem.h"
 #include "npu/form.h"
+#include "registration.h"
 
 namespace pypto::npu {
 namespace {
@@ -30,7 +29,7 @@ bool launch(const Arguments& a, const Selection<int64_t>& selection, const core:
           "pypto::_npu_launch");
   // Planning on the shape alone lets a refusal come before any copy of values.
   const Tensor shape = movable_values(a.values, selection, /*shape_only=*/true);
-  const Description description({a.self, a.indices, shape, a.options}, selection, target);
+  const Description description(a.self, shape, a.options, selection, target);
   const core::NpuSchedule schedule = core::schedule_npu(description.problem, target);
   if (schedule.layout.columns == 0) return true;
   const std::string plan = to_json(description.problem, schedule);
@@ -75,8 +74,8 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
   m.def("_npu_target(Device device) -> (str, int)");
   m.def("_npu_plain(Tensor tensor) -> Tensor?");
   m.def("_npu_launch(Tensor(a!) self, Tensor[] indices, Tensor values, str plan) -> bool");
-  m.impl("index_put_",
-         torch::dispatch(c10::DispatchKey::PrivateUse1, TORCH_FN(as_kernel<index_put_npu_>)));
 }
+
+TORCH_LIBRARY_IMPL(pypto, PrivateUse1, m) { implement<index_put_npu_>(m); }
 
 }  // namespace pypto::npu

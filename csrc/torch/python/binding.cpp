@@ -43,7 +43,7 @@ bool read_indices(PyObject* object, Indices& indices, bool subclasses = false) {
   return true;
 }
 
-// `args` are the seven options in the schema's order.
+// `args` are index_put's seven options in the schema's order.
 bool read_options(PyObject* const* args, Options& options, c10::SmallVector<int64_t, 4>& tile) {
   if (args[1] != Py_None) {
     const auto items = items_of(args[1]);
@@ -67,11 +67,23 @@ bool read_options(PyObject* const* args, Options& options, c10::SmallVector<int6
   return true;
 }
 
-// Takes the schema's ten arguments by position. Returns the result, or None if it declines.
+bool read_reduction(PyObject* reduce, PyObject* include_self, core::Update& update) {
+  if (!PyBool_Check(include_self)) return false;
+  if (reduce == Py_None) return include_self == Py_True;
+  if (!update.overwrites() || !PyUnicode_CheckExact(reduce) || !PyUnicode_IS_ASCII(reduce))
+    return false;
+  const c10::string_view name(static_cast<const char*>(PyUnicode_DATA(reduce)),
+                              PyUnicode_GET_LENGTH(reduce));
+  set_reduction(update, name, include_self == Py_True);
+  return true;
+}
+
+// Takes index_put's ten arguments, reduce and include_self by position. Returns the result, or None
+// if it declines.
 template <bool InPlace>
 PyObject* try_index_put(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  TORCH_CHECK_TYPE(count == 10, "expected 10 arguments, got ", count);
+  TORCH_CHECK_TYPE(count == 12, "expected 12 arguments, got ", count);
   // Copying an empty list keeps its element type, which is slow to look up.
   static const Indices& no_indices = *new Indices();
   Indices indices = no_indices.copy();
@@ -79,7 +91,8 @@ PyObject* try_index_put(PyObject* /*module*/, PyObject* const* args, Py_ssize_t 
   c10::SmallVector<int64_t, 4> tile;
   if (!THPVariable_CheckExact(args[0]) || !THPVariable_CheckExact(args[2]) ||
       at::impl::torch_function_mode_enabled() || !read_indices(args[1], indices) ||
-      !read_options(args + 3, options, tile)) {
+      !read_options(args + 3, options, tile) ||
+      !read_reduction(args[10], args[11], options.update)) {
     Py_RETURN_NONE;
   }
   const Arguments arguments{THPVariable_Unpack(args[0]), indices, THPVariable_Unpack(args[2]),

@@ -1,0 +1,48 @@
+// Registering one kernel for both index_put and index_update.
+#pragma once
+
+#include <torch/library.h>
+
+#include "ops.h"
+
+namespace pypto {
+
+// These give Kernel(keys, arguments) the signatures of the schemas.
+template <auto Kernel>
+auto as_put(c10::DispatchKeySet keys, const Tensor& self, const Indices& indices,
+            const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
+            std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
+            bool unique_indices, std::optional<at::ScalarType> accumulate_dtype) {
+  return Kernel(
+      keys, Arguments{self, indices, values,
+                      options_from_flags(accumulate, tile_shape, view_shape, strict,
+                                         skip_out_of_bounds, unique_indices, accumulate_dtype)});
+}
+
+template <auto Kernel>
+auto as_update(c10::DispatchKeySet keys, const Tensor& self, const Indices& indices,
+               const Tensor& values, Reduce reduce, bool include_self,
+               const std::optional<Tensor>& values_index, const std::optional<Tensor>& values_scale,
+               at::OptionalIntArrayRef tile_shape, std::optional<int64_t> view_shape, bool strict,
+               bool skip_out_of_bounds, bool unique_indices,
+               std::optional<at::ScalarType> accumulate_dtype) {
+  TORCH_CHECK_NOT_IMPLEMENTED(!values_index && !values_scale,
+                              values_index ? "values_index" : "values_scale",
+                              " is not supported; expected None");
+  Options options = options_from_flags(/*accumulate=*/false, tile_shape, view_shape, strict,
+                                       skip_out_of_bounds, unique_indices, accumulate_dtype);
+  set_reduction(options.update, reduce, include_self);
+  return Kernel(keys, Arguments{self, indices, values, options});
+}
+
+// A kernel that returns nothing serves the forms in place. Passing plain pointers, where TORCH_FN
+// is usual, has PyTorch's boxing compiled once for each signature and not for each kernel.
+template <auto Kernel>
+void implement(torch::Library& m) {
+  constexpr bool kInPlace =
+      std::is_void_v<std::invoke_result_t<decltype(Kernel), c10::DispatchKeySet, Arguments>>;
+  m.impl(kInPlace ? "index_put_" : "index_put", &as_put<Kernel>);
+  m.impl(kInPlace ? "index_update_" : "index_update", &as_update<Kernel>);
+}
+
+}  // namespace pypto
