@@ -1,6 +1,8 @@
 """The one statement of what a call means: a plain loop over its positions."""
 
+import functools
 import itertools
+import operator
 
 import torch
 
@@ -35,11 +37,57 @@ def _round_once(total, dtype):
     if total.is_complex():
         parts = _round_once(torch.view_as_real(total), dtype.to_real())
         return torch.view_as_complex(parts)
-    if total.dtype != torch.float64 or dtype == torch.float32:
+    if total.dtype != torch.float64 or dtype.itemsize >= 4:
         return total.to(dtype)
     near = total.float()
     odd = (near.view(torch.int32) - (near.abs() > total.abs()).int()) | 1
     return torch.where(near == total, near, odd.view(torch.float32)).to(dtype)
+
+
+def _multiply(a, b):
+    if a.dtype == torch.bool:
+        return a & b
+    if a.is_complex():
+        wide = torch.promote_types(a.dtype.to_real(), torch.float32)
+        (p, q), (r, s) = (torch.view_as_real(t).to(wide).unbind(-1) for t in (a, b))
+        parts = torch.stack([p * r - q * s, p * s + q * r], -1).to(a.dtype.to_real())
+        one = ((p == 1) & (q == 0)).unsqueeze(-1)
+        return torch.view_as_complex(torch.where(one, torch.view_as_real(b), parts))
+    if not a.is_floating_point():
+        return (bits(a) * bits(b)).view(a.dtype)
+    return a * b if a.element_size() > 1 else (a.float() * b.float()).to(a.dtype)
+
+
+def _each(function, dtype, *tensors):
+    """Applies a function of Python's numbers, which are exact."""
+    results = list(map(function, *(tensor.reshape(-1).tolist() for tensor in tensors)))
+    return torch.tensor(results, dtype=dtype).view(tensors[0].shape)
+
+
+def _extreme(is_better):
+    def step(a, b):
+        numbers = [t.double() if t.is_floating_point() else t for t in (a, b)]
+        wins = _each(lambda x, y: x == x and (y != y or is_better(y, x)), torch.bool, *numbers)
+        return torch.where(wins, bits(b), bits(a)).view(a.dtype)
+
+    return step
+
+
+def _divide(total, count):
+    if total.is_complex():
+        return torch.view_as_complex(_divide(torch.view_as_real(total), count))
+    if total.is_floating_point():
+        return _round_once(total.double() / count, total.dtype)
+    return _each(lambda n: n // count, total.dtype, total)
+
+
+STEPS = {
+    "sum": _add,
+    "prod": _multiply,
+    "amax": _extreme(operator.gt),
+    "amin": _extreme(operator.lt),
+    "mean": _add,
+}
 
 
 def selection(shape, indices):
@@ -69,6 +117,8 @@ def oracle_(
     strict=False,
     skip_out_of_bounds=False,
     accumulate_dtype=None,
+    reduce=None,
+    include_self=True,
     elementwise=False,
     **_ignored,
 ):
@@ -94,14 +144,18 @@ def oracle_(
         elif not skip_out_of_bounds:
             raise IndexError
 
-    sums = {}
+    reduce = "sum" if accumulate else reduce
+    operands = {}
     for place, row in writes:
-        if accumulate_dtype:
-            total = sums.setdefault(place.storage_offset(), [place, place.to(accumulate_dtype)])
-            total[1] = _add(total[1], row.to(accumulate_dtype))
+        if reduce is None:
+            place.copy_(row)
         else:
-            place.copy_(_add(place.clone(), row.clone()) if accumulate else row)
-    for place, total in sums.values():
+            operands.setdefault(place.storage_offset(), [place]).append(row)
+    for place, *rows in operands.values():
+        terms = [place] * include_self + rows
+        terms = [term.to(accumulate_dtype or term.dtype).clone() for term in terms]
+        total = functools.reduce(STEPS[reduce], terms)
+        total = _divide(total, len(terms)) if reduce == "mean" else total
         place.copy_(_round_once(total, place.dtype))
     return input
 

@@ -46,7 +46,7 @@ def run(rng, threads, dtype, shape, count, add, options):
     index[:2] = torch.tensor([rows[0], rows[-1]])
     if "unique_indices" in options:
         index = index.unique()
-    values = calls.random_data([len(index), *shape[1:]], dtype)
+    values = calls.data_for(options.get("reduce"), [len(index), *shape[1:]], dtype)
     if options.pop("mask", False):
         index, values = torch.zeros(shape[0], dtype=torch.bool).index_fill_(0, index, 1), values[0]
     else:
@@ -78,9 +78,11 @@ def main():
         shape = [rng.choice([2000, 9000]), *rng.choice([[], [], [3], [40]])]
         mask = len(shape) == 1 and rng.random() < 0.2
         add, count = not mask and rng.random() < 0.7, rng.choice([600, 5000, 70_000])
-        reached.add(
-            run(rng, rng.randint(1, 3), rng.choice(dtypes), shape, count, add, {"mask": mask})
-        )
+        dtype, options = rng.choice(dtypes), {"mask": mask}
+        if add and rng.random() < 0.4:
+            reduce = rng.choice(calls.reductions_of(dtype))
+            add, options = False, {"reduce": reduce, "include_self": rng.random() < 0.5}
+        reached.add(run(rng, rng.randint(1, 3), dtype, shape, count, add, options))
     print(*reached)
 
 

@@ -52,9 +52,29 @@ def check(case, draw):
     assert taken <= plan.scratch_bytes + SMALL, (case, draw, taken, plan)
 
 
+def check_reduction(threads, shape, count, reduce):
+    x, index = torch.zeros(shape), torch.randint(shape[0], [count])
+    values = torch.rand(count, *shape[1:])
+    options = {"reduce": reduce, "include_self": False}
+    with calls.threads(threads):
+        torch.ones(2**20).sum()
+        plan = pypto.plan(x, index, values, target="cpu", **options)
+        taken = peak_of(pypto.index_put_, x, index, values, **options)
+    # A mean's counts follow the positions too, however large the table.
+    counts = 128 * count * (reduce == "mean")
+    assert plan.scratch_bytes <= 16 * count + threads * 2**21, (shape, count, plan)
+    assert taken <= plan.scratch_bytes + counts + SMALL, (shape, count, reduce, taken, plan)
+
+
 for allocate in (bytearray, torch.empty, lambda n: torch.Size(range(n // 8))):
     assert peak_of(allocate, 10**6) >= 10**6
 reach.take_census()
 for case, draw in itertools.product([*CASES, *PRECISE_CASES], ["uniform", "sorted"]):
     check(case, draw)
+for threads, (shape, count), reduce in itertools.product(
+    [1, 3],
+    [([2**24], 100), ([2**22], 2**20), ([2**15, 16], 2**18), ([1000], 2**18)],
+    ["amax", "mean"],
+):
+    check_reduction(threads, shape, count, reduce)
 print(*sorted(reach.strategies(reach.take_census())))

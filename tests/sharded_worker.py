@@ -42,12 +42,14 @@ def all_calls(shape):
     yield [mask], [], {}
     yield [rows * 2], [9, 1, shape[2]], {"skip_out_of_bounds": True}
     yield [rows], [9, *shape[1:]], {"accumulate_dtype": torch.float64}
+    yield [rows], [9, *shape[1:]], {"reduce": "mean", "include_self": False}
+    yield [rows, columns], [9, 1], {"reduce": "amax"}
 
 
 def check_placement(mesh, placements, shape):
     for (indices, values_shape, options), add in itertools.product(all_calls(shape), (False, True)):
         whole, values = torch.randn(shape), torch.randn(values_shape)
-        add = add or "accumulate_dtype" in options
+        add = (add or "accumulate_dtype" in options) and "reduce" not in options
         table = distribute_tensor(whole.clone(), mesh, placements, src_data_rank=None)
         memory, version = table.to_local().data_ptr(), table._version
         with Traffic() as traffic:

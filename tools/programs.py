@@ -48,6 +48,7 @@ OTHER_WRITES = [
     "{0}[{0} < 0] = 0",
     "{0}.index_fill_(0, j % 2, 5)",
 ]
+REDUCTIONS = ["sum", "prod", "amax", "amin", "mean"]
 INDICES = [("i",), ("i",), ("i",), ("j",), (None, "i"), ("i", "j"), ("i", None, "j"), ("{0} > 2",)]
 VALUES = [
     "7",
@@ -144,6 +145,17 @@ class Program:
         return [x, y, w, i.clone(), j.clone(), call.seed % 2], storages, leaves
 
 
+def _draw_reduction(rng: random.Random, target: str, values: str) -> Statement:
+    how = f"reduce={rng.choice(REDUCTIONS)!r}, include_self={rng.random() < 0.5}"
+    shape = f"(len(i), *{target}.shape[1:])"
+    index = f"(i % len({target})).view(-1, *[1] * ({target}.dim() - 1)).expand({shape})"
+    return Statement(
+        f"pypto.index_put_({target}, [i], {values}, {how})",
+        f"{target}.scatter_reduce_(0, {index}, ({values}).expand({shape}), {how})",
+        ("write", "reduction"),
+    )
+
+
 def _draw_write(rng: random.Random, target: str, other: str, name: str) -> Statement:
     entries = [entry and entry.format(target) for entry in rng.choice(INDICES)]
     values = rng.choice(VALUES).format(target, other)
@@ -151,6 +163,8 @@ def _draw_write(rng: random.Random, target: str, other: str, name: str) -> State
     tensor = f"{target}.new_tensor(7)" if values == "7" else values
     add = rng.random() < 0.3
     features = ("write", "sum" if add else "overwrite", *(["mask"] if ">" in listed else []))
+    if listed == "[i]" and random.Random(f"{target}{values}{add}").random() < 0.3:
+        return _draw_reduction(rng, target, tensor)
     if rng.random() < 0.2:
         return Statement(
             f"{name} = pypto.index_put({target}, {listed}, {values}, {add})",
