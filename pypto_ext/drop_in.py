@@ -1,62 +1,97 @@
-"""Routes PyTorch's own index_put_ through our kernels, for the whole process."""
+"""Routes PyTorch's own indexed writes and reads through our kernels, for the whole process."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
+
+from . import _native  # noqa: F401  (defines the operators)
+
+
+class Count(NamedTuple):
+    operator: str
+    # "served", or why the calls were passed on.
+    verdict: str
+    calls: int
+    seconds: float
+
+
+def _counts(whose: str) -> list[Count]:
+    """This process's "own" counts, which are not timed, or those "shared" through a file."""
+    rows = [line.split(",") for line in torch.ops.pypto._drop_in_counts(whose).splitlines()]
+    return [Count(name, verdict, int(calls), int(ns) / 1e9) for name, verdict, calls, ns in rows]
+
+
+OPERATORS = tuple(dict.fromkeys(count.operator for count in _counts("own")))
+
+
+def _check_name(name: str) -> str:
+    if name not in OPERATORS:
+        raise ValueError(f"there is no operator {name!r}; expected one of {', '.join(OPERATORS)}")
+    return name
+
+
+def _bits(operators: Iterable[str] | None) -> int:
+    if operators is None:
+        operators = OPERATORS
+    names = [operators] if isinstance(operators, str) else operators
+    return sum({1 << OPERATORS.index(_check_name(name)) for name in names})
 
 
 @dataclass(eq=False)
 class _Layer:
     """What an open block asks for, or at the bottom, what holds outside all blocks."""
 
-    cpu: bool
+    operators: int
     npu: bool
-    # A block also keeps the NPU on if the layer under it does.
+    # A block also keeps on what the layer under it does.
     inherits: bool = False
 
 
 # A block that is a generator's can be closed by the garbage collector, and so under the lock.
 _lock = threading.RLock()
-_layers = [_Layer(False, False)]
+_layers = [_Layer(0, False)]
 
 
 def _apply() -> None:
-    npu = False
+    operators, npu = 0, False
     for layer in _layers:
+        operators = layer.operators | (operators if layer.inherits else 0)
         npu = layer.npu or (layer.inherits and npu)
-    torch.ops.pypto._set_drop_in(_layers[-1].cpu, npu)
+    torch.ops.pypto._set_drop_in(operators, npu)
 
 
-def _switch(cpu: bool, npu: bool) -> None:
+def _switch(operators: int, npu: bool) -> None:
     with _lock:
         top = _layers[-1]
-        top.cpu, top.npu, top.inherits = cpu, npu, False
+        top.operators, top.npu, top.inherits = operators, npu, False
         _apply()
 
 
-def enable(*, npu: bool = False) -> None:
-    """Makes `Tensor.index_put_`, `x[i] = v`, `torch.index_put` and the backward of `x[i]` ours.
+def enable(*, npu: bool = False, operators: Iterable[str] | None = None) -> None:
+    """Makes PyTorch's `index_put_`, `x[i] = v`, `x[i]` and their siblings ours.
 
     Args:
-        npu: also on an NPU. Otherwise only CPU tensors are affected.
+        npu: `index_put` on an NPU too. Otherwise only CPU tensors are affected.
+        operators: only these, of the names in `pypto_ext.drop_in.OPERATORS`.
     """
-    _switch(True, npu)
+    _switch(_bits(operators), npu)
 
 
 def disable() -> None:
     """Gives PyTorch its kernels back."""
-    _switch(False, False)
+    _switch(0, False)
 
 
 @contextlib.contextmanager
-def enabled(*, npu: bool = False) -> Iterator[None]:
+def enabled(*, npu: bool = False, operators: Iterable[str] | None = None) -> Iterator[None]:
     """Turns the drop-in on until this block and any that overlap it have ended."""
-    layer = _Layer(True, npu, inherits=True)
+    layer = _Layer(_bits(operators), npu, inherits=True)
     try:
         with _lock:
             _layers.append(layer)
@@ -68,6 +103,7 @@ def enabled(*, npu: bool = False) -> Iterator[None]:
             _apply()
 
 
-def drop_in_counts() -> dict[str, int]:
-    """How many calls the drop-in has "served", and how many it passed on for each reason."""
-    return dict(torch.ops.pypto._drop_in_counts())
+def drop_in_counts(operator: str = "index_put") -> dict[str, int]:
+    """How many of an operator's calls the drop-in has "served", and passed on for each reason."""
+    _check_name(operator)
+    return {count.verdict: count.calls for count in _counts("own") if count.operator == operator}

@@ -177,7 +177,8 @@ def layer() -> Recipe:
         # resolve to the runtime that torch has loaded, so there is one thread pool.
         openmp = ["-fopenmp"] if torch.backends.openmp.is_available() else []
         # Each unit spends ten seconds on torch's headers, so there are only as many as must be.
-        python = _under(sources, "torch/python/")
+        # Only Python turns the drop-in on, and with it the two take about as long.
+        python = _under(sources, "torch/python/") + _under(sources, "torch/drop_in/")
         rest = [name for name in _under(sources, "torch/") if name not in python]
         units = [
             unit("operators", rest, "-O2", "-isystemcsrc/torch/autograd/shim", *openmp),

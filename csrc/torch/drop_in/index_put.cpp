@@ -1,4 +1,6 @@
-// pypto_ext.enable(): PyTorch's own index_put_, run by our kernels.
+// PyTorch's own index_put_, run by our kernels.
+#include "cpu/index_put.h"
+
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/_index_put_impl_cpu_dispatch.h>
@@ -8,20 +10,14 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
-#include <array>
-#include <atomic>
-
 #include "check/bounds.h"
-#include "cpu/index_put.h"
-#include "drop_in/verdict.h"
+#include "drop_in/operators.h"
 #include "dtypes.h"
 #include "npu/form.h"
 #include "npu/index_put.h"
 
 namespace pypto::drop_in {
 namespace {
-
-std::array<std::atomic<int64_t>, kVerdicts> counts;
 
 Options pytorchs_options(bool accumulate) {
   return {.update = {.combine = accumulate ? core::Combine::Sum : core::Combine::Overwrite}};
@@ -42,7 +38,7 @@ Verdict classify(const Arguments& a) {
 
 // Runs the call with `run`, or returns false to have it passed on.
 template <class Run>
-bool serve(const Arguments& a, Verdict verdict, MaskCounter count, Run run) {
+bool serve(Visit& visit, const Arguments& a, Verdict verdict, MaskCounter count, Run run) {
   std::optional<Selection<int64_t>> selection;
   if (verdict == kServed) {
     try {
@@ -53,8 +49,7 @@ bool serve(const Arguments& a, Verdict verdict, MaskCounter count, Run run) {
       verdict = kRefused;
     }
   }
-  counts[verdict].fetch_add(1, std::memory_order_relaxed);
-  if (!selection) return false;
+  if (!visit.serves(verdict)) return false;
 
   RECORD_FUNCTION("pypto::index_put_", c10::ArrayRef<const c10::IValue>{});
   if (run(*selection)) return true;
@@ -69,7 +64,8 @@ Tensor& on_cpu(Tensor& self, const Indices& indices, const Tensor& values, bool 
                bool unsafe) {
   const Arguments a{self, indices, values, pytorchs_options(accumulate)};
   const auto run = [&](Selection<int64_t>& selection) { return cpu::run(a, selection); };
-  if (serve(a, classify(a), cpu::count_mask, run)) return self;
+  Visit visit(kIndexPut);
+  if (serve(visit, a, classify(a), cpu::count_mask, run)) return self;
   return at::cpu::_index_put_impl_(self, indices, values, accumulate, unsafe);
 }
 
@@ -82,7 +78,8 @@ bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& valu
   if (verdict == kServed && !npu::takes_dtype(self.scalar_type(), a.options.update)) {
     verdict = kDtype;
   }
-  return serve(a, verdict, count_on_device,
+  Visit visit(kIndexPut);
+  return serve(visit, a, verdict, count_on_device,
                [&](Selection<int64_t>& selection) { return npu::run(a, selection, *target); });
 }
 
@@ -124,45 +121,14 @@ Tensor functional_on_npu(c10::DispatchKeySet keys, const Tensor& self, const Ind
   return self.clone(at::MemoryFormat::Preserve).index_put_(indices, values, accumulate);
 }
 
-// The dispatcher warns when a kernel is replaced, which here is what was asked for.
-struct Silence final : c10::WarningHandler {
-  void process(const c10::Warning& /*warning*/) override {}
-};
-
-// Destroying a Library takes its kernels out of the dispatcher again.
-void set_drop_in(bool cpu, bool npu) {
-  static auto& cpu_library = *new std::unique_ptr<torch::Library>();
-  static auto& npu_library = *new std::unique_ptr<torch::Library>();
-  const auto turn_on = [](std::unique_ptr<torch::Library>& library, bool on, c10::DispatchKey key) {
-    if (!on) library.reset();
-    if (!on || library) return false;
-    library =
-        std::make_unique<torch::Library>(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
-    return true;
-  };
-  Silence silence;
-  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-  if (turn_on(cpu_library, cpu, c10::DispatchKey::CPU)) {
-    cpu_library->impl("_index_put_impl_", TORCH_FN(on_cpu));
-  }
-  if (turn_on(npu_library, npu, c10::DispatchKey::BackendSelect)) {
-    npu_library->impl("_index_put_impl_", TORCH_FN(impl_on_npu));
-    npu_library->impl("index_put_", TORCH_FN(in_place_on_npu));
-    npu_library->impl("index_put", TORCH_FN(functional_on_npu));
-  }
-}
-
-c10::Dict<std::string, int64_t> get_counts() {
-  c10::Dict<std::string, int64_t> result;
-  for (int i = 0; i < kVerdicts; ++i) result.insert(kVerdictNames[i], counts[i].load());
-  return result;
-}
-
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(pypto, m) {
-  m.def("_set_drop_in(bool cpu, bool npu) -> ()", set_drop_in);
-  m.def("_drop_in_counts() -> Dict(str, int)", get_counts);
+void stand_in_for_index_put(torch::Library& cpu) { cpu.impl("_index_put_impl_", &on_cpu); }
+
+void stand_in_on_npu(torch::Library& backend_select) {
+  backend_select.impl("_index_put_impl_", &impl_on_npu);
+  backend_select.impl("index_put_", &in_place_on_npu);
+  backend_select.impl("index_put", &functional_on_npu);
 }
 
 }  // namespace pypto::drop_in

@@ -14,12 +14,26 @@ enum Verdict {
   kDtype,
   kRefused,
   kNoKernel,
+  // The rest are not given for index_put.
+  kEmpty,
+  kOverlap,
+  kByElement,
+  kSlower,
   kVerdicts
 };
 
-inline constexpr const char* kVerdictNames[kVerdicts] = {
-    "served",         "masked fill",       "uint8 mask",        "zero-dimensional mask",
-    "expanded input", "unsupported dtype", "invalid arguments", "no kernel for the device"};
+inline constexpr const char* kVerdictNames[kVerdicts] = {"served",
+                                                         "masked fill",
+                                                         "uint8 mask",
+                                                         "zero-dimensional mask",
+                                                         "expanded input",
+                                                         "unsupported dtype",
+                                                         "invalid arguments",
+                                                         "no kernel for the device",
+                                                         "empty or zero-dimensional",
+                                                         "overlapping operands",
+                                                         "index differs by element",
+                                                         "PyTorch is faster"};
 
 // What PyTorch reads differently, or does as well as we would, stays with PyTorch. `fills` says
 // that the call overwrites with a single value.

@@ -1,0 +1,252 @@
+// index_add, index_copy, index_fill, index_reduce and the scatters. See Note [Standing in].
+#include <ATen/Dispatch.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/index_add_cpu_dispatch.h>
+#include <ATen/ops/index_copy_cpu_dispatch.h>
+#include <ATen/ops/index_fill_cpu_dispatch.h>
+#include <ATen/ops/index_reduce_cpu_dispatch.h>
+#include <ATen/ops/scatter_add_cpu_dispatch.h>
+#include <ATen/ops/scatter_cpu_dispatch.h>
+#include <ATen/ops/scatter_reduce_cpu_dispatch.h>
+
+#include "cpu/machine.h"
+#include "drop_in/forms.h"
+#include "drop_in/operators.h"
+
+namespace pypto::drop_in {
+namespace {
+
+using at::Scalar;
+using core::Combine;
+using Name = c10::string_view;
+
+// The number in the table's dtype. One that does not fit is left for PyTorch to judge.
+Tensor as_element(Along& call, const Tensor& self, const Scalar& number) {
+  if (!call.serves()) return {};
+  const Tensor element = at::detail::empty_cpu({}, self.scalar_type());
+  try {
+    AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND3(
+        at::kHalf, at::kBFloat16, at::kBool, self.scalar_type(), "as_element",
+        [&] { *element.mutable_data_ptr<scalar_t>() = number.to<scalar_t>(); });
+  } catch (const std::exception&) {
+    call.verdict = kRefused;
+  }
+  return element;
+}
+
+// A scatter's source may be larger than what it gives.
+void take_source(Along& call, const Tensor& self, const Tensor& source, bool exactly) {
+  if (call.serves()) call.verdict = judge_tensor(source);
+  call.require(source.scalar_type() == self.scalar_type(), kRefused);
+  call.require(source.dim() == self.dim(), source.dim() == 0 ? kEmpty : kRefused);
+  for (int64_t dim = 0; call.serves() && dim < self.dim(); ++dim) {
+    call.require(
+        exactly ? source.size(dim) == call.shape[dim] : source.size(dim) >= call.shape[dim],
+        kRefused);
+  }
+  call.source = c10::MaybeOwned<Tensor>::borrowed(source);
+}
+
+void take_reduction(Along& call, const Tensor& self, Name reduce, bool include_self) {
+  call.require(reduce == "sum" || reduce == "prod" || reduce == "mean" || reduce == "amax" ||
+                   reduce == "amin",
+               kRefused);
+  if (!call.serves()) return;
+  core::Update& update = call.options.update;
+  set_reduction(update, reduce, include_self);
+  const bool plain = update.combine == Combine::Sum || update.combine == Combine::Product;
+  call.require(plain || !self.is_complex(), kDtype);
+  call.require(!update.averages() || self.scalar_type() != at::kBool, kDtype);
+}
+
+// For the calls that PyTorch's scatter reduces. It takes 16-bit floats in float32.
+void reduce_as_scatter_does(Along& call, const Tensor& self) {
+  const core::Update& update = call.options.update;
+  call.require(update.looks_first() || !takes_single_elements(call, self), kSlower);
+  if (!call.serves() || !at::isReducedFloatingType(self.scalar_type())) return;
+  const bool rounds = update.combine != Combine::Max && update.combine != Combine::Min;
+  if (rounds) call.options.accumulate_dtype = at::kFloat;
+  const core::Thresholds& t = cpu::thresholds();
+  const int64_t selected = c10::multiply_integers(call.shape);
+  call.require(call.inner() >= (rounds ? t.least_precise_row : 2) ||
+                   selected <= t.block_positions ||
+                   self.numel() / selected >= t.most_copied_per_selected,
+               kSlower);
+}
+
+Along lower_index_add(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                      const Scalar& alpha) {
+  Along call = by_vector(self, dim, index, /*takes_int32=*/true);
+  take_source(call, self, source, /*exactly=*/true);
+  call.options.update.combine = Combine::Sum;
+  call.require(!alpha.isBoolean() && (!alpha.isComplex() || self.is_complex()), kRefused);
+  if (!call.serves()) return call;
+  if (alpha.equal(1)) {
+    // These are the calls that PyTorch hands to scatter_add.
+    if (self.dim() > 1 && index.scalar_type() == at::kLong &&
+        (call.dim == 0 || call.dim == self.dim() - 1)) {
+      reduce_as_scatter_does(call, self);
+    }
+    return call;
+  }
+  call.require(self.scalar_type() != at::kBool, kDtype);
+  call.require(
+      self.is_floating_point() || self.is_complex() || alpha.isIntegral(/*includeBool=*/false),
+      kRefused);
+  // For a vector PyTorch has a plain loop, and we would take a row at a time.
+  call.require(self.dim() > 1 || index.numel() <= cpu::thresholds().block_positions, kSlower);
+  const Tensor factor = as_element(call, self, alpha);
+  if (!call.serves()) return call;
+  if (self.is_floating_point()) {
+    call.options.update.alpha = alpha.toDouble();
+  } else {
+    call.own_source(source.mul(factor));
+  }
+  return call;
+}
+
+// On threads, PyTorch's index_copy lets any of a place's positions win. So we take every dtype that
+// it does, and since those differ between releases, it is asked.
+bool index_copy_takes(at::ScalarType dtype) {
+  static std::atomic<bool> found[int(at::ScalarType::NumOptions)];
+  if (is_usual(dtype) || found[int(dtype)]) return true;
+  const Tensor one = at::detail::empty_cpu({1}, dtype),
+               first = at::detail::empty_cpu({1}, at::kLong);
+  try {
+    at::cpu::index_copy(one, 0, first.zero_(), one);
+    return found[int(dtype)] = true;
+  } catch (const c10::Error&) {
+    return false;
+  }
+}
+
+Along lower_index_copy(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
+  Along call = by_vector(self, dim, index, /*takes_int32=*/false, index_copy_takes);
+  take_source(call, self, source, /*exactly=*/true);
+  return call;
+}
+
+Along lower_index_fill(const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value) {
+  Along call = by_vector(self, dim, index, /*takes_int32=*/false);
+  call.require(!value.isComplex() || self.is_complex(), kRefused);
+  call.own_source(as_element(call, self, value));
+  // Alone among the siblings, it takes negative indices.
+  call.options.update.outside = core::Outside::Wrap;
+  return call;
+}
+
+Along lower_index_fill_tensor(const Tensor& self, int64_t dim, const Tensor& index,
+                              const Tensor& value) {
+  return value.dim() == 0 ? lower_index_fill(self, dim, index, value.item()) : Along(kRefused);
+}
+
+Along lower_index_reduce(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                         Name reduce, bool include_self) {
+  Along call = by_vector(self, dim, index, /*takes_int32=*/true);
+  take_source(call, self, source, /*exactly=*/true);
+  call.require(reduce != "sum", kRefused);
+  call.require(!self.is_complex() && self.scalar_type() != at::kBool, kDtype);
+  take_reduction(call, self, reduce, include_self);
+  // PyTorch's count stops growing where its 16-bit sum does, which an exact count would not undo.
+  if (call.options.update.averages() && at::isReducedFloatingType(self.scalar_type())) {
+    call.options.accumulate_dtype = at::kFloat;
+    call.require(self.dim() > 1 || index.numel() <= cpu::thresholds().block_positions, kSlower);
+  }
+  return call;
+}
+
+Along lower_scatter(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
+  Along call = by_expanded(self, dim, index);
+  take_source(call, self, source, /*exactly=*/false);
+  return call;
+}
+
+Along lower_scatter_value(const Tensor& self, int64_t dim, const Tensor& index,
+                          const Scalar& value) {
+  Along call = by_expanded(self, dim, index);
+  call.own_source(as_element(call, self, value));
+  return call;
+}
+
+Along lower_scatter_reduce(const Tensor& self, int64_t dim, const Tensor& index,
+                           const Tensor& source, Name reduce, bool include_self) {
+  Along call = lower_scatter(self, dim, index, source);
+  take_reduction(call, self, reduce, include_self);
+  reduce_as_scatter_does(call, self);
+  return call;
+}
+
+Along lower_scatter_add(const Tensor& self, int64_t dim, const Tensor& index,
+                        const Tensor& source) {
+  Along call = lower_scatter(self, dim, index, source);
+  call.options.update.combine = Combine::Sum;
+  reduce_as_scatter_does(call, self);
+  return call;
+}
+
+// scatter's own `reduce` has other names.
+Name renamed(Name reduce) { return reduce == "add" ? "sum" : reduce == "multiply" ? "prod" : ""; }
+
+Along lower_scatter_with(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                         Name reduce) {
+  return lower_scatter_reduce(self, dim, index, source, renamed(reduce), /*include_self=*/true);
+}
+
+Along lower_scatter_value_with(const Tensor& self, int64_t dim, const Tensor& index,
+                               const Scalar& value, Name reduce) {
+  Along call = lower_scatter_value(self, dim, index, value);
+  take_reduction(call, self, renamed(reduce), /*include_self=*/true);
+  // PyTorch may keep the number itself in float32.
+  call.require(!at::isReducedFloatingType(self.scalar_type()), kDtype);
+  return call;
+}
+
+}  // namespace
+
+// The three forms of one overload, under their names in the dispatcher.
+#define PYPTO_STAND_IN(op, lower, name, overload, out_overload)         \
+  {                                                                     \
+    using Kernels = Forms<op, lower, write>;                            \
+    cpu.impl(#name overload, &Kernels::functional<at::cpu::name>);      \
+    cpu.impl(#name "_" overload, &Kernels::in_place<at::cpu::name##_>); \
+    cpu.impl(#name out_overload, &Kernels::out<at::cpu::name##_outf>);  \
+  }
+
+void stand_in_for_index_add(torch::Library& cpu) {
+  PYPTO_STAND_IN(kIndexAdd, lower_index_add, index_add, "", ".out");
+}
+
+void stand_in_for_index_copy(torch::Library& cpu) {
+  PYPTO_STAND_IN(kIndexCopy, lower_index_copy, index_copy, "", ".out");
+}
+
+// PyTorch makes its other forms from these.
+void stand_in_for_index_fill(torch::Library& cpu) {
+  cpu.impl("index_fill_.int_Scalar",
+           &Forms<kIndexFill, lower_index_fill, write>::in_place<at::cpu::index_fill_>);
+  cpu.impl("index_fill_.int_Tensor",
+           &Forms<kIndexFill, lower_index_fill_tensor, write>::in_place<at::cpu::index_fill_>);
+}
+
+void stand_in_for_index_reduce(torch::Library& cpu) {
+  PYPTO_STAND_IN(kIndexReduce, lower_index_reduce, index_reduce, "", ".out");
+}
+
+void stand_in_for_scatter(torch::Library& cpu) {
+  PYPTO_STAND_IN(kScatter, lower_scatter, scatter, ".src", ".src_out");
+  PYPTO_STAND_IN(kScatter, lower_scatter_value, scatter, ".value", ".value_out");
+  PYPTO_STAND_IN(kScatter, lower_scatter_with, scatter, ".reduce", ".reduce_out");
+  PYPTO_STAND_IN(kScatter, lower_scatter_value_with, scatter, ".value_reduce", ".value_reduce_out");
+}
+
+void stand_in_for_scatter_add(torch::Library& cpu) {
+  PYPTO_STAND_IN(kScatterAdd, lower_scatter_add, scatter_add, "", ".out");
+}
+
+void stand_in_for_scatter_reduce(torch::Library& cpu) {
+  PYPTO_STAND_IN(kScatterReduce, lower_scatter_reduce, scatter_reduce, ".two", ".two_out");
+}
+
+#undef PYPTO_STAND_IN
+
+}  // namespace pypto::drop_in
