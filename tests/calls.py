@@ -23,6 +23,8 @@ COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
 ALL_DTYPES = (*VALUE_DTYPES, torch.bool, torch.float64, *COMPLEX, *FLOAT8)
 COMMON = (torch.float16, torch.bfloat16, torch.float32)
 UNKNOWN_TO_PYTORCH = (torch.uint16, torch.uint32, torch.uint64)
+# PyTorch, and so the oracle, changes the bits of a bfloat16 NaN as it reads a negative view.
+NAN = {dtype: dtype != torch.bfloat16 for dtype in ALL_DTYPES}
 WIDER = (torch.float16, torch.bfloat16, torch.float32, torch.float64, *COMPLEX[1:])
 
 
@@ -182,6 +184,26 @@ class Call:
     selected: list
 
 
+def reductions_of(dtype):
+    ordered = [] if dtype.is_complex else ["amax", "amin"]
+    return ["sum", "prod", *ordered, *["mean"] * (dtype != torch.bool)]
+
+
+def data_for(reduce, shape, dtype):
+    """Products that stay finite, and extremes with ties, both zeros, infinities and NaN."""
+    if reduce == "prod" and dtype.is_complex:
+        return torch.view_as_complex(data_for(reduce, [*shape, 2], dtype.to_real()))
+    if reduce == "prod" and dtype.is_floating_point:
+        return torch.randn(shape).clamp(-1.1, 1.1).to(dtype)
+    if reduce not in ("amax", "amin") or not dtype.is_floating_point or dtype.itemsize == 1:
+        return random_data(shape, dtype)
+    odd = torch.tensor([0.0, -0.0] * 8 + [math.inf, -math.inf] * 2 + [math.nan] * NAN[dtype])
+    plain = torch.randn(shape) + (-1 if reduce == "amax" else 1)
+    return torch.where(torch.rand(shape) < 0.3, odd[torch.randint(len(odd), shape)], plain).to(
+        dtype
+    )
+
+
 def draw_call(rng, npu=False):
     """A valid call, but for an index that may be out of bounds."""
     torch.manual_seed(rng.randrange(2**16))
@@ -189,13 +211,17 @@ def draw_call(rng, npu=False):
     dtype = rng.choice(VALUE_DTYPES if strict or npu else ALL_DTYPES + COMMON * 3)
     accumulate = rng.random() < 0.5
     options = {"strict": strict, "skip_out_of_bounds": rng.random() < 0.15}
+    reduce = "sum" if accumulate else None
+    if not npu and rng.random() < 0.4:
+        accumulate, reduce = False, rng.choice(reductions_of(dtype))
+        options.update(reduce=reduce, include_self=rng.random() < 0.5)
     wider = [
         wide
         for wide in ([torch.float32] if npu else WIDER)
         if (wide.is_complex, wide.is_floating_point) == (dtype.is_complex, dtype.is_floating_point)
         and wide.itemsize > dtype.itemsize
     ]
-    if accumulate and wider and rng.random() < 0.3:
+    if reduce in ("sum", "prod", "mean") and wider and rng.random() < 0.3:
         options["accumulate_dtype"] = rng.choice(wider)
 
     if not npu and rng.random() < 0.4:
@@ -206,9 +232,9 @@ def draw_call(rng, npu=False):
         values_shape = (
             selected if strict else rng.choice([*[selected] * 3, one_per_row, *one_value])
         )
-        values = random_data(values_shape, dtype)
+        values = data_for(reduce, values_shape, dtype)
         layout = Layout(shape, list(torch.empty(shape).stride()), rng.choice([0, 1]))
-        buffer = random_data([layout.span], dtype)
+        buffer = data_for(reduce, [layout.span], dtype)
         return Call(buffer, layout, indices, values, accumulate, options, selected)
 
     shape = [rng.choice([1, 2, 3, 4, 7]) for _ in range(rng.randint(1, 4))]
@@ -227,9 +253,9 @@ def draw_call(rng, npu=False):
     if not strict and rng.random() < 0.3:
         values_shape = [rng.choice([n, 1]) for n in selected[rng.randint(0, len(selected)) :]]
     source = draw_layout(rng, values_shape, dtype, may_overlap=True)
-    values = source.view(random_data([source.span], dtype))
+    values = source.view(data_for(reduce, [source.span], dtype))
     layout = draw_layout(rng, shape, dtype, may_overlap=True)
-    buffer = random_data([layout.span], dtype)
+    buffer = data_for(reduce, [layout.span], dtype)
     return Call(buffer, layout, indices, values, accumulate, options, selected)
 
 
@@ -286,6 +312,12 @@ def pytorch_agrees(call):
     )
 
 
+def raw_operator(input, indices, values, accumulate, **options):
+    if "reduce" in options:
+        return torch.ops.pypto.index_update_(input, indices, values, **options)
+    return torch.ops.pypto.index_put_(input, indices, values, accumulate, **options)
+
+
 def check(call, rng, device=None, repeats=1, reached=None):
     """Runs the call `repeats` times, each with its own tiling and thresholds."""
     device = device or torch.device("cpu")
@@ -305,7 +337,7 @@ def check(call, rng, device=None, repeats=1, reached=None):
         buffer = call.buffer.to(device, copy=True)
         if device.type == "cpu" and rng.random() < 0.1:
             buffer = unaligned(buffer)
-        put = rng.choice([pypto.index_put_, torch.ops.pypto.index_put_])
+        put = rng.choice([pypto.index_put_, raw_operator])
         options = {**call.options, **draw_tiling(rng, len(call.selected))}
         input = call.layout.view(buffer)
         arguments = (input, indices, values, call.accumulate)
@@ -341,7 +373,7 @@ def check_hostile(call, rng):
             lambda t: _without_storage(t if t.numel() else torch.ones(2, dtype=t.dtype)),
         ]
     )
-    fault = rng.randrange(8)
+    fault = rng.randrange(9)
     if fault == 0:
         arguments["values"] = spoil(call.values)
     elif fault == 1:
@@ -357,6 +389,8 @@ def check_hostile(call, rng):
         arguments["values"] = torch.empty([1009], dtype=call.buffer.dtype)
     elif fault == 6:
         arguments["accumulate_dtype"] = rng.choice([torch.int64, torch.bool, call.buffer.dtype])
+    elif fault == 7:
+        arguments["reduce"] = rng.choice(["", "max", "overwrite", "SUM", "sum\0", "m\u00e9an"])
     else:
         huge = torch.zeros(1, dtype=torch.long).expand(rng.choice([2**33, 2**48, 2**62]))
         arguments["indices"] = [huge]
@@ -366,11 +400,13 @@ def check_hostile(call, rng):
     assert_same(buffer, call.buffer)
 
 
-CALLS_PER_SEED = 8
+CALLS_PER_SEED = 9
 
 
 def run_seeds(first, calls):
     """Fails if the calls that succeeded left out a strategy or a loop."""
+    import siblings  # It draws its tensors here.
+
     reached = reach.Reached()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -379,8 +415,9 @@ def run_seeds(first, calls):
             try:
                 call = draw_call(rng)
                 with threads(rng.choice([1, 2, 2, 3, 5])):
-                    check(call, rng, repeats=CALLS_PER_SEED - 1, reached=reached)
+                    check(call, rng, repeats=CALLS_PER_SEED - 2, reached=reached)
                     check_hostile(call, rng)
+                    siblings.check(siblings.draw_call(rng), rng, reached)
             except Exception as error:
                 raise AssertionError(f"seed {seed} failed") from error
     assert not reached.missed(), f"never reached: {reached.missed()}"

@@ -5,7 +5,7 @@ import contextlib
 
 import torch
 
-import pypto_ext  # noqa: F401  (defines the operators)
+from pypto_ext.drop_in import OPERATORS
 
 _WORDS = torch.ops.pypto._set_cpu_target("").split()
 USUAL = dict(zip(_WORDS[::2], map(int, _WORDS[1::2]), strict=True))
@@ -46,15 +46,15 @@ class Reached(collections.Counter):
         self.update(key for key, count in census.items() if count)
 
     def required(self):
-        """Every loop and path, and every strategy, on threads if it can use them."""
+        """Every loop, path and sibling, and every strategy, on threads if it can use them."""
         return [
             (kind, name)
             for kind, name in take_census()
             if kind != ("threads" if name in ONE_THREAD else "alone")
-        ]
+        ] + [("served", name) for name in OPERATORS if name != "index_put"]
 
     def missed(self):
         return [key for key in self.required() if not self[key]]
 
     def report(self):
-        return "\n".join(f"{kind:8}{name:16}{n:8}" for (kind, name), n in sorted(self.items()))
+        return "\n".join(f"{kind:8}{name:20}{n:8}" for (kind, name), n in sorted(self.items()))
