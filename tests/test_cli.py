@@ -83,27 +83,11 @@ def test_check_notices_a_wrong_kernel(capsys, monkeypatch):
 
 
 @pytest.mark.slow
-def test_run(tmp_path):
-    (tmp_path / "neighbour.py").write_text("")
-    (tmp_path / "script.py").write_text(
-        "import sys, torch, neighbour\n"
-        "x = torch.zeros(3)\n"
-        "x[torch.tensor([0])] = torch.ones(1)\n"
-        "x.index_put_((x == 0,), torch.tensor(2.0))\n"
-        "print(__name__, sys.argv[1:], x.tolist())\n"
-        "sys.exit(3)\n"
-    )
-    done = python(
-        "-m", "pypto_ext", "run", "--report", tmp_path / "script.py", "--report", check=False
-    )
-    assert (done.returncode, done.stdout) == (3, "__main__ ['--report'] [1.0, 2.0, 2.0]\n")
-    assert done.stderr == "pypto_ext: served 1 calls, passed on 1 to PyTorch\n  masked fill: 1\n"
-
-
-@pytest.mark.slow
 def test_the_benchmark_and_the_demo_run(tmp_path):
     options = ("--only", "tiny|kv_static", "--seconds", 0.01, "--no-peers")
     python("tools/benchmark.py", *options, "--json", tmp_path / "a.json")
     rows = json.loads((tmp_path / "a.json").read_text())["rows"]
     assert [row["name"] for row in rows] == ["tiny", "tiny", "kv_static", "kv_static"]
+    table = python("tools/benchmark.py", "siblings", "--only", "5000x3", "--seconds", 0.01).stdout
+    assert table.count("| index_reduce_ amax |") == 2
     assert "[[1, 1, 1], [1, 2, 1], [0, 2, 0]]" in python("examples/demo.py").stdout

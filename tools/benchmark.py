@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from bench import chart, features, peers, sweep, table, workloads
+from bench import chart, features, peers, siblings, sweep, table, workloads
 
-SUITES = {"table": table, "sweep": sweep, "features": features}
+SUITES = {"table": table, "sweep": sweep, "features": features, "siblings": siblings}
+SECONDS = {"sweep": 0.2, "siblings": 0.5}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -22,7 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("suite", nargs="?", choices=SUITES, default="table")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--only", default="", metavar="REGEX", help="workloads to run, by name")
-    parser.add_argument("--seconds", type=float, help="time for each row (3; 0.2 in the sweep)")
+    parser.add_argument("--seconds", type=float, help=f"time for each row (3, or {SECONDS})")
     parser.add_argument("--no-peers", action="store_true", help="compare with PyTorch alone")
     parser.add_argument("--json", type=Path, help="write every time to this file")
     parser.add_argument("--chart", type=Path, help="draw the table into this .svg or .png")
@@ -42,11 +43,14 @@ def describe_machine() -> str:
 
 def run(arguments: argparse.Namespace) -> Iterator[table.Row]:
     is_sweep = arguments.suite == "sweep"
-    seconds = arguments.seconds or (0.2 if is_sweep else 3)
-    if arguments.suite == "features":
+    seconds = arguments.seconds or SECONDS.get(arguments.suite, 3)
+    if arguments.suite in ("features", "siblings"):
         for threads in arguments.threads:
             torch.set_num_threads(threads)
-            yield from features.measure(seconds)
+            if arguments.suite == "features":
+                yield from features.measure(seconds)
+            else:
+                yield from siblings.measure(seconds, arguments.only)
         return
     for workload in sweep.workloads() if is_sweep else workloads.standard():
         if not re.search(arguments.only, workload.name):

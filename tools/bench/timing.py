@@ -6,7 +6,8 @@ import itertools
 import random
 import statistics
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 # Does the job with index set number i.
 Call = Callable[[int], object]
@@ -17,33 +18,39 @@ _FAR_BEHIND = 2.5
 
 
 def take_turns(
-    calls: dict[str, Call], sets: int, seconds: float, keep: Collection[str] | None = None
+    calls: dict[str, Call],
+    sets: int,
+    seconds: float,
+    keep: Collection[str] | None = None,
+    around: Mapping[str, Callable[[], AbstractContextManager[object]]] | None = None,
 ) -> dict[str, float]:
     """Returns the median seconds for one call of each.
 
     With `keep`, any other that is far behind the best of the others leaves after three rounds,
-    since it would only evict their data.
+    since it would only evict their data. `around` gives a block for a contender's turns to run in,
+    which is not timed.
     """
     numbers = itertools.cycle(range(sets))
 
-    def turn(call: Call, repeats: int) -> float:
-        chosen = list(itertools.islice(numbers, repeats))
-        start = time.perf_counter()
-        for number in chosen:
-            call(number)
-        return (time.perf_counter() - start) / repeats
+    def turn(name: str, repeats: int) -> float:
+        call, chosen = calls[name], list(itertools.islice(numbers, repeats))
+        with (around or {}).get(name, nullcontext)():
+            start = time.perf_counter()
+            for number in chosen:
+                call(number)
+            return (time.perf_counter() - start) / repeats
 
     repeats = {}
-    for name, call in calls.items():
-        turn(call, 1)
-        repeats[name] = max(1, int(_TURN_SECONDS / turn(call, 1)))
+    for name in calls:
+        turn(name, 1)
+        repeats[name] = max(1, int(_TURN_SECONDS / turn(name, 1)))
     samples: dict[str, list[float]] = {name: [] for name in calls}
     active = list(calls)
     order = random.Random(0)
     deadline = time.perf_counter() + seconds
     for rounds in itertools.count(1):
         for name in order.sample(active, len(active)):
-            samples[name].append(turn(calls[name], repeats[name]))
+            samples[name].append(turn(name, repeats[name]))
         medians = {name: statistics.median(times) for name, times in samples.items()}
         if rounds == 3 and keep is not None:
             best = min((medians[name] for name in active if name not in keep), default=0)
