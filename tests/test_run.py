@@ -44,8 +44,8 @@ SELF_PORTRAIT = """
 import atexit, os, pickle, sys
 import neighbour
 class State: pass
-atexit.register(lambda: print(pickle.dumps(State()), __file__))
-print(sys.argv, sys.path, __name__, __package__, sys.flags.optimize, "torch" in sys.modules)
+atexit.register(lambda: print(pickle.dumps(State())))
+print(__file__, sys.argv, sys.path, __name__, __package__, sys.flags.optimize, "torch" in sys.modules)
 print(getattr(sys.modules.get("sitecustomize"), "MARK", None))
 raise KeyError("last words")
 """
