@@ -102,8 +102,11 @@ constexpr auto with_fixed_row(Combine combine, Number number, int64_t bytes, Vis
       return one_of(T{}, std::integer_sequence<int, 4, 8, 12, 16, 32>{});
     } else if constexpr (std::is_same_v<T, double> && std::is_same_v<R, Sum>) {
       return one_of(T{}, std::integer_sequence<int, 8, 16>{});
-    } else {
+    } else if constexpr (std::is_same_v<R, Sum> || std::is_same_v<T, float> ||
+                         std::is_same_v<T, int64_t>) {
       return one_of(T{}, std::integer_sequence<int, sizeof(T)>{});
+    } else {
+      return {};
     }
   });
 }
