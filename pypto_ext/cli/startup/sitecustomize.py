@@ -67,7 +67,8 @@ class _AfterImport:
 
         def load_and_go_on(module: ModuleType) -> None:
             load(module)
-            if module.__name__ == name and self.waiting.pop(name, None):
+            if module.__name__ == name and name in self.waiting:
+                del self.waiting[name]
                 then()
 
         loader.exec_module = load_and_go_on
