@@ -62,7 +62,7 @@ def draw_embedding(rng, dtype):
 def draw_call(rng):
     """Mostly valid calls, and among the rest every kind of thing that PyTorch refuses."""
     torch.manual_seed(rng.randrange(2**16))
-    name, dtype = rng.choice([*NAMES, *READS]), rng.choice(DTYPES)
+    name, dtype = rng.choice([*NAMES, *READS, "index_add", "index_add"]), rng.choice(DTYPES)
     if name == "embedding_backward":
         return draw_embedding(rng, rng.choice([dtype, *calls.COMMON]))
     shape = [rng.choice([1, 2, 3, 4, 7, 33]) for _ in range(rng.choice([1, 1, 2, 2, 2, 3, 0]))]
@@ -112,7 +112,7 @@ def draw_call(rng):
         call.keywords["include_self"] = rng.random() < 0.5
     if legacy:
         call.keywords["reduce"] = legacy
-    if name == "index_add" and rng.random() < 0.4:
+    if name == "index_add" and rng.random() < 0.6:
         call.keywords["alpha"] = draw_number(rng, dtype)
     return call
 

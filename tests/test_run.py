@@ -45,8 +45,8 @@ import atexit, os, pickle, sys
 import neighbour
 class State: pass
 atexit.register(lambda: print(pickle.dumps(State())))
-print(__file__, sys.argv, sys.path, __name__, __package__, sys.flags.optimize, "torch" in sys.modules)
-print(getattr(sys.modules.get("sitecustomize"), "MARK", None))
+print(__file__, sys.argv, sys.path, __name__, __package__, sys.flags.optimize)
+print("torch" in sys.modules, getattr(sys.modules.get("sitecustomize"), "MARK", None))
 raise KeyError("last words")
 """
 
