@@ -35,6 +35,9 @@ def take_turns(
     def turn(name: str, repeats: int) -> float:
         call, chosen = calls[name], list(itertools.islice(numbers, repeats))
         with (around or {}).get(name, nullcontext)():
+            # Entering a block can move the heap, and the next result would pay for fresh pages.
+            for number in itertools.islice(numbers, 2 if around and repeats > 1 else 0):
+                call(number)
             start = time.perf_counter()
             for number in chosen:
                 call(number)
