@@ -42,7 +42,11 @@ void Writer::write_rows(const Block& block, Range columns) {
     if (job_.problem.update.reads) {
       std::swap(to, from);
       std::swap(row.input_step, row.values_step);
-    } else if (consecutive && job_.values_step == row.length * job_.problem.element_bytes()) {
+    }
+    // Of a read's loops, only that for long rows asks for the result's lines.
+    const int64_t bytes = row.length * job_.problem.element_bytes();
+    if (consecutive && job_.values_step == bytes &&
+        (!job_.problem.update.reads || bytes >= kLine)) {
       row.in_order_ahead_bytes = job_.thresholds().in_order_ahead_bytes;
     }
     if (row.length != kernel_length) {

@@ -190,12 +190,25 @@ void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row
   }
 }
 
+// From here on the C library's copy is faster, since it need not read the lines that it replaces.
+constexpr int64_t kLibraryCopyBytes = 4 * kKiB;
+
 // A copy may write a byte twice, so a ragged end is one more whole line.
 //
-//   for each row, for each line: request that of a later row if the table is large, and copy this
+//   for each row, for each line:
+//     request a later line of the result, and that of a later row if the table is large
+//     copy this one
 void read_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t last = row.length * row.input_step - kLine;
+  if (last + kLine >= kLibraryCopyBytes) {
+    for (int64_t i = 0; i < count; ++i) {
+      prefetch(from[least(i + 1, count - 1)], 0);
+      std::memcpy(to[i], from[i], last + kLine);
+    }
+    return;
+  }
   const int64_t ahead = rows_ahead(last + kLine, row);
+  const int64_t in_order = row.in_order_ahead_bytes;
   const auto loop = [&](auto fetch) {
     for (int64_t i = 0; i < count; ++i) {
       char* const out = to[i];
@@ -203,6 +216,7 @@ void read_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
       const char* const next_in = from[least(i + ahead, count - 1)];
       const auto line = [&](int64_t at) {
         if constexpr (fetch) prefetch(next_in, at);
+        prefetch(out, at + in_order);
         Copy<uint8_t>::apply<kLine>(out + at, in + at);
       };
       for (int64_t at = 0; at < last; at += kLine) line(at);
