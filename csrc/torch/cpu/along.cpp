@@ -48,7 +48,8 @@ std::optional<core::FewRows> as_few_rows(const Along& call, const Tensor& table,
 bool run_along(const Along& call, const Tensor& table, const Tensor& values,
                c10::function_ref<void()> first) {
   if (!first) {
-    if (const auto few = as_few_rows(call, table, values)) return run_few_rows(*few, machine(1));
+    if (const auto few = as_few_rows(call, table, values))
+      return run_few_rows(*few, lone_machine());
   }
   const Tensor& index = *call.index;
   Selection<int64_t> selection(

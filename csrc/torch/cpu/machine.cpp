@@ -66,6 +66,8 @@ core::Machine machine(int64_t threads) {
   return result;
 }
 
+const core::Machine& lone_machine() { return usual_machine(); }
+
 const core::Thresholds& thresholds() { return usual_machine().target.thresholds; }
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {

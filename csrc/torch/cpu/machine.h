@@ -9,6 +9,8 @@ namespace pypto::cpu {
 
 // It has the usual thresholds, unless a test has set others.
 core::Machine machine(int64_t threads = available_threads());
+// The same with one thread, and no copy.
+const core::Machine& lone_machine();
 PYPTO_API const core::Thresholds& thresholds();
 
 }  // namespace pypto::cpu

@@ -111,7 +111,8 @@ std::optional<Tensor> write(Visit& visit, Along&& call, const Tensor& self, cons
   const bool in_place = out && out->is_same(self);
   Tensor index_copy;
   if (out && call.serves()) {
-    call.verdict = judge_out(*out, self.sizes(), self.scalar_type());
+    if (!in_place || !self.is_contiguous())
+      call.verdict = judge_out(*out, self.sizes(), self.scalar_type());
     call.require(in_place || !may_share_memory(*out, self), kOverlap);
     if (may_share_memory(*out, *call.index) || may_share_memory(*out, *call.source)) {
       call.require(!pytorch_refuses(*out, *call.index) && !pytorch_refuses(*out, *call.source),

@@ -37,7 +37,17 @@ Tensor copy_to(const Tensor& tensor, at::Device device) {
 
 }  // namespace
 
-bool may_share_memory(const Tensor& one, const Tensor& other) { return Memory(one).meets(other); }
+bool may_share_memory(const Tensor& one, const Tensor& other) {
+  // Storages that lie apart settle it sooner, and nearly always.
+  const c10::Storage &a = one.unsafeGetTensorImpl()->unsafe_storage(),
+                     &b = other.unsafeGetTensorImpl()->unsafe_storage();
+  const auto start = [](const c10::Storage& storage) {
+    return reinterpret_cast<uintptr_t>(storage.data());
+  };
+  if (a && b && (start(a) + a.nbytes() <= start(b) || start(b) + b.nbytes() <= start(a)))
+    return false;
+  return Memory(one).meets(other);
+}
 
 Tensor apart_from(const Tensor& input, const Tensor& operand) {
   return may_share_memory(input, operand) ? copy_to(operand, operand.device()) : operand;
