@@ -60,7 +60,7 @@ inline Options options_from_flags(bool accumulate, at::OptionalIntArrayRef tile_
 }
 
 // A reduction as the schemas name it. Overwriting has no name.
-using Reduce = std::optional<c10::string_view>;
+using Reduce = std::optional<std::string_view>;
 
 // Refuses an unknown name.
 PYPTO_API void set_reduction(core::Update& update, Reduce reduce, bool include_self);

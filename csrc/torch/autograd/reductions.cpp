@@ -123,7 +123,7 @@ Weights weights_of(const Arguments& a) {
 // The kernel of pypto::_index_update_backward. That is an operator so that a compiled backward
 // graph sees results of known shapes, whatever the masks hold.
 std::tuple<Tensor, Tensor> gradients(const Tensor& grad, const Tensor& self, const Indices& indices,
-                                     const Tensor& values, c10::string_view reduce,
+                                     const Tensor& values, std::string_view reduce,
                                      bool include_self, bool skip, bool unique,
                                      std::optional<at::ScalarType> accumulate_dtype) {
   Options options{.update = update_from_flags(/*accumulate=*/true, /*strict=*/false, skip, unique),
@@ -147,7 +147,7 @@ const auto& gradients_operator() {
 // Where the gradients will be differentiated, autograd has to see the operators that make them.
 std::tuple<Tensor, Tensor> gradients_autograd(const Tensor& grad, const Tensor& self,
                                               const Indices& indices, const Tensor& values,
-                                              c10::string_view reduce, bool include_self, bool skip,
+                                              std::string_view reduce, bool include_self, bool skip,
                                               bool unique,
                                               std::optional<at::ScalarType> accumulate_dtype) {
   const auto tracked = [](const Tensor& tensor) {

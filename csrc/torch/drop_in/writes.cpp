@@ -18,7 +18,7 @@ namespace {
 
 using at::Scalar;
 using core::Combine;
-using Name = c10::string_view;
+using Name = std::string_view;
 
 // The number in the table's dtype. One that does not fit is left for PyTorch to judge.
 Tensor as_element(Along& call, const Tensor& self, const Scalar& number) {

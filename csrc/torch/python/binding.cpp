@@ -72,7 +72,7 @@ bool read_reduction(PyObject* reduce, PyObject* include_self, core::Update& upda
   if (reduce == Py_None) return include_self == Py_True;
   if (!update.overwrites() || !PyUnicode_CheckExact(reduce) || !PyUnicode_IS_ASCII(reduce))
     return false;
-  const c10::string_view name(static_cast<const char*>(PyUnicode_DATA(reduce)),
+  const std::string_view name(static_cast<const char*>(PyUnicode_DATA(reduce)),
                               PyUnicode_GET_LENGTH(reduce));
   set_reduction(update, name, include_self == Py_True);
   return true;
