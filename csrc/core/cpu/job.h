@@ -53,7 +53,7 @@ struct Job {
   }
   int64_t unit_bytes() const { return layout().unit * problem.element_bytes(); }
   // What a number in Block::from is multiplied by.
-  int64_t values_scale() const { return values_step.value_or(1); }
+  int64_t values_unit() const { return values_step.value_or(1); }
 };
 
 // Runs the schedule. Returns false, with input as it was, if an index is out of bounds.

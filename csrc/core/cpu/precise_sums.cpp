@@ -109,7 +109,7 @@ void PreciseSums::add(const Block& block, Range columns) {
     kernels.add({.base = sums, .numbers = slots, .scale = slot_bytes},
                 {.base = job_.values + piece.values_offset,
                  .numbers = block.from,
-                 .scale = job_.values_scale()},
+                 .scale = job_.values_unit()},
                 block.count, between(row, {.step = sum_bytes}, values_side(row)));
   });
 }

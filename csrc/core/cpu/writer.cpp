@@ -38,7 +38,7 @@ void Writer::write_rows(const Block& block, Range columns) {
         .base = input_ + piece.input_offset, .numbers = block.to, .scale = job_.unit_bytes()};
     Rows<char> from{.base = const_cast<char*>(job_.values) + piece.values_offset,
                     .numbers = block.from,
-                    .scale = job_.values_scale()};
+                    .scale = job_.values_unit()};
     if (job_.problem.update.reads) {
       std::swap(to, from);
       std::swap(row.input_step, row.values_step);
