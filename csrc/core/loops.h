@@ -31,6 +31,13 @@ enum class Loop : uint8_t {
   Gather,  // for a read
   DenseGather,
 
+  // With factors, over contiguous rows.
+  Weighted,         // a factor for all of a row, or for each run of it
+  Multiplied,       // a factor for each element
+  Matched,          // Factor::Match
+  GeneralProducts,  // an element at a time, with any steps, and only into a stage
+  Dots,
+
   // For accumulate_dtype.
   Precise,         // contiguous 16-bit floats, reduced in float32
   GeneralPrecise,  // an element at a time
@@ -40,11 +47,33 @@ enum class Loop : uint8_t {
   GeneralDivide,
 };
 
-inline constexpr const char* kLoopNames[] = {
-    "general",    "fixed",           "strided",       "short",         "short_fill", "lines",
-    "lines_fill", "streamed",        "streamed_fill", "interleaved",   "read",       "scaled",
-    "scatter",    "dense_scatter",   "padded",        "dense_padded",  "gather",     "dense_gather",
-    "precise",    "general_precise", "divide",        "general_divide"};
+inline constexpr const char* kLoopNames[] = {"general",
+                                             "fixed",
+                                             "strided",
+                                             "short",
+                                             "short_fill",
+                                             "lines",
+                                             "lines_fill",
+                                             "streamed",
+                                             "streamed_fill",
+                                             "interleaved",
+                                             "read",
+                                             "scaled",
+                                             "scatter",
+                                             "dense_scatter",
+                                             "padded",
+                                             "dense_padded",
+                                             "gather",
+                                             "dense_gather",
+                                             "weighted",
+                                             "multiplied",
+                                             "matched",
+                                             "general_products",
+                                             "dots",
+                                             "precise",
+                                             "general_precise",
+                                             "divide",
+                                             "general_divide"};
 static_assert(std::size(kLoopNames) == int(Loop::GeneralDivide) + 1);
 
 // Which signs differ from those in memory: bit 0 for a real number or part, and bit 1 for the
@@ -64,7 +93,16 @@ struct Row {
   Signs negate_input = 0;
   Signs negate_values = 0;
   double alpha = 1;
+  // Element j takes the factor at (factor_phase + j) / factor_run * factor_step.
+  int64_t factor_step = 0;
+  int64_t factor_run = 1;
+  int64_t factor_phase = 0;
+  // For Factor::Match: from an element of input to its key.
+  int64_t keys_distance = 0;
 };
+
+// The room for staged products, which L1 holds beside the rows that they are made from.
+inline constexpr int64_t kStageBytes = 16 * 1024;
 
 // Each function below calls `visit` if there is such a loop, and otherwise returns false or null.
 
@@ -140,6 +178,29 @@ constexpr auto with_common_float(Number number, Visit visit) {
   return with_type(number, [&]<class T>(T) -> decltype(visit(float{})) {
     if constexpr (kIsCommonFloat<T>) return visit(T{});
     return {};
+  });
+}
+
+// visit(T{}), for Loop::Matched and Loop::Dots.
+template <class Visit>
+constexpr auto with_plain_float(Number number, Visit visit) -> decltype(visit(float{})) {
+  if (number != Number::Float && number != Number::Double) return {};
+  return number == Number::Float ? visit(float{}) : visit(double{});
+}
+
+// visit(Reduction{}, T{}), for Loop::Weighted and Loop::Multiplied. Overwrite's loops fill the
+// stage, through which the rarer reductions go.
+template <class Visit>
+constexpr auto with_factor_type(Combine combine, Number number, Visit visit) {
+  return with_reduction(combine, [&]<class R>(R) {
+    return with_common_float(number, [&]<class T>(T) -> decltype(visit(Sum{}, float{})) {
+      if constexpr (std::is_same_v<R, Overwrite> || std::is_same_v<R, Sum> ||
+                    (kIsExtreme<R> && std::is_same_v<T, float>)) {
+        return visit(R{}, T{});
+      } else {
+        return {};
+      }
+    });
   });
 }
 

@@ -28,7 +28,7 @@ enum class Number : uint8_t {
   E5M2,
   E4M3Fnuz,
   E5M2Fnuz,
-  // Only for products. Every other update takes a complex number as two real ones.
+  // Only where numbers are multiplied. Every other update takes a complex number as two real ones.
   ComplexHalf,
   ComplexFloat,
   ComplexDouble,

@@ -26,6 +26,7 @@ struct Axis {
   int64_t size;
   int64_t input_stride;
   int64_t values_stride;
+  int64_t factor_stride = 0;
 };
 
 // A dimension of input that an index tensor selects.

@@ -39,7 +39,7 @@ struct Overwrite {
 
 struct Sum {
   template <class T>
-  static constexpr bool kTakes = !kIsComplex<T>;
+  static constexpr bool kTakes = true;
 
   template <class T>
   static constexpr bool kTuned = !kIsComplex<T> && !kIsFloat8<T>;
@@ -51,8 +51,13 @@ struct Sum {
   // step(identity, x) is x, bit for bit. Starting from +0 would lose the sign of a -0.
   template <class T>
   static T identity() {
-    if constexpr (kIsFloating<T>) return T(-0.0f);
-    return T{};
+    if constexpr (kIsComplex<T>) {
+      return {identity<typename T::Part>(), identity<typename T::Part>()};
+    } else if constexpr (kIsFloating<T>) {
+      return T(-0.0f);
+    } else {
+      return T{};
+    }
   }
 
   // T may be a vector. A small float is converted on the way in, and rounded on the way out.
@@ -63,6 +68,11 @@ struct Sum {
     } else {
       return T(old + value);
     }
+  }
+
+  template <class T>
+  static PYPTO_INLINE Complex<T> step(Complex<T> old, Complex<T> value) {
+    return {step(old.real, value.real), step(old.imaginary, value.imaginary)};
   }
 
   static PYPTO_INLINE Flag step(Flag old, Flag value) {
@@ -106,9 +116,14 @@ struct Product {
 
   template <class T>
   static PYPTO_INLINE Complex<T> step(Complex<T> old, Complex<T> value) {
-    const Computed<T> a = old.real, b = old.imaginary, c = value.real, d = value.imaginary;
     // The formula would make a NaN of 0 times infinity, and 1 would be no identity.
-    if (a == 1 && b == 0) return value;
+    const bool one = Computed<T>(old.real) == 1 && Computed<T>(old.imaginary) == 0;
+    return one ? value : formula(old, value);
+  }
+
+  template <class T>
+  static PYPTO_INLINE Complex<T> formula(Complex<T> old, Complex<T> value) {
+    const Computed<T> a = old.real, b = old.imaginary, c = value.real, d = value.imaginary;
     // GCC 12 fuses a product with a vectorised add-and-subtract, whatever -ffp-contract says.
     const volatile Computed<T> ac = a * c, bd = b * d, ad = a * d, bc = b * c;
     return {T(ac - bd), T(ad + bc)};

@@ -1,6 +1,8 @@
 // What a call does to the places that it selects. Every operator is brought to this form.
 #pragma once
 
+#include <optional>
+
 #include "core/reductions.h"
 
 namespace pypto::core {
@@ -18,10 +20,23 @@ enum class Source : uint8_t {
   Fill,   // one number for all that a mask selects. PyTorch takes it in any dtype and rank
 };
 
+// What each value is multiplied by. The product is rounded before it is used.
+enum class Factor : uint8_t {
+  None,
+  Given,  // a tensor that broadcasts to the selection
+  // 1 where the key of the place equals that of the gathered value, and 0 elsewhere. Only for sums
+  // of contiguous rows of plain floats, such as the gradient of an extreme needs.
+  Match,
+};
+
 struct Update {
   Combine combine = Combine::Overwrite;
   Outside outside = Outside::Wrap;
   Source source = Source::Given;
+  // Set if an index of their own selects the rows of values. It skips exactly if `outside` does.
+  // See Note [Gathered and scaled values].
+  std::optional<Outside> gather = std::nullopt;
+  Factor factor = Factor::None;
   // No place is selected twice.
   bool unique = false;
   // False to start a selected place from its first value. Always true when overwriting.
@@ -36,7 +51,9 @@ struct Update {
   bool averages() const { return combine == Combine::Mean; }
   // The selected places are gone over apart from the update itself, and so are checked first.
   bool looks_first() const { return averages() || !include_self; }
-  // What index_put can do: overwrite, or add.
+  // The values are gathered or multiplied first.
+  bool derives() const { return gather || factor != Factor::None; }
+  // The reductions that index_put has: overwrite, or add.
   bool only_puts() const { return overwrites() || (combine == Combine::Sum && include_self); }
   bool skips() const { return outside == Outside::Skip; }
 };

@@ -28,6 +28,10 @@ struct Call {
   Number index_type = Number::Int64;
   // The index is passed as a mask, so it must rise.
   bool masked = false;
+  // For an update that gathers: which of values' `positions` rows each position takes.
+  std::vector<int64_t> values_index = {};
+  // For Factor::Given: this many columns share one. It divides the width.
+  int64_t factor_run = 1;
 };
 
 class Elements {
@@ -51,6 +55,7 @@ class Elements {
   void set(int64_t i, uint64_t bits) {
     with_word(size_, [&]<class W>(W) { store(&bytes_[i * size_], W(bits)); });
   }
+  int64_t size() const { return std::ssize(bytes_) / size_; }
   char* data() { return bytes_.data(); }
   bool operator==(const Elements&) const = default;
 
@@ -60,13 +65,17 @@ class Elements {
 };
 
 // Returns false, having changed nothing, if an index is bad.
-inline bool loop_over_positions(const Call& call, Elements& input, Elements& values) {
+inline bool loop_over_positions(const Call& call, Elements& input, Elements& values,
+                                const Elements& factors, const Elements& keys) {
   const Update& update = call.update;
   const auto wrapped = [&](int64_t row) {
     return row < 0 && update.outside == Outside::Wrap ? row + call.rows : row;
   };
   const auto inside = [&](int64_t row) { return wrapped(row) >= 0 && wrapped(row) < call.rows; };
   if (!update.skips() && !std::all_of(call.index.begin(), call.index.end(), inside)) return false;
+  const int64_t positions = std::ssize(call.index);
+  const auto has_row = [&](int64_t row) { return row >= 0 && row < positions; };
+  if (!update.skips() && !std::ranges::all_of(call.values_index, has_row)) return false;
   const Number working = call.precise.value_or(call.number);
   const auto converted = [&](Number to, Number from, uint64_t bits, double factor = 1) {
     if (to == from && factor == 1) return bits;
@@ -79,18 +88,28 @@ inline bool loop_over_positions(const Call& call, Elements& input, Elements& val
   std::unordered_map<int64_t, Total> totals;
   for (int64_t row = 0; row < call.outer * std::ssize(call.index); ++row) {
     const int64_t entry = call.index[row % call.index.size()];
-    if (!inside(entry)) continue;
+    const int64_t taken = update.gather ? call.values_index[row % positions] : row % positions;
+    if (!inside(entry) || !has_row(taken)) continue;
+    const int64_t source = row / positions * positions + taken;
     const int64_t start = (row / call.index.size() * call.rows + wrapped(entry)) * call.width;
     for (int64_t column = 0; column < call.width; ++column) {
       const int64_t at = (start + column) * call.gap;
       const int64_t from = update.source == Source::Fill ? 0
-                           : call.one_per_row            ? row
-                                                         : row * call.width + column;
+                           : call.one_per_row            ? source
+                                                         : source * call.width + column;
       if (update.reads) {
         values.set(from, input.get(at));
         continue;
       }
-      const uint64_t value = converted(working, call.number, values.get(from), update.alpha);
+      uint64_t value = values.get(from);
+      if (update.factor != Factor::None) {
+        const uint64_t factor =
+            update.factor == Factor::Given
+                ? factors.get((row * call.width + column) / call.factor_run)
+                : reference::rounded(call.number, keys.get(at) == factors.get(from));
+        value = reference::combined(Combine::Product, call.number, value, factor);
+      }
+      value = converted(working, call.number, value, update.alpha);
       const Total old{converted(working, call.number, input.get(at)), update.include_self};
       Total& total = totals.try_emplace(at, old).first->second;
       total.bits = total.terms++ == 0
@@ -107,18 +126,24 @@ inline bool loop_over_positions(const Call& call, Elements& input, Elements& val
 }
 
 // Runs the call on `input`, as the torch layer would.
-inline bool run_in_core(const Call& call, Elements& input, Elements& values,
-                        const Machine& machine) {
+inline bool run_in_core(const Call& call, Elements& input, Elements& values, const Machine& machine,
+                        const char* factors = nullptr, const char* keys = nullptr) {
   const int64_t positions = std::ssize(call.index);
   const bool fills = call.update.source == Source::Fill;
   const int64_t columns = call.one_per_row ? 1 : call.width;
-  const int64_t shape[] = {call.outer, positions, call.width};
-  const int64_t strides[] = {fills ? 0 : positions * columns, fills ? 0 : columns,
-                             !fills && !call.one_per_row};
+  const int64_t run = call.factor_run, runs = call.width / run;
+  const int64_t shape[] = {call.outer, positions, runs, run};
+  const int64_t factor_strides[] = {positions * runs, runs, 1, 0};
+  const int64_t step = !fills && !call.one_per_row;
+  const int64_t strides[] = {fills ? 0 : positions * columns, fills ? 0 : columns, step * run,
+                             step};
   const int64_t row_stride = call.width * call.gap;
   const IndexedAxis indexed{.size = call.rows, .input_stride = row_stride, .type = call.index_type};
-  const Axis place[] = {{call.outer, call.rows * row_stride, strides[0]},
-                        {call.width, call.gap, strides[2]}};
+  const bool scaled = call.update.factor != Factor::None;
+  const Axis place[] = {
+      {call.outer, call.rows * row_stride, strides[0], scaled * factor_strides[0]},
+      {runs, run * call.gap, strides[2], scaled},
+      {run, call.gap, strides[3]}};
   const Problem problem{.shape = shape,
                         .position_dim = 1,
                         .indexed = {&indexed, 1},
@@ -147,7 +172,12 @@ inline bool run_in_core(const Call& call, Elements& input, Elements& values,
   const Operands operands{.input = input.data(),
                           .values = values.data(),
                           .values_shape = {shape, strides},
-                          .indices = {&index, 1}};
+                          .indices = {&index, 1},
+                          .gather_data = call.values_index.data(),
+                          .gather_shape = {{&positions, 1}, {&one, 1}},
+                          .factors = factors,
+                          .factors_shape = {shape, factor_strides},
+                          .keys = keys};
   return CpuCall(problem, operands, machine).run();
 }
 
@@ -155,8 +185,17 @@ inline void check(const Call& call, const Machine& machine) {
   Elements input(call.number, call.outer * call.rows * call.width * call.gap);
   Elements values(call.number, call.outer * std::ssize(call.index) * call.width);
   Elements expected = input, read = values;
-  const bool inside = loop_over_positions(call, expected, read);
-  EXPECT(run_in_core(call, input, values, machine) == inside);
+  const int64_t outer = call.update.factor == Factor::None ? 0 : call.outer;
+  Elements factors(call.number, outer * std::ssize(call.index) * call.width);
+  Elements keys(call.number, outer * call.rows * call.width * call.gap);
+  if (call.update.factor == Factor::Match) {
+    for (Elements* each : {&factors, &keys}) {
+      for (int64_t i = 0; i < each->size(); ++i)
+        each->set(i, reference::rounded(call.number, below(2)));
+    }
+  }
+  const bool inside = loop_over_positions(call, expected, read, factors, keys);
+  EXPECT(run_in_core(call, input, values, machine, factors.data(), keys.data()) == inside);
   EXPECT(input == expected);
   EXPECT(values == read || (call.update.reads && !inside));
 }

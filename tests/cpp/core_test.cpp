@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "call.h"
+#include "core/cpu/dots.h"
 
 namespace {
 
@@ -49,6 +50,53 @@ void draw_index(Call& call) {
   }
 }
 
+void derive(Call& call) {
+  Update& update = call.update;
+  if (update.reads || update.source == Source::Fill || update.alpha != 1) return;
+  const int64_t positions = std::ssize(call.index);
+  if (below(3) > 0) {
+    update.gather = update.skips() ? Outside::Skip : Outside::Refuse;
+    for (int64_t i = 0; i < positions; ++i) call.values_index.push_back(below(positions));
+    if (below(5) == 0) call.values_index[below(positions)] = one_of<int64_t>({-1, positions});
+  }
+  const bool contiguous = call.gap == 1 && call.outer == 1 && !call.one_per_row;
+  if (update.gather && update.combine == Combine::Sum && contiguous && !call.precise &&
+      with_plain_float(call.number, kExists) && below(2)) {
+    update.factor = Factor::Match;
+  } else if (!update.gather || below(3) > 0) {
+    update.factor = Factor::Given;
+    call.factor_run = std::gcd(call.width, one_of<int64_t>({1, 4, 11, 32, call.width}));
+  }
+}
+
+// Whole numbers make every order of adding exact.
+void check_dots(const Machine& machine) {
+  const int64_t positions = 1 + below(100), runs = 1 + below(3), length = 1 + below(50), rows = 9;
+  std::vector<float> table(rows * runs * length), result(positions * runs, -1);
+  for (float& entry : table) entry = below(9) - 4;
+  std::vector<int64_t> index(2 * positions);
+  for (int64_t& entry : index) entry = below(rows + 1) - 1;
+  const auto side = [&](int64_t first) {
+    return Dots::Table{.data = reinterpret_cast<const char*>(table.data()),
+                       .index = {.data = reinterpret_cast<const char*>(&index[first]),
+                                 .step = 16,
+                                 .type = Number::Int64,
+                                 .size = rows,
+                                 .stride = runs * length * 4,
+                                 .outside = Outside::Skip}};
+  };
+  EXPECT(run_dots({Number::Float, side(0), side(1), reinterpret_cast<char*>(result.data()),
+                   positions, runs, length},
+                  machine));
+  for (int64_t i = 0; i < positions * runs; ++i) {
+    const int64_t one = index[i / runs * 2], other = index[i / runs * 2 + 1];
+    const auto run = [&](int64_t row) { return &table[(row * runs + i % runs) * length]; };
+    const bool skipped = one < 0 || other < 0;
+    EXPECT(result[i] ==
+           (skipped ? 0 : std::inner_product(run(one), run(one) + length, run(other), 0.0)));
+  }
+}
+
 Call draw_call() {
   const auto any_number = Number(below(int(Number::ComplexHalf)));
   const auto any_combine = Combine(below(std::size(kCombineNames)));
@@ -72,13 +120,16 @@ Call draw_call() {
     call.precise = call.number == Number::Float || below(4) == 0 ? Number::Double : Number::Float;
   }
   draw_index(call);
+  if (below(4) == 0) derive(call);
   return call;
 }
 
 void generated_calls(int64_t count, const Kernels& kernels) {
   Census census;
   for (int64_t i = 0; i < count; ++i) {
-    check(draw_call(), {shrunken(cpu_target(one_of({1, 2, 3, 5}))), kernels, threads, &census});
+    const Machine machine{shrunken(cpu_target(one_of({1, 2, 3, 5}))), kernels, threads, &census};
+    check(draw_call(), machine);
+    if (i % 50 == 0) check_dots(machine);
   }
   std::istringstream lines(census.take());
   std::string kind, name;

@@ -120,7 +120,7 @@ class BucketSort {
                            .cursors = counts(sorter),
                            .records = records_,
                            .values = job_.values,
-                           .values_step = *job_.values_step,
+                           .values_step = job_.values_unit(),
                            .carried_bytes = rule_.carried_bytes});
     });
   }

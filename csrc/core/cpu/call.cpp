@@ -5,13 +5,20 @@
 #include "core/cpu/tally.h"
 
 namespace pypto::core {
+namespace {
+
+// What follows the positions beside the indices. kFolded is input itself, in a folded layout.
+enum Walker : size_t { kValues, kFolded, kFactors, kGather, kWalkers };
+
+}  // namespace
 
 CpuCall::CpuCall(const Problem& problem, const Operands& operands, const Machine& machine)
     : problem_(problem),
       operands_(operands),
       machine_(machine),
       schedule_(schedule_cpu(problem, machine.target)),
-      grid_(operands.indices.size() + 2, problem.position_rank + schedule_.layout.strip_rank),
+      grid_(operands.indices.size() + (problem.update.derives() ? kWalkers : kFactors),
+            problem.position_rank + schedule_.layout.strip_rank),
       indices_(operands.indices.size()) {
   if (schedule_.layout.columns == 0) return;
   lay_out_positions();
@@ -24,13 +31,20 @@ void CpuCall::lay_out_positions() {
   const Layout& layout = schedule_.layout;
   const size_t count = operands_.indices.size();
   const int64_t rank = problem_.position_rank;
+  const Update& update = problem_.update;
   for (int64_t i = 0; i < rank; ++i) {
     const int64_t dim = problem_.position_dim + i;
     grid_.add(problem_.shape[dim], [&](size_t k) -> int64_t {
-      if (k > count) return 0;
-      if (k == count) {
-        return operands_.values_shape.broadcast_stride(std::ssize(problem_.shape), dim) *
-               problem_.value_bytes;
+      const auto step = [&](const Strided& shape, bool gathered) {
+        if (gathered) return int64_t{0};
+        return shape.broadcast_stride(std::ssize(problem_.shape), dim) * problem_.value_bytes;
+      };
+      if (k == count + kValues) return step(operands_.values_shape, update.gather.has_value());
+      if (k == count + kFolded) return 0;
+      if (k == count + kFactors)
+        return step(operands_.factors_shape, update.factor == Factor::Match);
+      if (k == count + kGather) {
+        return operands_.gather_shape.broadcast_stride(rank, i) * size_of(operands_.gather_type);
       }
       const IndexData& index = operands_.indices[k];
       const int64_t stride =
@@ -41,8 +55,9 @@ void CpuCall::lay_out_positions() {
   if (layout.folded) {
     for (const Axis& axis : layout.strips()) {
       grid_.add(axis.size, [&](size_t k) -> int64_t {
-        if (k > count) return axis.input_stride;
-        return k == count ? axis.values_stride * problem_.element_bytes() : 0;
+        if (k == count + kFolded) return axis.input_stride;
+        if (k == count + kFactors) return axis.factor_stride * problem_.element_bytes();
+        return k == count + kValues ? axis.values_stride * problem_.element_bytes() : 0;
       });
     }
   }
@@ -85,6 +100,32 @@ void CpuCall::look_at_order() {
   schedule_ = schedule_cpu(problem_, machine_.target);
 }
 
+Derivation CpuCall::derivation() const {
+  const Update& update = problem_.update;
+  if (!update.derives()) return {};
+  const size_t count = operands_.indices.size();
+  const auto address = [](const char* data) { return reinterpret_cast<intptr_t>(data); };
+  Derivation how{};
+  how.factors = operands_.factors;
+  how.factors_steps = grid_.steps(count + kFactors).data();
+  how.keys_distance = address(operands_.keys) - address(operands_.input);
+  if (!update.gather) return how;
+  const auto pitch = [&](const Strided& shape) {
+    return shape.broadcast_stride(std::ssize(problem_.shape), problem_.position_dim) *
+           problem_.value_bytes;
+  };
+  how.values_pitch = pitch(operands_.values_shape);
+  how.factors_pitch = pitch(operands_.factors_shape);
+  how.index = {.run = {.data = static_cast<const char*>(operands_.gather_data),
+                       .step = grid_.steps(count + kGather).back(),
+                       .type = operands_.gather_type,
+                       .size = operands_.values_shape.sizes[problem_.position_dim],
+                       .stride = 0,
+                       .outside = *update.gather},
+               .steps = grid_.steps(count + kGather).data()};
+  return how;
+}
+
 Job CpuCall::job(int64_t part, const Tally* tally) const {
   const size_t count = operands_.indices.size();
   const int64_t size = problem_.element_bytes();
@@ -100,10 +141,11 @@ Job CpuCall::job(int64_t part, const Tally* tally) const {
       .negation = part == 0 ? operands_.real : operands_.imaginary,
       .indices = {indices_.data(), count},
       .position_sizes = grid_.sizes(),
-      .values_steps = grid_.steps(count).data(),
+      .values_steps = grid_.steps(count + kValues).data(),
       .values_step = problem_.values_step && !folded ? std::optional(*problem_.values_step * size)
                                                      : std::nullopt,
-      .folded_steps = folded ? grid_.steps(count + 1).data() : nullptr,
+      .derivation = derivation(),
+      .folded_steps = folded ? grid_.steps(count + kFolded).data() : nullptr,
       .mask = {static_cast<const uint8_t*>(first.data), size_t(fills ? first.shape.count() : 0)},
       .ranges = ranges_,
       .tally = tally};

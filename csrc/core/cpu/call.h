@@ -29,6 +29,16 @@ struct Operands {
   // For a Complex they are alike, and have a bit for each part.
   Negation real = {};
   Negation imaginary = {};
+
+  // For an update that gathers: values_index, which has one dimension.
+  const void* gather_data = nullptr;
+  Strided gather_shape = {};
+  Number gather_type = Number::Int64;
+  // For one with factors. Neither they nor values may have signs to flip. With Factor::Match these
+  // are the keys of values, and `keys` those of input, laid out as that is.
+  const char* factors = nullptr;
+  Strided factors_shape = {};
+  const char* keys = nullptr;
 };
 
 // Note [Looking at the indices]
@@ -61,13 +71,14 @@ class CpuCall {
   void lay_out_positions();
   void list_masks();
   void look_at_order();
+  Derivation derivation() const;
   Job job(int64_t part, const Tally* tally = nullptr) const;
 
   Problem problem_;
   const Operands& operands_;
   const Machine& machine_;
   CpuSchedule schedule_;
-  // Its operands are the indices, then values, then input's own steps for a folded layout.
+  // Its operands are the indices, and then those of call.cpp's Walker.
   Grid grid_;
   SmallArray<IndexOperand, 4> indices_;
   std::vector<Runtime::Buffer> offsets_of_masks_;

@@ -25,13 +25,16 @@ enum class Path : uint8_t {
   HashedCounts,
   Read,
   FewRows,
+  Gathered,
+  Staged,
 };
 
 inline constexpr const char* kPathNames[] = {
-    "one_block", "folded",        "mask",           "shared_lists", "separate_lists",
-    "carried",   "parted_bucket", "several_passes", "no_tally",     "marks",
-    "counts",    "hashed_counts", "read",           "few_rows"};
-static_assert(std::size(kPathNames) == int(Path::FewRows) + 1);
+    "one_block",      "folded",   "mask",          "shared_lists",
+    "separate_lists", "carried",  "parted_bucket", "several_passes",
+    "no_tally",       "marks",    "counts",        "hashed_counts",
+    "read",           "few_rows", "gathered",      "staged"};
+static_assert(std::size(kPathNames) == int(Path::Staged) + 1);
 
 class Census {
  public:

@@ -12,6 +12,19 @@ struct IndexOperand {
   const int64_t* steps;
 };
 
+// See Note [Gathered and scaled values]. Distances are in bytes.
+struct Derivation {
+  // values_index. Its stride is 0, so that locating by it only checks it.
+  IndexOperand index;
+  // Between the rows that it selects, of values and of their keys.
+  int64_t values_pitch;
+  int64_t factors_pitch;
+  // For Factor::Match, the keys of values.
+  const char* factors;
+  const int64_t* factors_steps;
+  int64_t keys_distance;
+};
+
 class Tally;
 
 struct Negation {
@@ -34,6 +47,7 @@ struct Job {
   const int64_t* values_steps;
   // values' one step from position to position, if it has one.
   std::optional<int64_t> values_step;
+  Derivation derivation;
   // For a folded layout: the units that each position dimension adds to the place.
   const int64_t* folded_steps;
   // For Strategy::MaskFill.

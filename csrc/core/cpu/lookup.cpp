@@ -11,6 +11,12 @@ void take_note(const Job& job, Loop loop, bool found) {
   job.note(loop);
 }
 
+FactorKernel with_factors(const Job& job, Loop loop, Combine combine) {
+  const FactorKernel kernel = job.kernels().factors(loop, combine, job.problem.number);
+  take_note(job, loop, kernel);
+  return kernel;
+}
+
 }  // namespace
 
 RowsKernel rows_kernel(const Job& job, const Row& row, bool stream) {
@@ -23,6 +29,18 @@ RowsKernel rows_kernel(const Job& job, const Problem& problem, const Row& row, b
                                                row.length * problem.element_bytes());
   take_note(job, loop, kernel);
   return kernel;
+}
+
+FactorKernel factor_kernel(const Job& job, const Row& row) {
+  const Update& update = job.problem.update;
+  const std::optional<Loop> loop = factor_loop(job.problem, update.combine, row);
+  if (update.factor == Factor::Match && !loop) throw Refusal("matched rows must be contiguous");
+  return loop ? with_factors(job, *loop, update.combine) : nullptr;
+}
+
+FactorKernel stage_kernel(const Job& job, const Row& row) {
+  job.note(Path::Staged);
+  return with_factors(job, stage_loop(job.problem, row), Combine::Overwrite);
 }
 
 ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_count) {

@@ -10,6 +10,10 @@ RowsKernel rows_kernel(const Job& job, const Row& row, bool stream);
 // The same for another update of the job's places.
 RowsKernel rows_kernel(const Job& job, const Problem& problem, const Row& row, bool stream);
 
+// Null if the row's products have to be staged, which the second one does.
+FactorKernel factor_kernel(const Job& job, const Row& row);
+FactorKernel stage_kernel(const Job& job, const Row& row);
+
 // For the job's whole rows, under the first `index_count` of the call's indices.
 ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_count);
 

@@ -9,6 +9,7 @@ namespace pypto::core {
 struct Piece {
   int64_t input_offset;
   int64_t values_offset;
+  int64_t factors_offset;
   int64_t column;
   Row row;
 };
@@ -22,7 +23,10 @@ inline Row whole_row(const Job& job) {
           .prefetch = job.schedule.prefetch,
           .negate_input = job.negation.input,
           .negate_values = job.negation.values,
-          .alpha = job.problem.update.alpha};
+          .alpha = job.problem.update.alpha,
+          .factor_step = row.factor_stride * job.problem.element_bytes(),
+          .factor_run = job.layout().factor_run,
+          .keys_distance = job.derivation.keys_distance};
 }
 
 // Calls visit(const Piece&) for pieces that are no longer than a tile's columns.
@@ -31,16 +35,21 @@ void for_each_piece(const Job& job, Range columns, Visit visit) {
   const Layout& layout = job.layout();
   const int64_t width = layout.row.size;
   const int rank = layout.folded ? 0 : layout.strip_rank;
-  Piece piece{
-      .input_offset = 0, .values_offset = 0, .column = columns.begin, .row = whole_row(job)};
+  Piece piece{.input_offset = 0,
+              .values_offset = 0,
+              .factors_offset = 0,
+              .column = columns.begin,
+              .row = whole_row(job)};
 
   int64_t counters[std::tuple_size_v<decltype(layout.strip_axes)>];
   int64_t input_start = 0;
   int64_t values_start = 0;
+  int64_t factors_start = 0;
   const auto advance = [&](int dim, int64_t by) {
     counters[dim] += by;
     input_start += by * layout.strip_axes[dim].input_stride * job.problem.element_bytes();
     values_start += by * layout.strip_axes[dim].values_stride * job.problem.element_bytes();
+    factors_start += by * layout.strip_axes[dim].factor_stride * job.problem.element_bytes();
   };
   int64_t strip = columns.begin < width ? 0 : columns.begin / width;
   int64_t within = columns.begin - strip * width;
@@ -55,6 +64,9 @@ void for_each_piece(const Job& job, Range columns, Visit visit) {
         std::min({width - within, columns.end - piece.column, job.schedule.tile.columns});
     piece.input_offset = input_start + within * piece.row.input_step;
     piece.values_offset = values_start + within * piece.row.values_step;
+    const int64_t runs = layout.factor_run == 1 ? within : within / layout.factor_run;
+    piece.factors_offset = factors_start + runs * piece.row.factor_step;
+    piece.row.factor_phase = within - runs * layout.factor_run;
     visit(piece);
     piece.column += piece.row.length;
     within += piece.row.length;

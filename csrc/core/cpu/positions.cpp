@@ -17,12 +17,14 @@ bool locate(const Job& job, Range positions, int64_t* places) {
       for (int64_t i = 0; i < count; ++i) out[i] = start + i * step;
       first = false;
     }
-    for (const IndexOperand& index : job.indices) {
+    const auto add = [&](const IndexOperand& index) {
       IndexRun run = index.run;
       run.data += offset_at(job.position_sizes, index.steps, position);
       inside &= job.kernels().locate(run, count, first, out);
       first = false;
-    }
+    };
+    for (const IndexOperand& index : job.indices) add(index);
+    if (job.problem.update.gather) add(job.derivation.index);
   });
   return inside;
 }
@@ -31,7 +33,7 @@ bool read_block(const Job& job, Range positions, Block& block) {
   const bool inside = locate(job, positions, block.to);
   if (!inside && !job.problem.update.skips()) return false;
   const int64_t count = positions.size();
-  if (job.values_step) {
+  if (job.values_step || job.problem.update.derives()) {
     for (int64_t i = 0; i < count; ++i) block.from[i] = positions.begin + i;
   } else {
     const int64_t step = job.values_steps[job.position_sizes.size() - 1];

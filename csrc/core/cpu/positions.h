@@ -5,7 +5,8 @@
 
 namespace pypto::core {
 
-// The rows of input and of values that some positions select.
+// The rows of input and of values that some positions select. Where values are derived, `from`
+// holds the positions themselves.
 struct Block {
   int64_t to[kBlockCapacity];
   int64_t from[kBlockCapacity];

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/cpu/lookup.h"
-#include "core/cpu/pieces.h"
+#include "core/cpu/sources.h"
 #include "core/cpu/tally.h"
 
 namespace pypto::core {
@@ -97,6 +97,7 @@ void PreciseSums::add(const Block& block, Range columns) {
   int64_t fresh[kBlockCapacity];
   const int64_t fresh_count = slots_.size() - known;
   std::iota(fresh, fresh + fresh_count, known);
+  const Sources sources(job_, block);
   for_each_piece(job_, columns, [&](const Piece& piece) {
     const Row& row = piece.row;
     const PreciseKernels kernels = precise_kernels(job_, row);
@@ -106,11 +107,11 @@ void PreciseSums::add(const Block& block, Range columns) {
                    .numbers = slots_.places() + known,
                    .scale = job_.unit_bytes()},
                   fresh_count, between(row, {.step = sum_bytes}, input_side(row)));
-    kernels.add({.base = sums, .numbers = slots, .scale = slot_bytes},
-                {.base = job_.values + piece.values_offset,
-                 .numbers = block.from,
-                 .scale = job_.values_unit()},
-                block.count, between(row, {.step = sum_bytes}, values_side(row)));
+    sources.for_each_run(
+        piece, [&](int64_t first, int64_t count, Rows<const char> from, const Row& given) {
+          kernels.add({.base = sums, .numbers = slots + first, .scale = slot_bytes}, from, count,
+                      between(row, {.step = sum_bytes}, values_side(given)));
+        });
   });
 }
 

@@ -4,7 +4,7 @@
 
 #include "core/cpu/ends.h"
 #include "core/cpu/lookup.h"
-#include "core/cpu/pieces.h"
+#include "core/cpu/sources.h"
 
 namespace pypto::core {
 
@@ -29,6 +29,7 @@ void Writer::write_rows(const Block& block, Range columns) {
   // Streaming starts at a line boundary, which must also be an element boundary.
   const bool stream = job_.schedule.stream &&
                       reinterpret_cast<uintptr_t>(input_) % job_.problem.element_bytes() == 0;
+  if (job_.problem.update.derives()) return write_derived(block, columns, stream);
   const bool consecutive = block.from[block.count - 1] - block.from[0] == block.count - 1;
   RowsKernel kernel = nullptr;
   int64_t kernel_length = 0;
@@ -54,6 +55,22 @@ void Writer::write_rows(const Block& block, Range columns) {
       kernel_length = row.length;
     }
     kernel(to, {.base = from.base, .numbers = from.numbers, .scale = from.scale}, block.count, row);
+  });
+}
+
+void Writer::write_derived(const Block& block, Range columns, bool stream) {
+  const Sources sources(job_, block);
+  const bool has_factors = job_.problem.update.factor != Factor::None;
+  for_each_piece(job_, columns, [&](const Piece& piece) {
+    const Rows<char> to{
+        .base = input_ + piece.input_offset, .numbers = block.to, .scale = job_.unit_bytes()};
+    if (const FactorKernel kernel = has_factors ? factor_kernel(job_, piece.row) : nullptr) {
+      return kernel(to, sources.values(piece), sources.factors(piece), block.count, piece.row);
+    }
+    sources.for_each_run(piece,
+                         [&](int64_t first, int64_t count, Rows<const char> from, const Row& row) {
+                           rows_kernel(job_, row, stream)(to.after(first), from, count, row);
+                         });
   });
 }
 

@@ -22,6 +22,7 @@ class Writer {
 
  private:
   void write_rows(const Block& block, Range columns);
+  void write_derived(const Block& block, Range columns, bool stream);
   bool scatter(Range positions, Range columns);
 
   const Job& job_;

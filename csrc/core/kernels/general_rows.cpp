@@ -65,9 +65,31 @@ void write_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& 
   }
 }
 
+// Signs are left for the loop that takes the products.
+template <class T>
+void multiply_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, int64_t count,
+                   const Row& row) {
+  for (int64_t i = 0; i < count; ++i) {
+    const char* factor = by[i];
+    for (int64_t j = 0, phase = row.factor_phase; j < row.length; ++j) {
+      const T value = load<T>(from[i] + j * row.values_step);
+      if constexpr (kIsComplex<T>) {
+        store(to[i] + j * row.input_step, Product::formula(value, load<T>(factor)));
+      } else {
+        store(to[i] + j * row.input_step, Product::step(value, load<T>(factor)));
+      }
+      if (++phase < row.factor_run) continue;
+      phase = 0;
+      factor += row.factor_step;
+    }
+  }
+}
+
 template <class T>
 T quotient(T sum, int64_t divisor) {
-  if constexpr (std::is_unsigned_v<T>) {
+  if constexpr (kIsComplex<T>) {
+    return {quotient(sum.real, divisor), quotient(sum.imaginary, divisor)};
+  } else if constexpr (std::is_unsigned_v<T>) {
     return T(sum / uint64_t(divisor));
   } else if constexpr (std::is_integral_v<T>) {
     return T(sum / divisor - (sum % divisor < 0));
@@ -108,12 +130,9 @@ PreciseKernels general_precise(Combine combine, Number number, Number precise) {
     return with_type(precise, [&]<class Precise>(Precise) -> PreciseKernels {
       if constexpr (kIsFloating<T> && kIsFloating<Precise> &&
                     kIsComplex<T> == kIsComplex<Precise> && sizeof(Precise) > sizeof(T)) {
-        RowsKernel add = write_rows<Product, Precise, T>;
-        if constexpr (Sum::kTakes<T>) {
-          if (combine != Combine::Product) add = write_rows<Sum, Precise, T>;
-        }
         return {.widen = write_rows<Overwrite, Precise, T>,
-                .add = add,
+                .add = combine == Combine::Product ? write_rows<Product, Precise, T>
+                                                   : write_rows<Sum, Precise, T>,
                 .narrow = write_rows<Overwrite, T, Precise>};
       } else {
         return {};
@@ -124,9 +143,13 @@ PreciseKernels general_precise(Combine combine, Number number, Number precise) {
 
 DivideKernel general_divide(Number number) {
   return with_type(number, []<class T>(T) -> DivideKernel {
-    if constexpr (!kIsComplex<T> && !std::is_same_v<T, Flag>) return divide_rows<T>;
+    if constexpr (!std::is_same_v<T, Flag>) return divide_rows<T>;
     return nullptr;
   });
+}
+
+FactorKernel general_products(Number number) {
+  return with_type(number, []<class T>(T) -> FactorKernel { return multiply_rows<T>; });
 }
 
 }  // namespace pypto::core

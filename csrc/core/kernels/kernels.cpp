@@ -1,6 +1,8 @@
 // Compiled once for each instruction set, with PYPTO_ISA naming the namespace of its table.
 #include "core/kernels/changes.h"
 #include "core/kernels/divide.h"
+#include "core/kernels/dots.h"
+#include "core/kernels/factors.h"
 #include "core/kernels/locate.h"
 #include "core/kernels/masks.h"
 #include "core/kernels/precise.h"
@@ -41,6 +43,8 @@ const Kernels PYPTO_ISA::kKernels = {
     .scatter = select_scatter,
     .precise = select_precise,
     .divide = select_divide,
+    .factors = select_factors,
+    .dots = select_dots,
     .tally = tally,
     .deal = deal,
     .count_true = count_true,

@@ -26,12 +26,26 @@ struct Rows {
   const int64_t* numbers;
   int64_t scale;
   Byte* operator[](int64_t i) const { return base + numbers[i] * scale; }
+  Rows after(int64_t rows) const { return {base, numbers + rows, scale}; }
 };
 
 //   for i in 0 .. count:
 //     for j in 0 .. row.length:
 //       to[i][j * row.input_step] <- from[i][j * row.values_step]
 using RowsKernel = void (*)(Rows<char> to, Rows<const char> from, int64_t count, const Row& row);
+
+//   for i in 0 .. count:
+//     for j in 0 .. row.length:
+//       to[i][j * row.input_step] <- round(from[i][j * row.values_step] * element j's factor in
+//       by[i])
+using FactorKernel = void (*)(Rows<char> to, Rows<const char> from, Rows<const char> by,
+                              int64_t count, const Row& row);
+
+//   for i in 0 .. count:
+//     for each run r of row.factor_run elements: to[i][r] = the sum over it of one[i][j] *
+//     other[i][j]
+using DotKernel = void (*)(Rows<char> to, Rows<const char> one, Rows<const char> other,
+                           int64_t count, const Row& row);
 
 // Fixed rows, written while their indices are read and checked. Strides are in bytes.
 struct Scatter {
@@ -109,6 +123,8 @@ struct Kernels {
   ScatterKernel (*scatter)(const ScatterForm& form);
   PreciseKernels (*precise)(Loop loop, Combine combine, Number number, Number precise);
   DivideKernel (*divide)(Loop loop, Number number);
+  FactorKernel (*factors)(Loop loop, Combine combine, Number number);
+  DotKernel (*dots)(Number number);
 
   //   for i in 0 .. count:
   //     kept[i] = places[i]
@@ -149,6 +165,7 @@ extern const Kernels kKernels;
 RowsKernel general_rows(Combine combine, Number number);
 PreciseKernels general_precise(Combine combine, Number number, Number precise);
 DivideKernel general_divide(Number number);
+FactorKernel general_products(Number number);
 ScatterKernel baseline_scatter(const ScatterForm& form);
 
 }  // namespace pypto::core

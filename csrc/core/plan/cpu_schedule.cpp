@@ -34,7 +34,8 @@ bool has_fixed_rows(const Problem& problem, const Layout& layout) {
   const Row row{.length = layout.row.size,
                 .input_step = times(layout.row.input_stride, problem.element_bytes()),
                 .values_step = times(layout.row.values_stride, problem.element_bytes())};
-  return !problem.precise && !problem.negated && is_fixed(problem, row);
+  return !problem.precise && !problem.negated && !problem.update.derives() &&
+         is_fixed(problem, row);
 }
 
 BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule, const Load& load,
@@ -93,7 +94,8 @@ bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Loa
   const Thresholds& t = target.thresholds;
   // The lists hold places and positions in 32 bits.
   constexpr int64_t kMax = std::numeric_limits<int32_t>::max();
-  if (!problem.values_step || layout.places > kMax || layout.positions > kMax) return false;
+  if (layout.places > kMax || layout.positions > kMax) return false;
+  if (!problem.values_step && !problem.update.derives()) return false;
   const bool cached = layout.span_bytes <= target.buffer_bytes;
   if (schedule.threads > 1) {
     if (!load.narrow) return true;
@@ -174,8 +176,8 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   if (schedule.threads == 1 && layout.positions <= schedule.block) return;
 
   const int64_t threads = schedule.threads;
-  const bool plain_table =
-      problem.dense && !problem.negated && !problem.precise && problem.element_bytes() <= 8;
+  const bool plain_table = problem.dense && !problem.negated && !problem.precise &&
+                           problem.element_bytes() <= 8 && problem.update.factor != Factor::Match;
   if (threads > 1) {
     // A private table is cleared, read and added once, which a thread's work must outweigh.
     const int64_t tables = std::min(threads, load.total_cost / layout.span_bytes);
@@ -251,6 +253,9 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
 
   schedule.block = std::min(t.block_positions, kBlockCapacity);
   schedule.tile = choose_tile(problem, layout, load, target);
+  if (problem.update.factor == Factor::Given) {
+    schedule.tile.columns = std::min(schedule.tile.columns, kStageBytes / problem.element_bytes());
+  }
   schedule.view = problem.view && !layout.folded ? view_positions(problem) : layout.positions;
   // Short rows stay whole. Where places lie side by side, strips never share a line.
   schedule.column_group = load.row_bytes < kLine
@@ -259,7 +264,7 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   schedule.threads = std::clamp<int64_t>(load.total_cost / t.bytes_per_thread, 1, target.cores);
   schedule.checkers =
       std::clamp<int64_t>(layout.positions / t.positions_per_checker, 1, target.cores);
-  schedule.prefetch = layout.span_bytes > target.buffer_bytes;
+  schedule.prefetch = layout.span_bytes > target.buffer_bytes || problem.update.gather;
   const bool whole_lines = load.row_bytes % kLine == 0;
   schedule.stream = problem.update.overwrites() && !problem.update.reads &&
                     layout.span_bytes >= t.cold_table_bytes &&

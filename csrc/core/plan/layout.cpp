@@ -8,21 +8,38 @@
 namespace pypto::core {
 namespace {
 
-// Joins neighbours that form one longer axis in both input and values.
+bool continues(const Axis& outer, const Axis& inner) {
+  return outer.input_stride == times(inner.input_stride, inner.size) &&
+         outer.values_stride == times(inner.values_stride, inner.size);
+}
+
+// Joins neighbours that form one longer axis in every operand.
 void coalesce(Layout& layout) {
   int kept = 0;
   for (const Axis axis : layout.strips()) {
     Axis* outer = kept > 0 ? &layout.strip_axes[kept - 1] : nullptr;
-    if (outer && outer->input_stride == times(axis.input_stride, axis.size) &&
-        outer->values_stride == times(axis.values_stride, axis.size)) {
-      *outer = {.size = outer->size * axis.size,
-                .input_stride = axis.input_stride,
-                .values_stride = axis.values_stride};
+    if (outer && continues(*outer, axis) &&
+        outer->factor_stride == times(axis.factor_stride, axis.size)) {
+      const int64_t size = outer->size * axis.size;
+      *outer = axis;
+      outer->size = size;
     } else {
       layout.strip_axes[kept++] = axis;
     }
   }
   layout.strip_rank = kept;
+}
+
+// Makes one row of strips that differ only in their factor.
+void join_runs(Layout& layout) {
+  Axis& row = layout.row;
+  if (layout.strip_rank == 0 || row.factor_stride != 0 || !continues(layout.strips().back(), row)) {
+    return;
+  }
+  const Axis& runs = layout.strip_axes[--layout.strip_rank];
+  layout.factor_run = row.size;
+  row.size *= runs.size;
+  row.factor_stride = runs.factor_stride;
 }
 
 bool makes_a_good_row(const Axis& axis, const Layout& layout, const Target& target) {
@@ -46,6 +63,7 @@ Layout make_layout(const Problem& problem, const Target& target) {
   layout.positions = positions;
   layout.columns = 0;
   layout.row = {.size = 1, .input_stride = 1, .values_stride = 1};
+  layout.factor_run = 1;
   layout.strip_rank = 0;
   layout.folded = false;
   layout.unit = layout.places = 1;
@@ -94,6 +112,7 @@ Layout make_layout(const Problem& problem, const Target& target) {
   }
   if (layout.strip_rank > 0 && makes_a_good_row(layout.strips().back(), layout, target)) {
     layout.row = layout.strip_axes[--layout.strip_rank];
+    join_runs(layout);
   }
   return layout;
 }

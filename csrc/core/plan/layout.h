@@ -23,6 +23,8 @@ struct Layout {
   // The elements of one place, numbered strip by strip. 0 if there is nothing to write.
   int64_t columns;
   Axis row;
+  // This many neighbours in a row share a factor, as the elements of one attention head do.
+  int64_t factor_run;
   // The axes that count the strips, outermost first. Each has a size of 2 or more, so
   // kMaxElements bounds their number.
   std::array<Axis, 42> strip_axes;

@@ -35,6 +35,19 @@ Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresho
   return bytes >= thresholds.min_interleaved_bytes ? Loop::Interleaved : Loop::Lines;
 }
 
+std::optional<Loop> factor_loop(const Problem& problem, Combine combine, const Row& row) {
+  if (!is_plain(problem, row)) return std::nullopt;
+  if (problem.update.factor == Factor::Match) return Loop::Matched;
+  if (!with_factor_type(combine, problem.number, kExists)) return std::nullopt;
+  const bool each = row.factor_run == 1 && row.factor_step == problem.element_bytes();
+  return each ? Loop::Multiplied : Loop::Weighted;
+}
+
+Loop stage_loop(const Problem& problem, Row row) {
+  row.negate_input = row.negate_values = 0;
+  return factor_loop(problem, Combine::Overwrite, row).value_or(Loop::GeneralProducts);
+}
+
 Loop scatter_loop(const Update& update, bool dense) {
   if (update.reads) return dense ? Loop::DenseGather : Loop::Gather;
   dense &= with_reduction(update.combine, []<class R>(R) { return kHasDenseScatter<R>; });

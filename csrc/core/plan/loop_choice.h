@@ -21,4 +21,9 @@ Loop precise_loop(const Problem& problem, const Row& row);
 // For a row of sums of this type.
 Loop divide_loop(Number number, const Row& row);
 
+// The loop that multiplies and combines at once, if there is one.
+std::optional<Loop> factor_loop(const Problem& problem, Combine combine, const Row& row);
+// The loop that makes the products otherwise. `row` leads to the stage.
+Loop stage_loop(const Problem& problem, Row row);
+
 }  // namespace pypto::core

@@ -18,6 +18,12 @@ int64_t mask_readers(int64_t entries, const Target& target) {
   return std::clamp<int64_t>(entries / target.thresholds.entries_per_mask_reader, 1, target.cores);
 }
 
+int64_t row_readers(int64_t rows, int64_t row_bytes, const Target& target) {
+  const Thresholds& t = target.thresholds;
+  const int64_t cost = times(rows, std::max(row_bytes, t.min_row_cost));
+  return std::clamp<int64_t>(cost / t.bytes_per_thread, 1, target.cores);
+}
+
 Range column_share(const CpuSchedule& schedule, int64_t thread) {
   const Range groups = even_part(column_groups(schedule), schedule.threads, thread);
   const auto column = [&](int64_t group) {

@@ -10,6 +10,9 @@ namespace pypto::core {
 // The threads that read a mask of this many entries, each an even part of it.
 int64_t mask_readers(int64_t entries, const Target& target);
 
+// The threads that read this many rows, each an even part of them.
+int64_t row_readers(int64_t rows, int64_t row_bytes, const Target& target);
+
 // The columns of every place that `thread` writes under Strategy::Columns.
 Range column_share(const CpuSchedule& schedule, int64_t thread);
 

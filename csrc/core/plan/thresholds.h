@@ -116,6 +116,8 @@ struct Thresholds {
   int64_t max_places_per_position = 8;
   // A mark is a byte, and counts against the promised scratch. A sort leaves this much of that.
   int64_t max_marks_per_position = 4;
+  // A gradient with no kernel is made this much at a time, so that its temporaries stay in L2.
+  int64_t gradient_part_elements = 32 * 1024;
 
   // The drop-in.
 

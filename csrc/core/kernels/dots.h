@@ -1,0 +1,66 @@
+// Dot products of listed rows. Every instruction set adds in the same order: a sum for each lane of
+// a line, and then one half of those onto the other until one is left.
+#pragma once
+
+#include "core/kernels/factors.h"
+
+namespace pypto::core {
+namespace {
+
+template <class T, int Bytes>
+PYPTO_INLINE T add_lanes(const char* lanes) {
+  if constexpr (Bytes == sizeof(T)) {
+    return load<T>(lanes);
+  } else {
+    char half[Bytes / 2];
+    Copy<T>::template apply<Bytes / 2>(half, lanes);
+    Fold<Sum, T>::template apply<Bytes / 2>(half, lanes + Bytes / 2);
+    return add_lanes<T, Bytes / 2>(half);
+  }
+}
+
+template <class T>
+void dot_rows(Rows<char> to, Rows<const char> one, Rows<const char> other, int64_t count,
+              const Row& row) {
+  const int64_t bytes = row.length * sizeof(T);
+  const int64_t run = row.factor_run * sizeof(T);
+  const auto write = [&](int64_t i, auto request) __attribute__((always_inline)) {
+    char* out = to[i];
+    const char *const a = one[i], *const b = other[i];
+    for (int64_t at = 0; at < bytes; out += sizeof(T)) {
+      const int64_t end = at + run;
+      T total = 0;
+      if (run >= kLine) {
+        using Vector = typename Lanes<T, kVector>::Vector;
+        Vector sums[kLine / kVector] = {};
+        for (; at + kLine <= end; at += kLine) {
+          request(at);
+          for (int k = 0; k < kLine; k += kVector) {
+            sums[k / kVector] += load<Vector>(a + at + k) * load<Vector>(b + at + k);
+          }
+        }
+        total = add_lanes<T, kLine>(reinterpret_cast<const char*>(sums));
+      }
+      if (at == end) {
+        store(out, total);
+        continue;
+      }
+      request(at);
+      for_each_short_piece<T>(at, end, [&]<int Bytes>(Width<Bytes>, int64_t start) {
+        char products[Bytes];
+        Each<T>{b}.template multiply<Bytes>(products, a + start, start);
+        total += add_lanes<T, Bytes>(products);
+      });
+      store(out, total);
+      at = end;
+    }
+  };
+  with_later_rows(count, row, bytes, write, one, other);
+}
+
+DotKernel select_dots(Number number) {
+  return with_plain_float(number, []<class T>(T) -> DotKernel { return dot_rows<T>; });
+}
+
+}  // namespace
+}  // namespace pypto::core
