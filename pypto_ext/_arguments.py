@@ -24,6 +24,14 @@ def _as_index(entry: object) -> Tensor | None:
     )
 
 
+def _as_numbers(name: str, given: Values, input: Tensor) -> Tensor:
+    if isinstance(given, Tensor):
+        return given
+    if not isinstance(given, _NUMBERS):
+        raise TypeError(f"{name} is a {type(given).__name__}; expected a tensor or a number")
+    return torch.scalar_tensor(given, dtype=input.dtype, device=input.device)
+
+
 def as_operands(
     input: Tensor, indices: Indices, values: Values
 ) -> tuple[list[Tensor | None], Tensor]:
@@ -38,11 +46,25 @@ def as_operands(
         entries = [_as_index(indices)]
     else:
         entries = [_as_index(entry) for entry in indices]
-    if isinstance(values, Tensor):
-        return entries, values
-    if not isinstance(values, _NUMBERS):
-        raise TypeError(f"values is a {type(values).__name__}; expected a tensor or a number")
-    return entries, torch.scalar_tensor(values, dtype=input.dtype, device=input.device)
+    return entries, _as_numbers("values", values, input)
+
+
+def as_derivation(
+    input: Tensor, values_index: object, values_scale: Values | None
+) -> tuple[Tensor | None, Tensor | None]:
+    if not (values_index is None or isinstance(values_index, (Tensor, list, tuple))):
+        raise TypeError(
+            f"values_index is a {type(values_index).__name__}; expected a tensor, a list or None"
+        )
+    if values_scale is None:
+        return _as_index(values_index), None
+    whole = not (input.is_floating_point() or input.is_complex())
+    if whole and isinstance(values_scale, float) and not values_scale.is_integer():
+        raise RuntimeError(
+            f"values_scale is {values_scale}, but input has dtype {input.dtype}; "
+            "expected a whole number"
+        )
+    return _as_index(values_index), _as_numbers("values_scale", values_scale, input)
 
 
 def as_reduction(accumulate: bool, reduce: str | None) -> str | None:

@@ -23,8 +23,9 @@ def _whole(tensor: Tensor) -> Tensor:
     return result.wait() if hasattr(result, "wait") else result
 
 
-def _refuse_unsupported(table: DTensor, values: Tensor) -> None:
-    if torch.is_grad_enabled() and (table.requires_grad or values.requires_grad):
+def _refuse_unsupported(table: DTensor, *operands: Tensor | None) -> None:
+    tracked = (each is not None and each.requires_grad for each in (table, *operands))
+    if torch.is_grad_enabled() and any(tracked):
         raise NotImplementedError(
             "pypto_ext has no gradients for a DTensor input. Update it under torch.no_grad()."
         )
@@ -74,12 +75,14 @@ def index_put_(
     values: Tensor,
     options: dict[str, Any],
 ) -> None:
-    _refuse_unsupported(table, values)
+    _refuse_unsupported(table, values, options["values_scale"])
     coordinate = table.device_mesh.get_coordinate()
     if coordinate is None:
         return
     indices = [index if index is None else _whole(index) for index in indices]
     values = _whole(values)
+    options = {name: _whole(option) for name, option in options.items()}
+    rows, scale = options["values_index"], options["values_scale"]
 
     # Planning checks the whole call, counting the masks, and needs no data of the table.
     skip = options["skip_out_of_bounds"]
@@ -92,16 +95,28 @@ def index_put_(
     selection = select(table.dim(), indices)
     if values.dtype != table.dtype:
         values = torch.scalar_tensor(values.item(), dtype=table.dtype)
-    values = pad_rank(values, selection.rank).to(shard.device)
-    for dim in starts.keys() & selection.place_dims:
-        if values.shape[selection.place_dims[dim]] != 1:
-            values = values.narrow(selection.place_dims[dim], starts[dim], shard.shape[dim])
+    if rows is not None and not skip:
+        size = values.shape[selection.position_dim]
+        if not options["strict"]:
+            rows = rows.long() if rows.dtype == torch.uint8 else rows
+        torch.ops.pypto._check_bounds([size], [rows], options["strict"], skip)
+        options["values_index"] = rows.long() % max(size, 1)
+
+    def own_part(operand: Tensor) -> Tensor:
+        operand = pad_rank(operand, selection.rank).to(shard.device)
+        for dim in starts.keys() & selection.place_dims:
+            if operand.shape[selection.place_dims[dim]] != 1:
+                operand = operand.narrow(selection.place_dims[dim], starts[dim], shard.shape[dim])
+        return operand
+
+    if scale is not None:
+        options["values_scale"] = own_part(scale)
 
     elsewhere = bool(starts.keys() - selection.place_dims)
     torch.ops.pypto.index_update_(
         shard,
         _local_indices(table, indices, starts, skip),
-        values,
+        own_part(values),
         **{**options, "strict": False, "skip_out_of_bounds": skip or elsewhere},
     )
     torch.autograd.graph.increment_version(table)

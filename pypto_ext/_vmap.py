@@ -13,6 +13,7 @@ from ._selection import on_meta, select
 
 Dim = int | None
 OptionalTensors = Sequence[Tensor | None]
+_DERIVATION = ("values_index", "values_scale")
 
 
 class _Batched(NamedTuple):
@@ -88,32 +89,73 @@ def _put(
         )
     # Errors, the contract and the tile all speak of one sample.
     sample = on_meta(input, input_dim)
-    put(sample, _samples(indices, index_dims), on_meta(values, values_dim), *how, **options)
+    rows, scale = options.get("values_index"), options.get("values_scale")
+    rows_dim, scale_dim = (*dims[5:7], None, None)[:2]
+    extras = dict(zip(_DERIVATION, _samples([rows, scale], [rows_dim, scale_dim]), strict=True))
+    extras = {**options, **{key: extras[key] for key in extras if key in options}}
+    put(sample, _samples(indices, index_dims), on_meta(values, values_dim), *how, **extras)
     options.update(tile_shape=None, view_shape=None)
-    if options.pop("strict", False) and not options.get("skip_out_of_bounds"):
-        rows = _batches_first(indices, index_dims, size)
-        indices = torch.ops.pypto._strict_indices(sample.shape, rows)
-        index_dims = [0] * len(rows)
+    strict, skip = options.pop("strict", False), options.get("skip_out_of_bounds", False)
+    if rows is not None and (strict or any(dim is not None for dim in (*index_dims, rows_dim))):
+        rows, rows_dim = _batch_first(rows, rows_dim, size), 0
+        if any(index is not None and index.dtype == torch.bool for index in indices):
+            raise RuntimeError(
+                "vmap: pypto.index_put cannot batch over indices beside both a bool mask and "
+                "values_index. Use mask.nonzero(as_tuple=True)."
+            )
+    if rows_dim is not None or (strict and not skip):
+        indices = _batches_first(indices, index_dims, size)
+        index_dims = [0] * len(indices)
+    if strict and not skip:
+        indices = torch.ops.pypto._strict_indices(sample.shape, indices)
 
     call = _batch(_batch_first(input, input_dim, size), indices, index_dims)
-    rows_of_values = _pad_samples(_batch_first(values, values_dim, size), call.rank)
-    source = rows_of_values.movedim(0, call.values_dim).to(input.device, input.dtype)
-    result = put(call.input, call.indices, source, *how, **options)
+
+    def placed(operand: Tensor, dim: Dim) -> Tensor:
+        samples = _pad_samples(_batch_first(operand, dim, size), call.rank)
+        return samples.movedim(0, call.values_dim).to(input.device, input.dtype)
+
+    entries, source = call.indices, placed(values, values_dim)
+    if scale is not None:
+        scale = options["values_scale"] = placed(scale, scale_dim)
+    if rows is not None and rows_dim is not None:
+        # values_index needs positions of one dimension, so the samples' are laid end to end.
+        dim = call.values_dim
+        shape = torch.broadcast_shapes(rows.shape, *(e.shape for e in entries if e is not None))
+        entries = [entry if entry is None else entry.expand(shape).flatten() for entry in entries]
+        rows = _end_to_end(rows, source.shape[dim + 1], strict, skip)
+        options["values_index"], source = rows.expand(shape).flatten(), source.flatten(dim, dim + 1)
+        if scale is not None:
+            scale = scale.expand(*scale.shape[:dim], *shape, *scale.shape[dim + 2 :])
+            options["values_scale"] = scale.flatten(dim, dim + 1)
+    result = put(call.input, entries, source, *how, **options)
     return result, None if in_place else call.input_dim
 
 
-def _strict_indices(sizes: Sequence[int], indices: Sequence[Tensor]) -> list[Tensor]:
+def _end_to_end(rows: Tensor, size: int, strict: bool, skip: bool) -> Tensor:
+    """Each sample's index into its own `size` rows, as an index into those of all samples."""
+    starts = size * torch.arange(rows.shape[0], device=rows.device)[:, None]
+    if skip:
+        rows = rows.long()
+        return torch.where((rows >= 0) & (rows < size), rows + starts, -1)
+    (rows,) = torch.ops.pypto._strict_indices([size], [rows], strict)
+    return rows.long() % max(size, 1) + starts
+
+
+def _strict_indices(
+    sizes: Sequence[int], indices: Sequence[Tensor], strict: bool = True
+) -> list[Tensor]:
     """Checks a batch of indices. It returns them so that no compiler can drop the check."""
-    torch.ops.pypto._check_bounds(sizes, indices, True, False)
+    torch.ops.pypto._check_bounds(sizes, indices, strict, False)
     return _copies(sizes, indices)
 
 
-def _copies(sizes: Sequence[int], indices: Sequence[Tensor]) -> list[Tensor]:
+def _copies(sizes: Sequence[int], indices: Sequence[Tensor], strict: bool = True) -> list[Tensor]:
     return [index.clone(memory_format=torch.contiguous_format) for index in indices]
 
 
 _library = torch.library.Library("pypto", "FRAGMENT")
-_library.define("_strict_indices(SymInt[] sizes, Tensor[] indices) -> Tensor[]")
+_library.define("_strict_indices(SymInt[] sizes, Tensor[] indices, bool strict=True) -> Tensor[]")
 _library.impl("_strict_indices", _strict_indices, "CompositeExplicitAutograd")
 _library.impl("_strict_indices", _copies, "Meta")
 
@@ -143,10 +185,10 @@ for _name in ("index_put_", "index_put"):
 
 @torch.library.register_vmap("pypto::_strict_indices")
 def _strict(
-    info: Any, dims: tuple[Any, ...], sizes: Sequence[int], indices: Sequence[Tensor]
+    info: Any, dims: tuple[Any, ...], sizes: Sequence[int], indices: Sequence[Tensor], *strict: bool
 ) -> tuple[list[Tensor], list[int]]:
     rows = _batches_first(indices, dims[1], info.batch_size)
-    return torch.ops.pypto._strict_indices(sizes, rows), [0] * len(rows)
+    return torch.ops.pypto._strict_indices(sizes, rows, *strict), [0] * len(rows)
 
 
 @torch.library.register_vmap("pypto::_index_put_backward")

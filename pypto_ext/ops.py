@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from . import tiling
-from ._arguments import Indices, Values, as_operands, as_reduction
+from ._arguments import Indices, Values, as_derivation, as_operands, as_reduction
 from ._native import binding
 
 _try_in_place = binding.try_index_put_
@@ -20,12 +20,13 @@ _try_functional = binding.try_index_put
 def _call(in_place: bool, input: Tensor, indices: Indices, values: Values, *options: Any) -> Tensor:
     """Takes what the binding declines: other argument forms, subclasses, and tracing."""
     entries, source = as_operands(input, indices, values)
+    rows, scale = as_derivation(input, *options[-2:])
     if not is_dynamo_compiling():
         direct = _try_in_place if in_place else _try_functional
-        if (result := direct(input, entries, source, *options)) is not None:
+        if (result := direct(input, entries, source, *options[:-2], rows, scale)) is not None:
             return result
 
-    accumulate, tile, view, strict, skip, unique, precise, reduce, include_self = options
+    accumulate, tile, view, strict, skip, unique, precise, reduce, include_self = options[:-2]
     reduce = as_reduction(accumulate, reduce)
     keywords = {
         "tile_shape": tile,
@@ -35,13 +36,12 @@ def _call(in_place: bool, input: Tensor, indices: Indices, values: Values, *opti
         "unique_indices": unique,
         "accumulate_dtype": precise,
     }
+    more = {"include_self": include_self, "values_index": rows, "values_scale": scale}
     if hasattr(input, "device_mesh"):
         from . import _sharded
 
         table = input if in_place else input.clone()
-        _sharded.index_put_(
-            table, entries, source, {**keywords, "reduce": reduce, "include_self": include_self}
-        )
+        _sharded.index_put_(table, entries, source, {**keywords, **more, "reduce": reduce})
         return table
     # A fake tensor's result takes its device from all the operands, which must then agree.
     entries = [
@@ -49,12 +49,13 @@ def _call(in_place: bool, input: Tensor, indices: Indices, values: Values, *opti
         for index in entries
     ]
     ops = torch.ops.pypto
-    if reduce is None or (reduce == "sum" and include_self is True):
+    only_puts = reduce is None or (reduce == "sum" and include_self is True)
+    if only_puts and rows is None and scale is None:
         put = ops.index_put_.default if in_place else ops.index_put.default
         result = put(input, entries, source, accumulate or reduce is not None, **keywords)
     else:
         update = ops.index_update_.default if in_place else ops.index_update.default
-        result = update(input, entries, source, reduce, include_self=include_self, **keywords)
+        result = update(input, entries, source, reduce, **more, **keywords)
     return input if in_place else result
 
 
@@ -72,6 +73,8 @@ def index_put_(
     accumulate_dtype: torch.dtype | None = None,
     reduce: str | None = None,
     include_self: bool = True,
+    values_index: Tensor | Sequence[int] | None = None,
+    values_scale: Values | None = None,
 ) -> Tensor:
     """Writes `values` into `input` at the places that `indices` select, and returns `input`.
 
@@ -95,6 +98,10 @@ def index_put_(
         accumulate_dtype: reduce each place in this wider floating type, and round once.
         reduce: "sum", which is `accumulate=True`; or "prod", "amax", "amin" or "mean".
         include_self: if False, a selected place starts from its first value, not its old one.
+        values_index: `[t]`. Position `p` takes row `values_index[p]` of `values`, which may then
+            be `input` itself. The gathered tensor is never made.
+        values_scale: multiplies the values. A number, or a tensor of input's dtype that broadcasts
+            to the shape of `input[indices]`, such as `[t, 1]`. The product is never made.
     """
     tile = tiling.default_tile if tile_shape is None else tile_shape
     arguments = (
@@ -110,6 +117,8 @@ def index_put_(
         accumulate_dtype,
         reduce,
         include_self,
+        values_index,
+        values_scale,
     )
     if is_dynamo_compiling() or _try_in_place(*arguments) is None:
         _call(True, *arguments)
@@ -130,10 +139,13 @@ def index_put(
     accumulate_dtype: torch.dtype | None = None,
     reduce: str | None = None,
     include_self: bool = True,
+    values_index: Tensor | Sequence[int] | None = None,
+    values_scale: Values | None = None,
 ) -> Tensor:
     """Like `index_put_`, but returns a new tensor of input's shape and leaves `input` alone."""
     tile = tiling.default_tile if tile_shape is None else tile_shape
     options = (tile, view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype)
-    arguments = (input, indices, values, accumulate, *options, reduce, include_self)
+    more = (reduce, include_self, values_index, values_scale)
+    arguments = (input, indices, values, accumulate, *options, *more)
     result = None if is_dynamo_compiling() else _try_functional(*arguments)
     return _call(False, *arguments) if result is None else result

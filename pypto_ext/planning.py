@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from . import tiling
-from ._arguments import Indices, Values, as_operands, as_reduction
+from ._arguments import Indices, Values, as_derivation, as_operands, as_reduction
 
 NPU_TARGETS = ("a2", "a3", "950pr", "950dt")
 
@@ -58,6 +58,9 @@ def plan(
     if options.get("tile_shape") is None:
         options["tile_shape"] = tiling.default_tile
     options["reduce"] = as_reduction(accumulate, options.get("reduce"))
+    options["values_index"], options["values_scale"] = as_derivation(
+        input, options.get("values_index"), options.get("values_scale")
+    )
     text = torch.ops.pypto._plan.default(
         target, cores or 0, input, entries, source, accumulate, **options
     )

@@ -39,14 +39,15 @@ Result call_either(const char* put, const char* update, const Arguments& a, Keys
                   a.options.accumulate_dtype);
     });
   };
-  if (how.only_puts()) {
+  if (how.only_puts() && !a.options.derives()) {
     static const auto op = find_operator<Signature<Result, bool>>(put);
     return call_with(op, !how.overwrites());
   }
-  using Maybe = std::optional<Tensor>;
   static const auto op =
-      find_operator<Signature<Result, Reduce, bool, const Maybe&, const Maybe&>>(update);
-  return call_with(op, reduce_of(how), how.include_self, Maybe(), Maybe());
+      find_operator<Signature<Result, Reduce, bool, const MaybeTensor&, const MaybeTensor&>>(
+          update);
+  return call_with(op, reduce_of(how), how.include_self, maybe(a.options.values_index),
+                   maybe(a.options.values_scale));
 }
 
 }  // namespace
@@ -89,7 +90,8 @@ TORCH_LIBRARY(pypto, m) {
       "bool accumulate, bool skip_out_of_bounds, bool unique_indices) -> Tensor",
       tags);
   m.def(("_plan(str target, int cores, Tensor " + kPut +
-         ", str? reduce=None, bool include_self=True) -> str")
+         ", str? reduce=None, bool include_self=True, Tensor? values_index=None, "
+         "Tensor? values_scale=None) -> str")
             .c_str());
 }
 

@@ -12,7 +12,12 @@
 namespace pypto {
 
 using at::Tensor;
-using Indices = c10::List<std::optional<Tensor>>;
+using MaybeTensor = std::optional<Tensor>;
+using Indices = c10::List<MaybeTensor>;
+
+inline MaybeTensor maybe(const Tensor* tensor) {
+  return tensor ? MaybeTensor(*tensor) : std::nullopt;
+}
 
 // The entry itself, which is undefined for None. Copying a tensor out of the list would cost two
 // atomic operations.
@@ -29,6 +34,15 @@ struct Options {
   std::optional<int64_t> view_shape = std::nullopt;
   // Only PyPTO's contract is accepted.
   bool strict = false;
+  // Borrowed, as the tile is, and null for None. Checking the call enters them in its update.
+  const Tensor* values_index = nullptr;
+  const Tensor* values_scale = nullptr;
+
+  void derive(const MaybeTensor& index, const MaybeTensor& scale) {
+    values_index = index && index->defined() ? &*index : nullptr;
+    values_scale = scale && scale->defined() ? &*scale : nullptr;
+  }
+  bool derives() const { return values_index || values_scale; }
 
   std::optional<core::Sizes> tile() const {
     if (!tile_shape) return std::nullopt;

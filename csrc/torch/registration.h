@@ -22,16 +22,14 @@ auto as_put(c10::DispatchKeySet keys, const Tensor& self, const Indices& indices
 template <auto Kernel>
 auto as_update(c10::DispatchKeySet keys, const Tensor& self, const Indices& indices,
                const Tensor& values, Reduce reduce, bool include_self,
-               const std::optional<Tensor>& values_index, const std::optional<Tensor>& values_scale,
+               const MaybeTensor& values_index, const MaybeTensor& values_scale,
                at::OptionalIntArrayRef tile_shape, std::optional<int64_t> view_shape, bool strict,
                bool skip_out_of_bounds, bool unique_indices,
                std::optional<at::ScalarType> accumulate_dtype) {
-  TORCH_CHECK_NOT_IMPLEMENTED(!values_index && !values_scale,
-                              values_index ? "values_index" : "values_scale",
-                              " is not supported; expected None");
   Options options = options_from_flags(/*accumulate=*/false, tile_shape, view_shape, strict,
                                        skip_out_of_bounds, unique_indices, accumulate_dtype);
   set_reduction(options.update, reduce, include_self);
+  options.derive(values_index, values_scale);
   return Kernel(keys, Arguments{self, indices, values, options});
 }
 

@@ -38,7 +38,7 @@ _library = torch.library.Library("pypto", "FRAGMENT")
 def _rest(dtype: torch.dtype, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
     """_put_in_view_'s arguments from `dtype` on, given index_update_'s after `self`."""
     given = dict(zip((each.name for each in _SCHEMA.arguments[1:]), args, strict=False), **keywords)
-    given["dtype"] = dtype
+    given = {"wraps": True, "values_wrap": True, **given, "dtype": dtype}
     # Those that are strings there stand for a name, a dtype or None.
     for name in ("dtype", "reduce", "accumulate_dtype"):
         given[name] = str(given.get(name) or "").removeprefix("torch.")
@@ -113,6 +113,7 @@ def install() -> None:
     theirs = post_grad.reinplace_inplaceable_ops
     # index_update_ on a view of `owner`, as a node of the graph. No compiled code calls it.
     rest = str(_SCHEMA).split(" self,", 1)[1]
+    rest = rest.replace(") ->", ", bool wraps=True, bool values_wrap=True) ->")
     _library.define(f"_write_(Tensor(a!) owner, Tensor view,{rest}")
     _library.impl("_write_", _write, "CompositeExplicitAutograd")
     write = torch.ops.pypto._write_.default

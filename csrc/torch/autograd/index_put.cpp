@@ -16,17 +16,24 @@ bool differentiable(const Tensor& tensor) {
   return torch::autograd::isDifferentiableType(tensor.scalar_type());
 }
 
+bool any_operand(const Arguments& a, bool (*holds)(const Tensor&)) {
+  const Tensor* const scale = a.options.values_scale;
+  return holds(a.self) || holds(a.values) || (scale && holds(*scale));
+}
+
+bool requires_grad(const Arguments& a) {
+  return any_operand(a, [](const Tensor& operand) { return operand.requires_grad(); });
+}
+
 NodePointer make_history(const Arguments& a, bool in_place) {
-  if (!(a.self.requires_grad() || a.values.requires_grad()) || !c10::GradMode::is_enabled() ||
-      !differentiable(a.self)) {
-    return nullptr;
-  }
-  return make_node<IndexPutBackward>(torch::autograd::collect_next_edges(a.self, a.values), a,
-                                     in_place);
+  if (!requires_grad(a) || !c10::GradMode::is_enabled() || !differentiable(a.self)) return nullptr;
+  return make_node<IndexPutBackward>(
+      torch::autograd::collect_next_edges(a.self, a.values, maybe(a.options.values_scale)), a,
+      in_place);
 }
 
 bool has_tangent(const Arguments& a) {
-  return (a.self._fw_grad(kLevel).defined() || a.values._fw_grad(kLevel).defined()) &&
+  return any_operand(a, [](const Tensor& operand) { return operand._fw_grad(kLevel).defined(); }) &&
          differentiable(a.self);
 }
 
@@ -43,8 +50,7 @@ void refuse_captured(const Tensor& self) {
 void index_put_autograd_(c10::DispatchKeySet keys, const Arguments& a) {
   TORCH_CHECK(a.self.defined() && a.values.defined(), "input and values must be tensors");
   refuse_captured(a.self);
-  const bool tracked = a.self.requires_grad() || a.values.requires_grad();
-  if (tracked) torch::autograd::check_inplace(a.self, differentiable(a.self));
+  if (requires_grad(a)) torch::autograd::check_inplace(a.self, differentiable(a.self));
   NodePointer history = make_history(a, /*in_place=*/true);
   const auto update_tangent = has_tangent(a) ? prepare_tangent_update(a) : nullptr;
   {

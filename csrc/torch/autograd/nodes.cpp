@@ -5,6 +5,7 @@
 
 #include "autograd/node_type.h"
 #include "autograd/reductions.h"
+#include "autograd/weights.h"
 
 namespace pypto::autograd {
 
@@ -35,6 +36,18 @@ IndexNode::IndexNode(torch::autograd::edge_list edges, const Indices& indices,
 void IndexNode::release_variables() {
   const std::lock_guard<std::mutex> lock(mutex_);
   for (auto& index : indices_) index.reset_data();
+  for (auto& operand : operands_) operand.reset_data();
+}
+
+void IndexNode::save(const Tensor& operand) {
+  operands_.emplace_back(operand, /*is_output=*/false);
+}
+
+variable_list IndexNode::saved_operands() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  variable_list operands;
+  for (const auto& saved : operands_) operands.push_back(saved.unpack());
+  return operands;
 }
 
 Indices IndexNode::saved_indices() {
@@ -50,42 +63,45 @@ Indices IndexNode::saved_indices() {
 IndexPutBackward::IndexPutBackward(torch::autograd::edge_list edges, const Arguments& a,
                                    bool in_place)
     : IndexNode(std::move(edges), a.indices, a.options, a.values.sym_sizes()) {
-  if (is_linear(options_.update)) return;
+  const bool linear = is_linear(options_.update);
+  if (linear && !a.options.derives()) return;
+  has_operands_ = true;
   const auto base = [](const Tensor& tensor) {
     return (tensor.is_view() ? tensor._base() : tensor).unsafeGetTensorImpl();
   };
-  const auto saved = [&](const Tensor& tensor) {
-    const bool will_change = in_place && base(tensor) == base(a.self);
-    return torch::autograd::SavedVariable(will_change ? tensor.clone() : tensor,
-                                          /*is_output=*/false);
+  const auto keep = [&](const Tensor* tensor, bool needed) {
+    if (!tensor || !needed) return save({});
+    save(in_place && base(*tensor) == base(a.self) ? tensor->clone() : *tensor);
   };
-  if (options_.update.include_self) self_ = saved(a.self);
-  values_ = saved(a.values);
+  const Tensor* const scale = a.options.values_scale;
+  keep(&a.self, !linear && options_.update.include_self);
+  keep(&a.values, !linear || (scale && scale->requires_grad()));
+  keep(a.options.values_index, true);
+  keep(scale, true);
 }
 
-void IndexPutBackward::release_variables() {
-  IndexNode::release_variables();
-  const std::lock_guard<std::mutex> lock(mutex_);
-  self_.reset_data();
-  values_.reset_data();
+variable_list IndexPutBackward::apply_with_operands(const Tensor& grad, const Indices& indices) {
+  const variable_list saved = saved_operands();
+  const auto or_shape = [&](const Tensor& operand, c10::SymIntArrayRef shape) {
+    return operand.defined() ? operand : at::zeros({}, grad.options()).expand_symint(shape);
+  };
+  const MaybeTensor values_index = saved[2], values_scale = saved[3];
+  Options options = options_;
+  options.derive(values_index, values_scale);
+  const auto gradients = operand_gradients(
+      grad, {or_shape(saved[0], grad.sym_sizes()), indices, or_shape(saved[1], shape_), options},
+      {task_should_compute_output(0), task_should_compute_output(1),
+       task_should_compute_output(2)});
+  return {gradients.begin(), gradients.end()};
 }
 
 variable_list IndexPutBackward::apply(variable_list&& grads) {
   const Indices indices = saved_indices();
   const Tensor& grad = grads[0];
   const core::Update& update = options_.update;
-  variable_list result(2);
+  variable_list result(3);
   if (!grad.defined()) return result;
-  if (!is_linear(update)) {
-    std::unique_lock<std::mutex> lock(mutex_);
-    const Tensor self = update.include_self
-                            ? self_.unpack()
-                            : at::zeros({}, grad.options()).expand_symint(grad.sym_sizes()),
-                 values = values_.unpack();
-    lock.unlock();
-    std::tie(result[0], result[1]) = reduction_gradients(grad, {self, indices, values, options_});
-    return result;
-  }
+  if (has_operands_) return apply_with_operands(grad, indices);
 
   const Tensor share = update.averages() ? divided_by_counts(grad, indices, update) : grad;
   if (task_should_compute_output(0)) {

@@ -26,26 +26,29 @@ class IndexNode : public torch::autograd::Node {
 
  protected:
   Indices saved_indices();
+  // An operand may be undefined.
+  void save(const Tensor& operand);
+  variable_list saved_operands();
 
   Options options_;
   const std::vector<c10::SymInt> shape_;
 
  private:
   std::vector<torch::autograd::SavedVariable> indices_;
+  std::vector<torch::autograd::SavedVariable> operands_;
 };
 
-// Edges: input, then values.
+// Edges: input, values and values_scale.
 struct IndexPutBackward final : IndexNode {
   // With `in_place`, what it needs of the operands is copied.
   IndexPutBackward(torch::autograd::edge_list edges, const Arguments& arguments, bool in_place);
   std::string name() const override { return "PyptoIndexPutBackward"; }
   variable_list apply(variable_list&& grads) override;
-  void release_variables() override;
 
  private:
-  // For an update that is not linear.
-  torch::autograd::SavedVariable self_;
-  torch::autograd::SavedVariable values_;
+  variable_list apply_with_operands(const Tensor& grad, const Indices& indices);
+
+  bool has_operands_ = false;
 };
 
 // Edge: the gradient that _index_put_backward was given.

@@ -1,142 +1,185 @@
-// Note [Weights]
-//
-// Near one call, an extreme or a product is a weighted sum, which gives both modes:
-//
-//   result = (weights.old * input + the sum of weights.values * values in each place) / divisor
-//
-// For an extreme, a weight says whether that operand equals the result, and the divisor counts
-// those that do. For a product, it is the product of the place's other operands.
+// See Note [Weights]. The common gradients have kernels. The others go through the positions a part
+// at a time, so that nothing of the selection's size is made, unless they are themselves tracked.
 #include "autograd/reductions.h"
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/ones.h>
-#include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
+#include "autograd/dots.h"
 #include "autograd/tangents.h"
-#include "check/call.h"
+#include "autograd/weights.h"
+#include "cpu/machine.h"
+#include "cpu/memory.h"
+#include "cpu/pairs.h"
 #include "find_operator.h"
 
 namespace pypto::autograd {
 namespace {
 
 using core::Combine;
+using Three = std::tuple<Tensor, Tensor, Tensor>;
 
-// Narrow floats would round counts, and overflow in products.
-at::ScalarType working_dtype(at::ScalarType dtype) {
-  if (c10::isComplexType(dtype)) return dtype == at::kComplexHalf ? at::kComplexFloat : dtype;
-  return dtype == at::kDouble ? dtype : at::kFloat;
+Part whole(const FlatCall& call) { return {call.places, call.rows, call.scale}; }
+
+std::vector<c10::SymInt> with_rows(const Tensor& tensor, const c10::SymInt& rows) {
+  std::vector<c10::SymInt> shape = tensor.sym_sizes().vec();
+  shape[0] = rows;
+  return shape;
 }
 
-// Other updates of a call's places.
-struct Places {
-  const Indices& indices;
-  core::Update update;
-
-  Tensor put(Combine combine, const Tensor& table, const Tensor& values) const {
-    const core::Update other{
-        .combine = combine, .outside = update.outside, .unique = update.unique};
-    return index_put({table, indices, values, {other}});
+// The gradients of one call, in the flat form.
+class Backward {
+ public:
+  Backward(const Tensor& grad, const Arguments& a, const FlatCall& call)
+      : call_(call),
+        linear_(is_linear(a.options.update)),
+        weights_(call, call.as_table(linear_ ? grad : a.self), a.options),
+        share_(call.as_table(grad)),
+        untracked_(is_untracked(grad) && is_untracked(a.self) && is_untracked(call.values) &&
+                   is_untracked(call.scale) && is_untracked(call.places.index) &&
+                   is_untracked(call.rows.index)),
+        whole_rows_(call.values.sym_sizes().slice(1) == share_.sym_sizes().slice(1)) {
+    if (!linear_ && !count_ties()) for_each_part([&](const Part& part) { weights_.add(part); });
+    if (!linear_ || weights_.divisor.defined()) share_ = share_.to(weights_.dtype);
+    if (weights_.divisor.defined()) share_ = share_.div(weights_.divisor);
   }
 
-  // Zero where a position is skipped.
-  Tensor read(const Tensor& table, c10::SymIntArrayRef shape) const {
-    return index_put_backward(table, indices, shape, update);
+  Tensor of_input() const {
+    const Tensor old = weights_.of_old();
+    return old.defined() ? weighted(share_, old.conj()) : share_;
   }
 
-  // How many positions select each place of the table, in a shape that broadcasts to it.
-  Tensor counts(const Tensor& table) const {
-    std::vector<c10::SymInt> shape = table.sym_sizes().vec();
-    for (const int64_t dim : Arrangement(table.dim(), indices).place_dims) shape[dim] = 1;
-    const auto options = table.options().dtype(at::kLong);
-    return put(Combine::Sum, at::zeros_symint(shape, options), at::ones({}, options));
+  Tensor of_values() const {
+    if (linear_ && whole_rows_) {
+      const Tensor scale = call_.scale.defined() ? call_.scale.conj().to(share_.dtype()) : Tensor();
+      Options options{.values_index = &call_.places.index,
+                      .values_scale = scale.defined() ? &scale : nullptr};
+      if (share_.scalar_type() != working_dtype(share_.scalar_type())) {
+        options.accumulate_dtype = working_dtype(share_.scalar_type());
+      }
+      return call_.rows.put(Combine::Sum, zeros(share_.scalar_type()), share_, options);
+    }
+    Tensor sums = zeros(weights_.dtype);
+    // The kernel multiplies by 0 where a weight would select.
+    if (keys_.defined() && std::isfinite(share_.sum().item<double>())) {
+      cpu::add_matches_(sums, gathered(keys_, call_.rows), share_,
+                        gathered(weights_.best, call_.places));
+      return sums;
+    }
+    for_each_part([&](const Part& part) {
+      Tensor terms = of_terms(part);
+      if (part.scale.defined()) terms = terms.mul(part.scale.to(terms.dtype()).conj());
+      sums =
+          part.rows.put(Combine::Sum, sums, at::sum_to(terms, with_rows(sums, terms.sym_size(0))));
+    });
+    return sums;
   }
+
+  Tensor of_scale() const {
+    const Tensor& scale = call_.scale;
+    if (linear_) {
+      const Tensor dots = dots_like(scale, share_, call_.places, call_.values, call_.rows);
+      if (dots.defined()) return dots;
+    }
+    const bool shared = scale.sym_size(0) == 1;
+    std::vector<Tensor> parts;
+    for_each_part([&](const Part& part) {
+      const Tensor values = part.rows.read(call_.values).to(weights_.dtype);
+      const Tensor own = at::sum_to(of_terms(part).mul(values.conj()), part.scale.sym_sizes());
+      if (shared && !parts.empty()) {
+        parts[0] = parts[0].add(own);
+      } else {
+        parts.push_back(own);
+      }
+    });
+    return parts.size() == 1 ? parts[0] : at::cat(parts);
+  }
+
+ private:
+  static cpu::Gathered gathered(const Tensor& table, const Places& places) {
+    return {table, places.index.resolve_neg(), places.outside};
+  }
+
+  Tensor zeros(at::ScalarType dtype) const {
+    if (untracked_) return cpu::new_result(call_.values.sizes(), dtype).zero_();
+    return at::zeros_symint(call_.values.sym_sizes(), share_.options().dtype(dtype));
+  }
+
+  // There is always a part, though it may be empty.
+  void for_each_part(c10::function_ref<void(const Part&)> visit) const {
+    if (!untracked_) return visit(whole(call_));
+    const int64_t row = std::max<int64_t>(c10::multiply_integers(share_.sizes().slice(1)), 1);
+    const int64_t length = std::max<int64_t>(cpu::thresholds().gradient_part_elements / row, 1);
+    const Tensor& scale = call_.scale;
+    for (int64_t begin = 0; begin == 0 || begin < call_.places.index.size(0); begin += length) {
+      const int64_t end = begin + length;
+      visit({call_.places.part(begin, end), call_.rows.part(begin, end),
+             scale.defined() && scale.size(0) != 1 ? scale.slice(0, begin, end) : scale});
+    }
+  }
+
+  Tensor of_terms(const Part& part) const {
+    const Tensor weight = weights_.of_terms(part);
+    const Tensor rows = part.places.read(share_).to(weights_.dtype);
+    return weight.defined() ? weighted(rows, weight.conj()) : rows;
+  }
+
+  // With the kernel, which counts in floats and finds no NaN equal. False if it cannot.
+  bool count_ties() {
+    const Tensor& best = weights_.best;
+    if (!untracked_ || !best.defined() || call_.scale.defined() || !whole_rows_ ||
+        std::isnan(best.sum().item<double>())) {
+      return false;
+    }
+    const Tensor keys = call_.values.to(weights_.dtype), counts = weights_.divisor.to(keys.dtype());
+    cpu::add_matches_(counts, gathered(best, call_.places), {}, gathered(keys, call_.rows));
+    if (counts.numel() > 0 && counts.max().item<double>() >= 1 << 24) return false;
+    weights_.divisor = counts;
+    keys_ = keys;
+    return true;
+  }
+
+  const FlatCall& call_;
+  const bool linear_;
+  Weights weights_;
+  // The gradient of each place's weighted sum.
+  Tensor share_;
+  const bool untracked_;
+  // values is not broadcast within a place.
+  const bool whole_rows_;
+  // values, if the kernel has counted its ties.
+  Tensor keys_;
 };
-
-// A weight that is bool selects, so that a NaN or an infinity which it leaves out does no harm.
-struct Weights {
-  Tensor old;
-  Tensor values;
-  Tensor divisor = {};
-};
-
-Tensor weighted(const Tensor& tensor, const Tensor& weight) {
-  return weight.scalar_type() == at::kBool ? at::where(weight, tensor, 0) : tensor.mul(weight);
-}
-
-Weights weights_of_extreme(const Places& places, const Tensor& self, const Tensor& values) {
-  const auto equal = [](const Tensor& a, const Tensor& b) {
-    return a.eq(b).logical_or(a.isnan().logical_and(b.isnan()));
-  };
-  const Tensor best = index_put({self, places.indices, values, {places.update}});
-  const Tensor old =
-      places.update.include_self ? equal(self, best) : places.counts(self).eq(0).expand_as(self);
-  const Tensor own = equal(values, places.read(best, values.sym_sizes()));
-  return {.old = old,
-          .values = own,
-          .divisor = places.put(Combine::Sum, old.to(at::kInt), own.to(at::kInt))};
-}
-
-// Zeros are kept out of the product, and counted. They are summed too: that sum is 0, but stands
-// for the one other zero where there is just one, which makes the second derivative right.
-Weights weights_of_product(const Places& places, const Tensor& self, Tensor values) {
-  const auto shape = values.sym_sizes().vec();
-  const Tensor unselected = places.counts(self).eq(0).expand_as(self);
-  const Tensor old = places.update.include_self ? at::where(unselected, 1, self)
-                                                : at::ones_symint(self.sym_sizes(), self.options());
-  if (places.update.skips())
-    values = at::where(places.read(unselected.logical_not(), shape), values, 1);
-
-  const auto factor = [](const Tensor& x) { return at::where(x.eq(0), 1, x); };
-  const auto zero = [](const Tensor& x) { return at::where(x.eq(0), x, 0); };
-  const auto count = [](const Tensor& x) { return x.eq(0).to(at::kInt); };
-  const auto others = [&](const Tensor& x, const Tensor& product, const Tensor& zeros,
-                          const Tensor& counts) {
-    const Tensor other_zeros = counts.sub(count(x));
-    const Tensor rest = at::where(other_zeros.eq(1), zeros.sub(zero(x)), 0);
-    return product.div(factor(x)).mul(at::where(other_zeros.eq(0), 1, rest));
-  };
-  const Tensor product = places.put(Combine::Product, factor(old), factor(values));
-  const Tensor zeros = places.put(Combine::Sum, zero(old), zero(values));
-  const Tensor counts = places.put(Combine::Sum, count(old), count(values));
-  return {.old = places.update.include_self ? others(old, product, zeros, counts) : unselected,
-          .values = others(values, places.read(product, shape), places.read(zeros, shape),
-                           places.read(counts, shape))};
-}
-
-at::ScalarType working_dtype(const Arguments& a) {
-  return working_dtype(a.options.accumulate_dtype.value_or(a.self.scalar_type()));
-}
-
-Weights weights_of(const Arguments& a) {
-  const Places places{a.indices, a.options.update};
-  const Tensor self = a.self.to(working_dtype(a));
-  const Tensor values = a.values.to(self.device(), self.scalar_type())
-                            .expand_symint(check_call<c10::SymInt>(a, count_on_device).shape);
-  return places.update.combine == Combine::Product
-             ? weights_of_product(places, self, values)
-             : weights_of_extreme(places, self.detach(), values.detach());
-}
 
 // The kernel of pypto::_index_update_backward. That is an operator so that a compiled backward
-// graph sees results of known shapes, whatever the masks hold.
-std::tuple<Tensor, Tensor> gradients(const Tensor& grad, const Tensor& self, const Indices& indices,
-                                     const Tensor& values, std::string_view reduce,
-                                     bool include_self, bool skip, bool unique,
-                                     std::optional<at::ScalarType> accumulate_dtype) {
-  Options options{.update = update_from_flags(/*accumulate=*/true, /*strict=*/false, skip, unique),
+// graph sees results of known shapes, whatever the masks hold. One that is not wanted is empty.
+Three gradients(const Tensor& grad, const Tensor& self, const Indices& indices,
+                const Tensor& values, const MaybeTensor& values_index,
+                const MaybeTensor& values_scale, Reduce reduce, bool include_self, bool skip,
+                bool unique, std::optional<at::ScalarType> accumulate_dtype,
+                std::array<bool, 3> wanted) {
+  Options options{.update = update_from_flags(/*accumulate=*/false, /*strict=*/false, skip, unique),
                   .accumulate_dtype = accumulate_dtype};
   set_reduction(options.update, reduce, include_self);
+  options.derive(values_index, values_scale);
+  TORCH_CHECK(grad.sym_sizes() == self.sym_sizes() && (options.values_scale || !wanted[2]),
+              "expected the gradient of this call");
   const Arguments a{self, indices, values, options};
-  const Weights weights = weights_of(a);
-  Tensor share = grad.to(working_dtype(a));
-  if (weights.divisor.defined()) share = share.div(weights.divisor);
-  const Tensor rows = Places{indices, options.update}.read(share, weights.values.sym_sizes());
-  const Tensor of_values = at::sum_to(weighted(rows, weights.values.conj()), values.sym_sizes());
-  return {weighted(share, weights.old.conj()).to(grad.scalar_type()).contiguous(),
-          of_values.to(grad.scalar_type()).contiguous()};
+  const FlatCall call(a);
+  const Backward backward(grad, a, call);
+  const auto finished = [&](bool is_wanted, c10::function_ref<Tensor()> make) {
+    if (!is_wanted) return grad.new_empty({0});
+    const Tensor result = make().to(grad.scalar_type()).resolve_conj().resolve_neg();
+    const bool shares = is_ordinary(grad) && is_ordinary(result) && result.is_alias_of(grad);
+    return shares ? result.clone(at::MemoryFormat::Contiguous) : result.contiguous();
+  };
+  return {finished(wanted[0], [&] { return call.for_input(backward.of_input()); }),
+          finished(wanted[1], [&] { return call.for_values(backward.of_values()); }),
+          finished(wanted[2], [&] { return call.for_scale(backward.of_scale()); })};
 }
 
 const auto& gradients_operator() {
@@ -145,53 +188,76 @@ const auto& gradients_operator() {
 }
 
 // Where the gradients will be differentiated, autograd has to see the operators that make them.
-std::tuple<Tensor, Tensor> gradients_autograd(const Tensor& grad, const Tensor& self,
-                                              const Indices& indices, const Tensor& values,
-                                              std::string_view reduce, bool include_self, bool skip,
-                                              bool unique,
-                                              std::optional<at::ScalarType> accumulate_dtype) {
+template <class... Rest>
+Three gradients_autograd(const Tensor& grad, const Tensor& self, const Indices& indices,
+                         const Tensor& values, const MaybeTensor& values_index,
+                         const MaybeTensor& values_scale, Rest... rest) {
   const auto tracked = [](const Tensor& tensor) {
-    return (c10::GradMode::is_enabled() && tensor.requires_grad()) ||
-           tensor._fw_grad(kLevel).defined();
+    return tensor.defined() && ((c10::GradMode::is_enabled() && tensor.requires_grad()) ||
+                                tensor._fw_grad(kLevel).defined());
   };
-  if (tracked(grad) || tracked(self) || tracked(values)) {
-    return gradients(grad, self, indices, values, reduce, include_self, skip, unique,
-                     accumulate_dtype);
+  if (tracked(grad) || tracked(self) || tracked(values) ||
+      tracked(values_scale.value_or(Tensor()))) {
+    return gradients(grad, self, indices, values, values_index, values_scale, rest...);
   }
   const at::AutoDispatchBelowADInplaceOrView below;
-  return gradients_operator().call(grad, self, indices, values, reduce, include_self, skip, unique,
-                                   accumulate_dtype);
+  return gradients_operator().call(grad, self, indices, values, values_index, values_scale,
+                                   rest...);
 }
 
 void describe_gradients(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto arguments = torch::jit::pop(*stack, op.schema().arguments().size());
   const Tensor& grad = arguments[0].toTensor();
-  stack->emplace_back(grad.new_empty_symint(grad.sym_sizes()));
-  stack->emplace_back(grad.new_empty_symint(arguments[3].toTensor().sym_sizes()));
+  const c10::List<bool> wanted = arguments.back().toBoolList();
+  constexpr int kOperands[] = {1, 3, 5};
+  for (const int i : {0, 1, 2}) {
+    stack->emplace_back(wanted[i]
+                            ? grad.new_empty_symint(arguments[kOperands[i]].toTensor().sym_sizes())
+                            : grad.new_empty({0}));
+  }
 }
 
 }  // namespace
 
 Tensor divided_by_counts(const Tensor& grad, const Indices& indices, const core::Update& update) {
-  const Tensor counts = Places{indices, update}.counts(grad);
+  std::vector<c10::SymInt> shape = grad.sym_sizes().vec();
+  for (const int64_t dim : Arrangement(grad.dim(), indices).place_dims) shape[dim] = 1;
+  const auto options = grad.options().dtype(at::kLong);
+  const core::Update count{
+      .combine = Combine::Sum, .outside = update.outside, .unique = update.unique};
+  const Tensor counts =
+      index_put({at::zeros_symint(shape, options), indices, at::ones({}, options), {count}});
   return grad.to(working_dtype(grad.scalar_type()))
       .div(update.include_self ? counts.add(1) : counts.clamp_min(1));
 }
 
-std::tuple<Tensor, Tensor> reduction_gradients(const Tensor& grad, const Arguments& a) {
-  const core::Update& update = a.options.update;
-  return gradients_operator().call(grad, a.self, a.indices, a.values, name_of(update.combine),
-                                   update.include_self, update.skips(), update.unique,
-                                   a.options.accumulate_dtype);
+std::array<Tensor, 3> operand_gradients(const Tensor& grad, const Arguments& a,
+                                        std::array<bool, 3> wanted) {
+  const Options& options = a.options;
+  const core::Update& update = options.update;
+  const auto [self, values, scale] =
+      gradients_operator().call(grad, a.self, a.indices, a.values, maybe(options.values_index),
+                                maybe(options.values_scale), reduce_of(update), update.include_self,
+                                update.skips(), update.unique, options.accumulate_dtype, wanted);
+  return {wanted[0] ? self : Tensor(), wanted[1] ? values : Tensor(), wanted[2] ? scale : Tensor()};
 }
 
-Tensor reduction_tangent(const Arguments& a, const Tensor& of_self, const Tensor& of_values) {
-  const Weights weights = weights_of(a);
-  const at::ScalarType dtype = working_dtype(a);
-  const Tensor sums = Places{a.indices, a.options.update}.put(
-      Combine::Sum, weighted(of_self.to(dtype), weights.old),
-      weighted(of_values.to(of_self.device(), dtype), weights.values));
-  return (weights.divisor.defined() ? sums.div(weights.divisor) : sums).to(a.self.scalar_type());
+Tensor reduction_tangent(const Arguments& a, const Tensor& of_self, const Tensor& of_values,
+                         const Tensor& of_scale) {
+  const FlatCall call(a);
+  Weights weights(call, call.as_table(a.self), a.options);
+  weights.add(whole(call));
+  const auto term = [&](const Tensor& values, const Tensor& scale) {
+    const Tensor rows = call.rows.read(values).to(weights.dtype);
+    return scale.defined() ? rows.mul(scale.to(weights.dtype)) : rows;
+  };
+  Tensor terms = term(call.as_values(of_values), call.scale);
+  if (of_scale.defined()) terms = terms.add(term(call.values, call.as_scale(of_scale)));
+  const Tensor sums = call.places.put(
+      Combine::Sum, weighted(call.as_table(of_self).to(weights.dtype), weights.of_old()),
+      weighted(terms, weights.of_terms(whole(call))));
+  return call.for_input(weights.divisor.defined() ? sums.div(weights.divisor) : sums)
+      .to(a.self.scalar_type());
 }
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
@@ -199,14 +265,16 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
   const char* const name = "_index_update_backward";
   m.def(
       "_index_update_backward(Tensor grad, Tensor self, Tensor?[] indices, Tensor values, "
-      "str reduce, bool include_self, bool skip_out_of_bounds, bool unique_indices, "
-      "ScalarType? accumulate_dtype) -> (Tensor, Tensor)",
+      "Tensor? values_index, Tensor? values_scale, str? reduce, bool include_self, "
+      "bool skip_out_of_bounds, bool unique_indices, ScalarType? accumulate_dtype, "
+      "bool[3] wanted) -> (Tensor, Tensor, Tensor)",
       {at::Tag::pt2_compliant_tag});
   for (const auto key : {DispatchKey::CompositeExplicitAutograd, DispatchKey::FuncTorchBatched,
                          DispatchKey::Batched}) {
     m.impl(name, torch::dispatch(key, &gradients));
   }
-  m.impl(name, torch::dispatch(DispatchKey::Autograd, &gradients_autograd));
+  decltype(&gradients) const tracking = gradients_autograd;
+  m.impl(name, torch::dispatch(DispatchKey::Autograd, tracking));
   m.impl(name, torch::dispatch(DispatchKey::Meta,
                                torch::CppFunction::makeFromBoxedFunction<describe_gradients>()));
 }

@@ -1,21 +1,24 @@
-// Derivatives of the mean, the extremes and the product. They are written with differentiable
-// operators, and so have derivatives themselves.
+// Derivatives of the updates that need their operands: the extremes, the product, and any whose
+// values are gathered or scaled.
 #pragma once
+
+#include <array>
 
 #include "ops.h"
 
 namespace pypto::autograd {
 
-// A linear update's tangent is the same update of the tangents, and its gradient needs no operand.
-inline bool is_linear(const core::Update& update) {
-  return update.overwrites() || update.combine == core::Combine::Sum || update.averages();
-}
-
 // For a mean: the gradient of the sums that it divided.
 Tensor divided_by_counts(const Tensor& grad, const Indices& indices, const core::Update& update);
 
-// For an update that is not linear. Without include_self, only the shape of `self` matters.
-std::tuple<Tensor, Tensor> reduction_gradients(const Tensor& grad, const Arguments& arguments);
-Tensor reduction_tangent(const Arguments& primals, const Tensor& of_self, const Tensor& of_values);
+// Those of input, values and values_scale; undefined where not wanted. Of an operand that none of
+// them depends on, only the shape matters.
+std::array<Tensor, 3> operand_gradients(const Tensor& grad, const Arguments& arguments,
+                                        std::array<bool, 3> wanted);
+
+// For an update that is not linear. Each tangent has its operand's shape; the last may be
+// undefined.
+Tensor reduction_tangent(const Arguments& primals, const Tensor& of_self, const Tensor& of_values,
+                         const Tensor& of_scale);
 
 }  // namespace pypto::autograd

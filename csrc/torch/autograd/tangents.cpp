@@ -7,6 +7,7 @@
 
 #include "autograd/nodes.h"
 #include "autograd/reductions.h"
+#include "autograd/weights.h"
 
 namespace pypto::autograd {
 namespace {
@@ -35,13 +36,29 @@ Tensor tangent_of_result(const Arguments& a) {
   Tensor self = a.self._fw_grad(kLevel);
   if (!self.defined()) self = at::zeros_like(a.self._fw_primal(kLevel).detach());
   const Indices indices = derivative_indices(a.indices);
-  const Options options = derivative_options(a.options);
-  if (is_linear(options.update)) return index_put({self, indices, tangent_of_values(a), options});
+  Options options = derivative_options(a.options);
+  const bool linear = is_linear(options.update);
+  if (linear && !a.options.derives())
+    return index_put({self, indices, tangent_of_values(a), options});
+
   // The gradient of the tangent may keep these, and a call in place goes on to change them.
-  const Tensor old = a.self._fw_primal(kLevel).clone(),
-               values = a.values._fw_primal(kLevel).clone();
-  return reduction_tangent({old, indices, values, options}, self.clone(),
-                           tangent_of_values(a).clone());
+  const auto primal = [](const Tensor& operand) { return operand._fw_primal(kLevel).clone(); };
+  const Tensor values = primal(a.values);
+  const Tensor of_values = tangent_of_values(a).clone().expand_symint(values.sym_sizes());
+  Tensor scale, of_scale;
+  if (const Tensor* given = a.options.values_scale) {
+    options.values_scale = &(scale = primal(*given));
+    if (given->_fw_grad(kLevel).defined()) of_scale = given->_fw_grad(kLevel).clone();
+  }
+  options.values_index = a.options.values_index;
+  if (!linear) {
+    return reduction_tangent({primal(a.self), indices, values, options}, self.clone(), of_values,
+                             of_scale);
+  }
+  const Tensor result = index_put({self, indices, of_values, options});
+  if (!of_scale.defined()) return result;
+  options.values_scale = &of_scale;
+  return result.add(index_put({at::zeros_like(self), indices, values, options}));
 }
 
 std::function<void()> prepare_tangent_update(const Arguments& a) {
@@ -52,7 +69,8 @@ std::function<void()> prepare_tangent_update(const Arguments& a) {
     };
   }
   // The older vmap, behind torch.autograd.functional, takes only operators that return a tensor.
-  if (!is_linear(a.options.update) || tangent.key_set().has(c10::DispatchKey::Batched)) {
+  if (!is_linear(a.options.update) || a.options.derives() ||
+      tangent.key_set().has(c10::DispatchKey::Batched)) {
     if (!tangent.key_set().has(c10::DispatchKey::Batched)) {
       rehearse(tangent, tangent_of_values(a).to(tangent.scalar_type()), {});
     }

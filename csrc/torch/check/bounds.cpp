@@ -33,6 +33,12 @@ std::optional<BadIndex> first_bad_entry(const Index& index, int64_t size,
                   .size = size};
 }
 
+void raise_if(const std::optional<BadIndex>& bad, const char* name, bool strict) {
+  TORCH_CHECK_INDEX(!bad, "index ", bad->value, " is out of bounds for dimension ", bad->dim,
+                    " with size ", bad->size, " (", name, ", position ", bad->position, ")",
+                    strict ? c10::str("; strict: expected a value in [0, ", bad->size, ")") : "");
+}
+
 // For code that splits one call into others, and so has to check the original itself.
 void check_bounds_operator(c10::IntArrayRef sizes, const Indices& indices, bool strict,
                            bool skip_out_of_bounds) {
@@ -40,7 +46,7 @@ void check_bounds_operator(c10::IntArrayRef sizes, const Indices& indices, bool 
   const core::Update update =
       update_from_flags(/*accumulate=*/false, strict, skip_out_of_bounds, /*unique_indices=*/false);
   if (update.skips()) return;
-  check_bounds(sizes, check_indices<int64_t>(sizes, indices, update, count_on_device));
+  check_bounds(sizes, check_indices<int64_t>(sizes, indices, update, count_on_device), strict);
 }
 
 }  // namespace
@@ -65,16 +71,24 @@ std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes,
   return first;
 }
 
-void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection) {
-  const std::optional<BadIndex> bad = find_bad_index(sizes, selection);
-  const bool strict = selection.update.outside == core::Outside::Refuse;
-  TORCH_CHECK_INDEX(!bad, "index ", bad->value, " is out of bounds for dimension ", bad->dim,
-                    " with size ", bad->size, " (indices, position ", bad->position, ")",
-                    strict ? c10::str("; strict: expected a value in [0, ", bad->size, ")") : "");
+void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection, bool strict) {
+  raise_if(find_bad_index(sizes, selection), "indices", strict);
 }
 
 void raise_bad_index(const Arguments& a, const Selection<int64_t>& selection) {
-  check_bounds(a.self.sizes(), selection);
+  const std::optional<BadIndex> bad = find_bad_index(a.self.sizes(), selection);
+  if (const Tensor* index = a.options.values_index) {
+    const int64_t dim = selection.position_dim;
+    const auto row = first_bad_entry({.tensor = *index, .dim = dim, .count = 0}, a.values.size(dim),
+                                     selection.position_shape(), *selection.update.gather);
+    if (!bad || (row && row->position < bad->position))
+      raise_if(row, "values_index", a.options.strict);
+  }
+  raise_if(bad, "indices", a.options.strict);
+  raise_changed_index();
+}
+
+void raise_changed_index() {
   TORCH_CHECK_INDEX(false, "an index was out of bounds, and has changed since it was read");
 }
 

@@ -21,11 +21,14 @@ PYPTO_API std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes,
                                                  const Selection<int64_t>& selection);
 
 // Raises an IndexError for the first bad index, if there is one.
-void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection);
+void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection, bool strict);
 
 // For a kernel that has met a bad index.
 [[noreturn]] PYPTO_API void raise_bad_index(const Arguments& arguments,
                                             const Selection<int64_t>& selection);
+
+// The same, once a second look has found none.
+[[noreturn]] PYPTO_API void raise_changed_index();
 
 // Replaces TORCH_WARN. Python installs its own, since PyTorch holds warnings back until the call
 // has written, or under torch.ops only prints them.

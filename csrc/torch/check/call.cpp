@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "check/bounds.h"
+#include "check/derived.h"
 #include "check/strict.h"
 #include "core/plan/tiles.h"
 #include "dtypes.h"
@@ -82,14 +83,10 @@ c10::SmallVector<Int, 6> common_shape(c10::ArrayRef<Index> indices) {
 
 template <class Int>
 void check_values(const Arguments& a, const Selection<Int>& selection) {
-  const auto shape = sizes_of<Int>(a.values);
-  bool fits = shape.size() <= selection.shape.size();
-  for (size_t i = 0; fits && i < shape.size(); ++i) {
-    const Int& size = selection.shape[selection.shape.size() - shape.size() + i];
-    fits = !(differ(shape[i], size) && differ<Int>(shape[i], 1));
-  }
-  TORCH_CHECK(fits, "shape mismatch: value tensor of shape ", shape,
-              " cannot be broadcast to indexing result of shape ",
+  const auto gathered = gathered_shape<Int>(a, selection.position_dim);
+  const c10::ArrayRef<Int> shape = gathered;
+  TORCH_CHECK(broadcasts_to<Int>(shape, selection.shape), "shape mismatch: value tensor of shape ",
+              shape, " cannot be broadcast to indexing result of shape ",
               c10::ArrayRef<Int>(selection.shape));
   TORCH_CHECK(a.values.scalar_type() == a.self.scalar_type(),
               "Index put requires the source and destination dtypes match, got ",
@@ -177,21 +174,27 @@ void check_tensors(const Arguments& a) {
     if constexpr (std::is_same_v<Int, int64_t>) check_storage(tensor, name);
   };
   check(a.self, "input");
-  check(a.values, "values");
   const at::Device device = a.self.device();
-  const bool movable = a.values.dim() == 0 && !a.values.is_meta();
-  TORCH_CHECK(a.values.device() == device || movable || device.is_meta() ||
-                  (a.values.is_cpu() && same<Int>(at::symint::numel<Int>(a.values), 1)),
-              "values is on ", a.values.device(), "; expected input's device, ", device);
-  for (size_t i = 0; i < a.indices.size(); ++i) {
-    const Tensor& index = index_at(a.indices, i);
-    if (!index.defined()) continue;
-    check(index, "an index");
+  const auto check_numbers = [&](const Tensor& numbers, const char* name) {
+    check(numbers, name);
+    const bool movable = numbers.dim() == 0 && !numbers.is_meta();
+    TORCH_CHECK(numbers.device() == device || movable || device.is_meta() ||
+                    (numbers.is_cpu() && same<Int>(at::symint::numel<Int>(numbers), 1)),
+                name, " is on ", numbers.device(), "; expected input's device, ", device);
+  };
+  const auto check_index = [&](const Tensor& index, const char* name) {
+    check(index, name);
     TORCH_CHECK(index.device() == device || index.is_cpu() || device.is_meta() ||
                     (device.is_cpu() && !index.is_meta()),
-                "an index is on ", index.device(), "; expected the CPU or input's device, ",
-                device);
+                name, " is on ", index.device(), "; expected the CPU or input's device, ", device);
+  };
+  check_numbers(a.values, "values");
+  for (size_t i = 0; i < a.indices.size(); ++i) {
+    const Tensor& index = index_at(a.indices, i);
+    if (index.defined()) check_index(index, "an index");
   }
+  if (a.options.values_index) check_index(*a.options.values_index, "values_index");
+  if (a.options.values_scale) check_numbers(*a.options.values_scale, "values_scale");
 }
 
 int64_t count_on_device(const Tensor& mask) {
@@ -226,8 +229,10 @@ Selection<Int> check_call(const Arguments& a, MaskCounter count, bool warn) {
   if (warn && !options.strict) warn_if_masklike(a.self.sizes(), a.indices);
   const auto sizes = sizes_of<Int>(a.self);
   Selection<Int> selection = check_indices<Int>(sizes, a.indices, options.update, count);
-  if (selection.is_one_mask() && options.update.overwrites() &&
-      same<Int>(at::symint::numel<Int>(a.values), 1)) {
+  if (options.derives()) {
+    check_derivation(a, selection);
+  } else if (selection.is_one_mask() && options.update.overwrites() &&
+             same<Int>(at::symint::numel<Int>(a.values), 1)) {
     selection.update.source = core::Source::Fill;
   }
   if (!options.update.skips()) check_not_into_nothing(sizes, selection);
@@ -238,7 +243,11 @@ Selection<Int> check_call(const Arguments& a, MaskCounter count, bool warn) {
   return selection;
 }
 
-void refuse_reductions(const core::Update& update, const char* where) {
+void refuse_all_but_puts(const Options& options, const char* where) {
+  const core::Update& update = options.update;
+  TORCH_CHECK_NOT_IMPLEMENTED(!options.derives(),
+                              options.values_index ? "values_index" : "values_scale",
+                              " runs only on the CPU; on ", where, ", expected None");
   TORCH_CHECK_NOT_IMPLEMENTED(update.only_puts(), "reduce='", name_of(update.combine), "'",
                               update.include_self ? "" : " with include_self=False",
                               " runs only on the CPU; on ", where,
@@ -247,7 +256,8 @@ void refuse_reductions(const core::Update& update, const char* where) {
 
 void refuse_overlap(const Arguments& a, const Selection<int64_t>& selection) {
   if (selection.fills()) return;
-  at::assert_no_overlap(a.self, a.values);
+  // Derived values stand for a new tensor.
+  if (!selection.update.derives()) at::assert_no_overlap(a.self, a.values);
   for (const Index& index : selection.indices) at::assert_no_overlap(a.self, index.tensor);
 }
 

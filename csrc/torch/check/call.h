@@ -15,6 +15,10 @@ struct Selection : Arrangement {
   c10::SmallVector<Int, 6> shape;
   // The call's update, with what the operands add: a mask is unique, and may be filled.
   core::Update update;
+  // Defined where the update has them. See core::Operands.
+  Tensor values_index;
+  Tensor factors;
+  Tensor keys;
 
   bool fills() const { return update.source == core::Source::Fill; }
   c10::ArrayRef<Int> position_shape() const {
@@ -45,8 +49,8 @@ template <class Int>
 PYPTO_API Selection<Int> check_call(const Arguments& arguments, MaskCounter count,
                                     bool warn = false);
 
-// For a device whose kernel only overwrites and adds.
-void refuse_reductions(const core::Update& update, const char* where);
+// For a device whose kernel only overwrites and adds, with values as they are given.
+void refuse_all_but_puts(const Options& options, const char* where);
 
 // Raises where PyTorch would for an operand that shares memory with input.
 void refuse_overlap(const Arguments& arguments, const Selection<int64_t>& selection);

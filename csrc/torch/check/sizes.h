@@ -33,4 +33,14 @@ bool differ(const Int& a, const std::type_identity_t<Int>& b) {
   return known(a) && known(b) && a != b;
 }
 
+// False only where it is sure not to.
+template <class Int>
+bool broadcasts_to(c10::ArrayRef<Int> shape, c10::ArrayRef<Int> whole) {
+  bool fits = shape.size() <= whole.size();
+  for (size_t i = 0; fits && i < shape.size(); ++i) {
+    fits = !(differ(shape[i], whole[whole.size() - shape.size() + i]) && differ<Int>(shape[i], 1));
+  }
+  return fits;
+}
+
 }  // namespace pypto

@@ -1,5 +1,6 @@
 #include "check/strict.h"
 
+#include "check/derived.h"
 #include "core/plan/tiles.h"
 #include "dtypes.h"
 
@@ -70,7 +71,8 @@ void check_contract(const Arguments& a) {
   c10::SmallVector<Int, kMaxRank> expected{check_index_rules<Int>(a)};
   expected.append(sizes.begin() + a.indices.size(), sizes.end());
   check_not_empty<Int>(a.values, "values");
-  const auto shape = sizes_of<Int>(a.values);
+  const auto gathered = gathered_shape<Int>(a, /*dim=*/0);
+  const c10::ArrayRef<Int> shape = gathered;
   TORCH_CHECK(std::equal(shape.begin(), shape.end(), expected.begin(), expected.end(),
                          [](const Int& got, const Int& wanted) { return !differ(got, wanted); }),
               "strict: values has shape ", shape, "; expected ", c10::ArrayRef<Int>(expected));

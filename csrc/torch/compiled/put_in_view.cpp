@@ -7,8 +7,10 @@
 #include "compiled/put_in_view.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/record_function.h>
 #include <torch/library.h>
 
+#include "cpu/index_put.h"
 #include "find_operator.h"
 #include "lower/operands.h"
 
@@ -49,22 +51,16 @@ void put_in_view_(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef s
                   const Tensor& values, std::string reduce, bool include_self,
                   at::OptionalIntArrayRef tile_shape, std::optional<int64_t> view_shape,
                   bool strict, bool skip_out_of_bounds, bool unique_indices,
-                  std::string accumulate_dtype) {
-  // The compiled function keeps the history and counts the version.
-  const at::AutoDispatchBelowADInplaceOrView below;
+                  std::string accumulate_dtype, const MaybeTensor& values_index,
+                  const MaybeTensor& values_scale, bool wraps, bool values_wrap) {
   Options options = options_from_flags(/*accumulate=*/false, tile_shape, view_shape, strict,
                                        skip_out_of_bounds, unique_indices, std::nullopt);
   if (!reduce.empty()) set_reduction(options.update, reduce, include_self);
   if (!accumulate_dtype.empty()) options.accumulate_dtype = dtype_named(accumulate_dtype);
-  const Tensor self = view_of(base, sizes, strides, byte_offset, dtype_named(dtype));
-  check_tensors<int64_t>({self, indices, values, options});
-  // Inductor drops a clone that it thinks idle, so overlap here is no fault of the program's.
-  Indices separate = indices.copy();
-  for (size_t i = 0; i < indices.size(); ++i) {
-    const Tensor& index = index_at(indices, i);
-    if (index.defined()) separate.set(i, apart_from(self, index));
-  }
-  index_put_({self, separate, apart_from(self, values), options});
+  options.derive(values_index, values_scale);
+  put_for_compiler_(
+      {view_of(base, sizes, strides, byte_offset, dtype_named(dtype)), indices, values, options},
+      wraps, values_wrap);
 }
 
 // `base_strides` are those that the view's own refer to. A compiler may have chosen others since.
@@ -73,11 +69,13 @@ Tensor put_in_copy(const Tensor& base, c10::IntArrayRef base_strides, c10::IntAr
                    const Indices& indices, const Tensor& values, std::string reduce,
                    bool include_self, at::OptionalIntArrayRef tile_shape,
                    std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
-                   bool unique_indices, std::string accumulate_dtype) {
+                   bool unique_indices, std::string accumulate_dtype,
+                   const MaybeTensor& values_index, const MaybeTensor& values_scale, bool wraps,
+                   bool values_wrap) {
   const Tensor result = base.new_empty_strided(base.sizes(), base_strides).copy_(base);
   put_in_view_(result, sizes, strides, byte_offset, dtype, indices, values, reduce, include_self,
-               tile_shape, view_shape, strict, skip_out_of_bounds, unique_indices,
-               accumulate_dtype);
+               tile_shape, view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype,
+               values_index, values_scale, wraps, values_wrap);
   return result;
 }
 
@@ -94,12 +92,35 @@ void describe_copy(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 }  // namespace
 
+void put_for_compiler_(const Arguments& a, bool wraps, bool values_wrap) {
+  // The compiled function keeps the history and counts the version.
+  const at::AutoDispatchBelowADInplaceOrView below;
+  check_tensors<int64_t>(a);
+  // Inductor drops a clone that it thinks idle, so overlap here is no fault of the program's.
+  Indices separate = a.indices.copy();
+  for (size_t i = 0; i < separate.size(); ++i) {
+    const Tensor& index = index_at(a.indices, i);
+    if (index.defined()) separate.set(i, apart_from(a.self, index));
+  }
+  const Tensor values = a.options.derives() ? a.values : apart_from(a.self, a.values);
+  Arguments call{a.self, separate, values, a.options};
+  core::Update& update = call.options.update;
+  if ((wraps && values_wrap) || update.skips()) return index_put_(call);
+
+  // No schema of the operator can say this.
+  TORCH_CHECK(a.self.is_cpu(), "input is on ", a.self.device(), "; expected the CPU");
+  RECORD_FUNCTION("pypto::index_update_", c10::ArrayRef<const c10::IValue>{});
+  if (a.options.values_index) update.gather = values_wrap ? update.outside : core::Outside::Refuse;
+  if (!wraps) update.outside = core::Outside::Refuse;
+  cpu::put_(call);
+}
+
 Tensor put_in_view(const Tensor& base, const Arguments& a) {
   using Sizes = c10::SymIntArrayRef;
   static const auto op = find_operator<Tensor(
       const Tensor&, Sizes, Sizes, Sizes, c10::SymInt, std::string, const Indices&, const Tensor&,
       std::string, bool, at::OptionalIntArrayRef, std::optional<int64_t>, bool, bool, bool,
-      std::string)>("pypto::_put_in_view");
+      std::string, const MaybeTensor&, const MaybeTensor&, bool, bool)>("pypto::_put_in_view");
   const Tensor& view = a.self;
   TORCH_CHECK_NOT_IMPLEMENTED(view.is_conj() == base.is_conj() && view.is_neg() == base.is_neg(),
                               "input is a conjugate or negative view that is also unfolded or "
@@ -111,7 +132,9 @@ Tensor put_in_view(const Tensor& base, const Arguments& a) {
     return op.call(base, base.sym_strides(), view.sym_sizes(), view.sym_strides(),
                    distance.guard_int(__FILE__, __LINE__), name_of(view.scalar_type()), a.indices,
                    a.values, std::string(reduce_of(a.options.update).value_or("")),
-                   a.options.update.include_self, flags..., name_of(a.options.accumulate_dtype));
+                   a.options.update.include_self, flags..., name_of(a.options.accumulate_dtype),
+                   maybe(a.options.values_index), maybe(a.options.values_scale), /*wraps=*/true,
+                   /*values_wrap=*/true);
   });
 }
 
@@ -120,9 +143,9 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
   using torch::CppFunction;
   const std::string rest =
       "SymInt[] sizes, SymInt[] strides, SymInt byte_offset, str dtype, Tensor?[] indices, "
-      "Tensor values, str reduce, bool include_self, int[]? tile_shape, int? view_shape, bool "
-      "strict, "
-      "bool skip_out_of_bounds, bool unique_indices, str accumulate_dtype)";
+      "Tensor values, str reduce, bool include_self, int[]? tile_shape, int? view_shape, "
+      "bool strict, bool skip_out_of_bounds, bool unique_indices, str accumulate_dtype, "
+      "Tensor? values_index, Tensor? values_scale, bool wraps, bool values_wrap)";
   m.def(("_put_in_view_(Tensor(a!) base, " + rest + " -> ()").c_str());
   m.def(("_put_in_view(Tensor base, SymInt[] base_strides, " + rest + " -> Tensor").c_str());
   const auto add = [&](const char* name, DispatchKey key, auto kernel) {

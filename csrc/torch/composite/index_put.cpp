@@ -56,7 +56,11 @@ void bring_to_cpu_(const Arguments& a) {
     const Tensor& index = index_at(a.indices, i);
     if (index.defined()) indices.set(i, index.cpu());
   }
-  index_put_({a.self, indices, a.values.cpu(), a.options});
+  const auto on_cpu = [](const Tensor* tensor) { return tensor ? tensor->cpu() : MaybeTensor(); };
+  const MaybeTensor index = on_cpu(a.options.values_index), scale = on_cpu(a.options.values_scale);
+  Options options = a.options;
+  options.derive(index, scale);
+  index_put_({a.self, indices, a.values.cpu(), options});
 }
 
 void any_device_(c10::DispatchKeySet /*keys*/, const Arguments& a) { index_put_foreign_(a); }
@@ -84,7 +88,7 @@ void index_put_foreign_(const Arguments& a) {
                               update.skips() ? "skip_out_of_bounds" : "accumulate_dtype",
                               " needs pypto_ext's own kernel, but on ", a.self.device(),
                               " the call goes to PyTorch's");
-  refuse_reductions(update, "a device with no kernel here");
+  refuse_all_but_puts(options, "a device with no kernel here");
   refuse_overlap(a, selection);
 
   Indices indices;
@@ -101,7 +105,8 @@ void index_put_foreign_(const Arguments& a) {
   }
   if (update.outside == core::Outside::Refuse || may_change_sign) {
     const auto sizes = a.self.sizes();
-    check_bounds(sizes, check_indices<int64_t>(sizes, a.indices, update, count_on_device));
+    check_bounds(sizes, check_indices<int64_t>(sizes, a.indices, update, count_on_device),
+                 options.strict);
   }
   Tensor self = as_signed(a.self);
   Tensor values = a.values.dtype() == a.self.dtype() ? as_signed(a.values) : a.values;

@@ -9,6 +9,7 @@
 #include "core/cpu/masks.h"
 #include "cpu/machine.h"
 #include "cpu/memory.h"
+#include "dtypes.h"
 #include "lower/operands.h"
 #include "registration.h"
 #include "strides.h"
@@ -30,18 +31,34 @@ c10::SmallVector<core::IndexData, 4> index_data(const Tensor& self,
 }
 
 // Fake tensors and torch.func's wrappers say that they are on the CPU too.
-bool has_data(const Index& index) {
-  return index.tensor.is_cpu() && !at::isTensorSubclassLike(index.tensor) &&
-         !index.tensor.key_set().has(c10::DispatchKey::Functionalize);
+bool has_data(const Tensor& tensor) {
+  return tensor.is_cpu() && !at::isTensorSubclassLike(tensor) &&
+         !tensor.key_set().has(c10::DispatchKey::Functionalize);
 }
 
-void index_put_cpu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
+// All but the memory of input, values and the factors.
+core::Operands operands_of(const Tensor& values, const Selection<int64_t>& selection,
+                           std::span<const core::IndexData> indices) {
+  core::Operands operands{
+      .input = nullptr, .values = nullptr, .values_shape = strided(values), .indices = indices};
+  if (const Tensor& index = selection.values_index; index.defined()) {
+    operands.gather_data = index.const_data_ptr();
+    operands.gather_shape = strided(index);
+    operands.gather_type = number_of(index.scalar_type());
+  }
+  if (selection.factors.defined()) operands.factors_shape = strided(selection.factors);
+  return operands;
+}
+
+void index_put_cpu_(c10::DispatchKeySet /*keys*/, const Arguments& a) { put_(a); }
+
+}  // namespace
+
+void put_(const Arguments& a) {
   Selection<int64_t> selection = check_call<int64_t>(a, count_mask, /*warn=*/true);
   check_strict_tile(a, selection);
   if (!run(a, selection)) raise_bad_index(a, selection);
 }
-
-}  // namespace
 
 int64_t count_mask(const Tensor& mask) {
   if (!mask.is_cpu()) return count_on_device(mask);
@@ -55,12 +72,13 @@ bool run_prepared(const Tensor& input, const Tensor& values, const Options& opti
   const core::Machine here = machine();
   const Description description(input, values, options, selection, here.target);
   const auto indices = index_data(input, selection);
-  const core::Operands operands{.input = memory_of(input, !selection.update.reads),
-                                .values = memory_of(values, selection.update.reads),
-                                .values_shape = strided(values),
-                                .indices = {indices.data(), indices.size()},
-                                .real = description.real,
-                                .imaginary = description.imaginary};
+  core::Operands operands = operands_of(values, selection, {indices.data(), indices.size()});
+  operands.input = memory_of(input, !selection.update.reads);
+  operands.values = memory_of(values, selection.update.reads);
+  operands.real = description.real;
+  operands.imaginary = description.imaginary;
+  if (selection.factors.defined()) operands.factors = memory_of(selection.factors, false);
+  if (selection.keys.defined()) operands.keys = memory_of(selection.keys, false);
   core::CpuCall call(description.problem, operands, here);
   if (first) {
     if (!call.check()) return false;
@@ -76,14 +94,16 @@ bool run(const Arguments& a, Selection<int64_t>& selection) {
 
 core::Problem look_at_indices(const Arguments& a, Selection<int64_t> selection,
                               const Description& description, const core::Machine& machine) {
-  if (!std::all_of(selection.indices.begin(), selection.indices.end(), has_data))
-    return description.problem;
-  for (Index& index : selection.indices) index.tensor = index.tensor.resolve_neg();
+  c10::SmallVector<Tensor*, 4> read;
+  for (Index& index : selection.indices) read.push_back(&index.tensor);
+  if (selection.values_index.defined()) read.push_back(&selection.values_index);
+  for (Tensor* tensor : read) {
+    if (!has_data(*tensor)) return description.problem;
+    *tensor = tensor->resolve_neg();
+  }
   const auto indices = index_data(a.self, selection);
-  const core::Operands operands{.input = nullptr,
-                                .values = nullptr,
-                                .values_shape = strided(a.values),
-                                .indices = {indices.data(), indices.size()}};
+  const core::Operands operands =
+      operands_of(a.values, selection, {indices.data(), indices.size()});
   return core::CpuCall(description.problem, operands, machine).problem();
 }
 

@@ -10,6 +10,9 @@ namespace pypto::cpu {
 
 PYPTO_API int64_t count_mask(const Tensor& mask);
 
+// The kernel of the CPU key.
+void put_(const Arguments& arguments);
+
 // Plans and runs a checked call. Returns false, with input as it was, if an index is bad.
 PYPTO_API bool run(const Arguments& arguments, Selection<int64_t>& selection);
 

@@ -4,6 +4,7 @@
 #include <ATen/record_function.h>
 #include <torch/version.h>
 
+#include "check/bounds.h"
 #include "cpu/machine.h"
 #include "cpu/memory.h"
 #include "lower/operands.h"
@@ -103,7 +104,7 @@ Verdict judge_out(const Tensor& out, c10::IntArrayRef shape, at::ScalarType dtyp
 
 void raise_as_pytorch(Rehearsal rehearsal) {
   rehearsal();
-  TORCH_CHECK_INDEX(false, "an index was out of bounds, and has changed since it was read");
+  raise_changed_index();
 }
 
 std::optional<Tensor> write(Visit& visit, Along&& call, const Tensor& self, const Tensor* out,

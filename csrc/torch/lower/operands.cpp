@@ -1,6 +1,8 @@
 #include "lower/operands.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
 #include "strides.h"
@@ -35,6 +37,21 @@ Tensor copy_to(const Tensor& tensor, at::Device device) {
       .expand(tensor.sizes());
 }
 
+// Copies only the rows that values_index selects, and points it at the copies.
+Tensor copy_of_rows(const Tensor& values, Selection<int64_t>& selection) {
+  const int64_t dim = selection.position_dim, count = selection.values_index.size(0);
+  const Tensor rows =
+      inside_or_nowhere(selection.values_index, values.size(dim), *selection.update.gather);
+  Indices indices;
+  indices.resize(dim);
+  indices.push_back(rows);
+  c10::DimVector shape(values.sizes());
+  shape[dim] = count;
+  selection.values_index = at::arange(count, rows.options()).masked_fill_(rows.lt(0), count);
+  return index_put_backward(values, indices, c10::fromIntArrayRefSlow(shape),
+                            {.combine = core::Combine::Sum, .outside = core::Outside::Skip});
+}
+
 }  // namespace
 
 bool may_share_memory(const Tensor& one, const Tensor& other) {
@@ -62,16 +79,34 @@ std::optional<Tensor> prepare_operands(const Arguments& a, Selection<int64_t>& s
     refuse_overlap(a, selection);
     return true;
   };
-  for (Index& index : selection.indices) {
-    if (needs_copy(index.tensor) || index.tensor.is_neg()) {
-      index.tensor = copy_to(index.tensor, device);
+  const auto has_signs = [](const Tensor& operand) {
+    return operand.is_neg() || operand.is_conj();
+  };
+  const auto make_plain = [&](Tensor& operand) {
+    if (operand.defined() && (needs_copy(operand) || has_signs(operand))) {
+      operand = copy_to(operand, device);
     }
-  }
+  };
+  for (Index& index : selection.indices) make_plain(index.tensor);
+  make_plain(selection.values_index);
+  make_plain(selection.factors);
   if (selection.fills() && a.values.dtype() != a.self.dtype()) {
     return at::scalar_tensor(a.values.item(), a.self.options());
   }
-  if (needs_copy(a.values)) return copy_to(a.values, device);
-  return std::nullopt;
+  if (!needs_copy(a.values) && !(selection.factors.defined() && has_signs(a.values))) {
+    return std::nullopt;
+  }
+  const bool few_rows = selection.update.gather && a.values.device() == device &&
+                        selection.values_index.size(0) < a.values.size(selection.position_dim);
+  return few_rows ? copy_of_rows(a.values, selection) : copy_to(a.values, device);
+}
+
+Tensor inside_or_nowhere(const Tensor& index, const c10::SymInt& size, core::Outside outside) {
+  Tensor entries = index.to(at::kLong);
+  if (outside == core::Outside::Wrap && c10::isSignedType(index.scalar_type())) {
+    entries = at::where(entries.lt(0), entries.add(size), entries);
+  }
+  return at::where(entries.ge(0).logical_and(entries.lt(size)), entries, -1);
 }
 
 std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::Device device) {

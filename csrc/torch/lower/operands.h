@@ -5,7 +5,7 @@
 
 namespace pypto {
 
-// Brings the indices in `selection` to input's device and returns values there, or nothing if
+// Brings the tensors in `selection` to input's device and returns values there, or nothing if
 // values is fine as it is. What shares memory with input is refused where PyTorch refuses it, and
 // otherwise copied.
 std::optional<Tensor> prepare_operands(const Arguments& arguments, Selection<int64_t>& selection);
@@ -15,6 +15,9 @@ PYPTO_API bool may_share_memory(const Tensor& one, const Tensor& other);
 
 // The operand, or a copy of it if it may share memory with input.
 PYPTO_API Tensor apart_from(const Tensor& input, const Tensor& operand);
+
+// The entries in int64 and counted from the start, with -1 for those that are outside.
+Tensor inside_or_nowhere(const Tensor& index, const c10::SymInt& size, core::Outside outside);
 
 // The index tensors that the selection stands for: one for each dimension that a mask covers, and
 // zeros for a mask that covers none. Each has the positions' shape.

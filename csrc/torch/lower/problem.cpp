@@ -48,7 +48,8 @@ Description::Description(const Tensor& self, const Tensor& values, const Options
         negation(self.is_neg() != self.is_conj(), values.is_neg() != values.is_conj(), update);
   }
   problem.negated = real.input || real.values || imaginary.input || imaginary.values;
-  const bool whole = self.is_complex() && update.combine == core::Combine::Product;
+  const bool multiplies = update.combine == core::Combine::Product || selection.factors.defined();
+  const bool whole = self.is_complex() && multiplies;
   if (whole) {
     real = imaginary = {.input = core::Signs(real.input | imaginary.input << 1),
                         .values = core::Signs(real.values | imaginary.values << 1)};
@@ -70,10 +71,14 @@ Description::Description(const Tensor& self, const Tensor& values, const Options
   describe_indices(self, selection, target);
   for (int64_t i = 0; i < std::ssize(selection.place_dims); ++i) {
     const int64_t dim = selection.place_dims[i];
+    const auto stride_of = [&](const Tensor& operand) {
+      if (!operand.defined()) return int64_t{0};
+      return times(strided(operand).broadcast_stride(rank, selection.shape_dim(i)), parts);
+    };
     place_.push_back({.size = self.sizes()[dim],
                       .input_stride = times(self.strides()[dim], parts),
-                      .values_stride = times(
-                          strided(values).broadcast_stride(rank, selection.shape_dim(i)), parts)});
+                      .values_stride = stride_of(values),
+                      .factor_stride = stride_of(selection.factors)});
   }
   if (parts == 2 && real == imaginary)
     place_.push_back({.size = 2, .input_stride = 1, .values_stride = 1});

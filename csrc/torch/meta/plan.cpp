@@ -20,8 +20,13 @@ void assume_counts(const Tensor& values, Selection<int64_t>& selection) {
   for (const Index& index : selection.indices) {
     if (index.is_mask()) count = std::min(count, index.tensor.numel());
   }
+  if (selection.values_index.defined() && selection.values_index.size(0) != 1) {
+    selection.shape[dim] = selection.values_index.size(0);
+    return;
+  }
   const int64_t own = dim - std::ssize(selection.shape) + values.dim();
-  selection.shape[dim] = own >= 0 && values.size(own) != 1 ? values.size(own) : count;
+  selection.shape[dim] =
+      own >= 0 && values.size(own) != 1 && !selection.update.gather ? values.size(own) : count;
 }
 
 std::string report(const core::Problem& problem, const core::Target& target) {
@@ -32,10 +37,12 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
                  const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
                  std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
                  bool unique_indices, std::optional<at::ScalarType> accumulate_dtype, Reduce reduce,
-                 bool include_self) {
+                 bool include_self, const MaybeTensor& values_index,
+                 const MaybeTensor& values_scale) {
   Options options = options_from_flags(accumulate, tile_shape, view_shape, strict,
                                        skip_out_of_bounds, unique_indices, accumulate_dtype);
   set_reduction(options.update, reduce, include_self);
+  options.derive(values_index, values_scale);
   const core::Target named = core::find_target(name, cores);
   const Arguments given{self, indices, values, options};
   Selection<int64_t> selection = check_call<int64_t>(given, count_on_device);

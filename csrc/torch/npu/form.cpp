@@ -13,7 +13,7 @@ bool takes_dtype(at::ScalarType dtype, const core::Update& update) {
 
 void check_dtypes(const Arguments& a) {
   const Options& options = a.options;
-  refuse_reductions(options.update, "an NPU");
+  refuse_all_but_puts(options, "an NPU");
   TORCH_CHECK_NOT_IMPLEMENTED(takes_dtype(a.self.scalar_type(), options.update), "input has dtype ",
                               a.self.scalar_type(), ", which an NPU cannot ",
                               options.update.overwrites() ? "move" : "add",

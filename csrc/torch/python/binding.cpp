@@ -78,12 +78,17 @@ bool read_reduction(PyObject* reduce, PyObject* include_self, core::Update& upda
   return true;
 }
 
-// Takes index_put's ten arguments, reduce and include_self by position. Returns the result, or None
-// if it declines.
+bool read_operand(PyObject* object, const Tensor*& operand) {
+  if (THPVariable_CheckExact(object)) operand = &THPVariable_Unpack(object);
+  return operand || object == Py_None;
+}
+
+// Takes index_put's ten arguments, reduce, include_self, values_index and values_scale by position.
+// Returns the result, or None if it declines.
 template <bool InPlace>
 PyObject* try_index_put(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  TORCH_CHECK_TYPE(count == 12, "expected 12 arguments, got ", count);
+  TORCH_CHECK_TYPE(count == 14, "expected 14 arguments, got ", count);
   // Copying an empty list keeps its element type, which is slow to look up.
   static const Indices& no_indices = *new Indices();
   Indices indices = no_indices.copy();
@@ -92,7 +97,9 @@ PyObject* try_index_put(PyObject* /*module*/, PyObject* const* args, Py_ssize_t 
   if (!THPVariable_CheckExact(args[0]) || !THPVariable_CheckExact(args[2]) ||
       at::impl::torch_function_mode_enabled() || !read_indices(args[1], indices) ||
       !read_options(args + 3, options, tile) ||
-      !read_reduction(args[10], args[11], options.update)) {
+      !read_reduction(args[10], args[11], options.update) ||
+      !read_operand(args[12], options.values_index) ||
+      !read_operand(args[13], options.values_scale)) {
     Py_RETURN_NONE;
   }
   const Arguments arguments{THPVariable_Unpack(args[0]), indices, THPVariable_Unpack(args[2]),

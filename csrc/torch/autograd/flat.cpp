@@ -1,0 +1,193 @@
+#include "autograd/flat.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
+
+#include "autograd/tangents.h"
+#include "lower/operands.h"
+
+namespace pypto::autograd {
+namespace {
+
+using c10::SymInt;
+using Shape = std::vector<SymInt>;
+
+SymInt product_of(c10::SymIntArrayRef sizes) {
+  SymInt product = 1;
+  for (const SymInt& size : sizes) product *= size;
+  return product;
+}
+
+// The shape with `first` in the place of its first `count` sizes.
+Shape led_by(c10::SymIntArrayRef first, c10::SymIntArrayRef shape, int64_t count) {
+  Shape result = first.vec();
+  result.insert(result.end(), shape.begin() + count, shape.end());
+  return result;
+}
+
+// Joins the first `count` dimensions into one. There may be none.
+Tensor joined(const Tensor& tensor, int64_t count) {
+  const c10::SymIntArrayRef sizes = tensor.sym_sizes();
+  return tensor.reshape_symint(led_by(product_of(sizes.slice(0, count)), sizes, count));
+}
+
+c10::DimVector run_of(int64_t first, int64_t count) {
+  c10::DimVector dims(count);
+  std::iota(dims.begin(), dims.end(), first);
+  return dims;
+}
+
+}  // namespace
+
+bool is_ordinary(const Tensor& tensor) {
+  return !tensor.defined() || (tensor.is_cpu() && !at::isTensorSubclassLike(tensor) &&
+                               !tensor.key_set().has(c10::DispatchKey::Functionalize) &&
+                               !tensor._is_zerotensor() && !tensor._fw_grad(kLevel).defined());
+}
+
+bool is_untracked(const Tensor& tensor) {
+  return is_ordinary(tensor) &&
+         !(tensor.defined() && c10::GradMode::is_enabled() && tensor.requires_grad());
+}
+
+Places Places::part(const SymInt& begin, const SymInt& end) const {
+  return {.index = index.slice_symint(0, begin, end), .outside = outside, .unique = unique};
+}
+
+Tensor Places::read(const Tensor& table) const {
+  return index_put_backward(table, Indices{index}, led_by(index.sym_size(0), table.sym_sizes(), 1),
+                            {.combine = core::Combine::Sum, .outside = outside});
+}
+
+Tensor Places::put(core::Combine combine, const Tensor& table, const Tensor& values,
+                   Options options) const {
+  options.update = {.combine = combine, .outside = outside, .unique = unique};
+  const Indices indices{index};
+  const Arguments call{table, indices, values, options};
+  const auto free = [](const Tensor* tensor) { return !tensor || is_untracked(*tensor); };
+  if (!(free(&table) && free(&index) && free(&values) && free(options.values_index) &&
+        free(options.values_scale) && table.is_non_overlapping_and_dense())) {
+    return index_put(call);
+  }
+  index_put_(call);
+  return table;
+}
+
+Tensor Places::counts(const Tensor& table) const {
+  Shape shape(table.dim(), 1);
+  shape[0] = table.sym_size(0);
+  const auto options = table.options().dtype(at::kLong);
+  return put(core::Combine::Sum, at::zeros_symint(shape, options), at::ones({}, options));
+}
+
+FlatCall::FlatCall(const Arguments& a)
+    : arguments_(a), selection_(check_call<SymInt>(a, count_on_device)) {
+  for (const Index& index : selection_.indices) order_.append(run_of(index.dim, index.dims()));
+  order_.append(selection_.place_dims);
+  values = as_values(a.values);
+  if (selection_.factors.defined()) scale = as_scale(selection_.factors);
+  find_places(selection_.update);
+}
+
+void FlatCall::find_places(const core::Update& update) {
+  const Tensor& self = arguments_.self;
+  const auto listed = [&](const Tensor& entries) {
+    return entries.to(self.device()).expand_symint(selection_.position_shape()).reshape(-1);
+  };
+  Tensor taken = selection_.values_index;
+  if (!taken.defined()) {
+    const Tensor moved = positions_first(arguments_.values);
+    taken = at::arange(values.sym_size(0), self.options().dtype(at::kLong))
+                .view_symint(moved.sym_sizes().slice(0, selection_.position_rank));
+  }
+  const Index& first = selection_.indices.front();
+  const bool overwritten = update.overwrites() && !update.unique;
+  // A derivative must not warn of uint8 indices again.
+  const bool as_they_are = selection_.indices.size() == 1 && !first.is_mask() && !update.skips() &&
+                           !overwritten && taken.scalar_type() != at::kByte;
+  if (as_they_are) {
+    places = {.index = listed(first.tensor), .outside = update.outside, .unique = update.unique};
+    rows = {.index = listed(taken), .outside = update.outside};
+    return;
+  }
+
+  taken = listed(inside_or_nowhere(taken, values.sym_size(0), update.outside));
+  Tensor lost = taken.lt(0), numbers;
+  SymInt count = 1;
+  for (const Index& index : selection_.indices) {
+    const SymInt size = product_of(self.sym_sizes().slice(index.dim, index.dims()));
+    const Tensor entries =
+        listed(index.is_mask() ? index.tensor.reshape(-1).nonzero().squeeze(1)
+                               : inside_or_nowhere(index.tensor, size, update.outside));
+    lost = lost.logical_or(entries.lt(0));
+    numbers = numbers.defined() ? numbers.mul(size).add(entries) : entries;
+    count *= size;
+  }
+  if (overwritten) {
+    const Tensor everywhere = at::ones({}, lost.options()).expand_symint(count);
+    lost = index_put_backward(everywhere, Indices{numbers.masked_fill(lost, -1)}, lost.sym_sizes(),
+                              {.outside = core::Outside::Skip})
+               .logical_not();
+  }
+  places = {.index = numbers.masked_fill(lost, -1),
+            .outside = core::Outside::Skip,
+            .unique = update.unique};
+  rows = {.index = taken.masked_fill(lost, -1), .outside = core::Outside::Skip};
+}
+
+Tensor FlatCall::as_table(const Tensor& like_input) const {
+  return joined(like_input.permute(order_), order_.size() - selection_.place_dims.size());
+}
+
+Tensor FlatCall::for_input(const Tensor& table) const {
+  return table.reshape_symint(arguments_.self.permute(order_).sym_sizes())
+      .movedim(run_of(0, order_.size()), order_);
+}
+
+Tensor FlatCall::positions_first(const Tensor& operand) const {
+  const Shape ones(selection_.shape.size() - operand.dim(), 1);
+  const int64_t rank = selection_.position_rank;
+  return operand.to(arguments_.self.device())
+      .reshape_symint(led_by(ones, operand.sym_sizes(), 0))
+      .movedim(run_of(selection_.position_dim, rank), run_of(0, rank));
+}
+
+bool FlatCall::is_shared(const Tensor& moved) const {
+  return product_of(moved.sym_sizes().slice(0, selection_.position_rank)) == 1;
+}
+
+Tensor FlatCall::as_values(const Tensor& like_values) const {
+  return joined(positions_first(like_values), selection_.position_rank);
+}
+
+Tensor FlatCall::as_scale(const Tensor& like_scale) const {
+  const int64_t rank = selection_.position_rank;
+  const Tensor moved = positions_first(like_scale);
+  if (is_shared(moved)) return joined(moved, rank);
+  return joined(moved.expand_symint(led_by(selection_.position_shape(), moved.sym_sizes(), rank)),
+                rank);
+}
+
+Tensor FlatCall::restored(const Tensor& gradient, const Tensor& operand, bool expanded) const {
+  const int64_t rank = selection_.position_rank;
+  const Tensor moved = positions_first(operand);
+  const Shape shape = led_by(selection_.position_shape(), moved.sym_sizes(), rank);
+  const Tensor own = expanded && !is_shared(moved)
+                         ? at::sum_to(gradient.reshape_symint(shape), moved.sym_sizes())
+                         : gradient.reshape_symint(moved.sym_sizes());
+  return own.movedim(run_of(0, rank), run_of(selection_.position_dim, rank))
+      .reshape_symint(operand.sym_sizes());
+}
+
+Tensor FlatCall::for_values(const Tensor& gradient) const {
+  return restored(gradient, arguments_.values, /*expanded=*/false);
+}
+
+Tensor FlatCall::for_scale(const Tensor& gradient) const {
+  return restored(gradient, selection_.factors, /*expanded=*/true);
+}
+
+}  // namespace pypto::autograd

@@ -1,0 +1,108 @@
+#include "autograd/weights.h"
+
+#include <ATen/ops/ones.h>
+#include <ATen/ops/where.h>
+
+namespace pypto::autograd {
+namespace {
+
+using core::Combine;
+
+Tensor ties(const Tensor& a, const Tensor& b) {
+  return a.eq(b).logical_or(a.isnan().logical_and(b.isnan()));
+}
+
+Tensor unless_zero(const Tensor& x) { return at::where(x.eq(0), 1, x); }
+Tensor if_zero(const Tensor& x) { return at::where(x.eq(0), x, 0); }
+Tensor zero_count(const Tensor& x) { return x.eq(0).to(at::kInt); }
+
+// The product of the operands other than x.
+Tensor others(const Tensor& x, const Tensor& product, const Tensor& zeros, const Tensor& counts) {
+  const Tensor other_zeros = counts.sub(zero_count(x));
+  const Tensor rest = at::where(other_zeros.eq(1), zeros.sub(if_zero(x)), 0);
+  return product.div(unless_zero(x)).mul(at::where(other_zeros.eq(0), 1, rest));
+}
+
+}  // namespace
+
+at::ScalarType working_dtype(at::ScalarType dtype) {
+  if (c10::isComplexType(dtype)) return dtype == at::kComplexHalf ? at::kComplexFloat : dtype;
+  return dtype == at::kDouble ? dtype : at::kFloat;
+}
+
+Tensor weighted(const Tensor& tensor, const Tensor& weight) {
+  if (!weight.defined()) return tensor;
+  return weight.scalar_type() == at::kBool ? at::where(weight, tensor, 0) : tensor.mul(weight);
+}
+
+Weights::Weights(const FlatCall& call, const Tensor& table, const Options& options)
+    : dtype(working_dtype(options.accumulate_dtype.value_or(table.scalar_type()))),
+      call_(call),
+      update_(options.update) {
+  const bool keeps_old = update_.include_self && !update_.overwrites();
+  if (!keeps_old || update_.averages() || update_.combine == Combine::Product) {
+    const Tensor counts = call.places.counts(table);
+    unselected_ = counts.eq(0).expand_as(table);
+    if (update_.averages()) divisor = keeps_old ? counts.add(1) : counts.clamp_min(1);
+  }
+  if (is_linear(update_)) {
+    if (!keeps_old) old_ = unselected_;
+  } else if (update_.combine == Combine::Product) {
+    old_ = keeps_old ? at::where(unselected_, 1, table.to(dtype))
+                     : at::ones_symint(table.sym_sizes(), table.options().dtype(dtype));
+    product_ = unless_zero(old_);
+    zeros_ = if_zero(old_);
+    zero_counts_ = zero_count(old_);
+  } else {
+    const Tensor scale = call.scale.defined() ? call.scale.detach() : Tensor();
+    Options again{.update = update_};
+    again.update.outside = call.places.outside;
+    again.values_index = &call.rows.index;
+    if (scale.defined()) again.values_scale = &scale;
+    best = index_put({table.detach(), Indices{call.places.index}, call.values.detach(), again})
+               .to(dtype);
+    old_ = keeps_old ? ties(table.detach().to(dtype), best) : unselected_;
+    divisor =
+        old_.to(at::kInt, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
+  }
+}
+
+Tensor Weights::terms_of(const Part& part) const {
+  Tensor terms = part.rows.read(call_.values).to(dtype);
+  if (part.scale.defined()) {
+    terms = terms.mul(part.scale.to(dtype)).to(call_.values.scalar_type()).to(dtype);
+  }
+  std::vector<c10::SymInt> shape = old_.sym_sizes().vec();
+  shape[0] = part.places.index.sym_size(0);
+  terms = terms.expand_symint(shape);
+  if (best.defined()) return terms.detach();
+  if (part.places.outside != core::Outside::Skip) return terms;
+  std::fill(shape.begin() + 1, shape.end(), 1);
+  return at::where(part.places.index.ge(0).view_symint(shape), terms, 1);
+}
+
+void Weights::add(const Part& part) {
+  if (best.defined()) {
+    divisor = part.places.put(Combine::Sum, divisor, of_terms(part).to(at::kInt));
+    return;
+  }
+  const Tensor terms = terms_of(part);
+  product_ = part.places.put(Combine::Product, product_, unless_zero(terms));
+  zeros_ = part.places.put(Combine::Sum, zeros_, if_zero(terms));
+  zero_counts_ = part.places.put(Combine::Sum, zero_counts_, zero_count(terms));
+}
+
+Tensor Weights::of_old() const {
+  if (!product_.defined()) return old_;
+  return update_.include_self ? others(old_, product_, zeros_, zero_counts_) : unselected_;
+}
+
+Tensor Weights::of_terms(const Part& part) const {
+  if (is_linear(update_)) return {};
+  const Places& places = part.places;
+  if (best.defined()) return ties(terms_of(part), places.read(best));
+  return others(terms_of(part), places.read(product_), places.read(zeros_),
+                places.read(zero_counts_));
+}
+
+}  // namespace pypto::autograd
