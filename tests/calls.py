@@ -150,7 +150,7 @@ def draw_indices(rng, shape, options, longest):
 def draw_plain(rng, options):
     """A table and its indices as programs have them, with enough positions for every loop."""
     table = [rng.choice([1, 6, 50, 120, 120])] if rng.random() < 0.7 else [5, rng.choice([2, 11])]
-    shape = [*table, *rng.choice([[], [], [], [2], [3], [4], [9], [32], [70], [150]])]
+    shape = [*table, *rng.choice([[], [], [], [2], [3], [4], [9], [32], [70], [150], [3, 6]])]
     if not options["strict"] and rng.random() < 0.25:
         return shape, [torch.rand(table) < rng.random()]
     size, count = math.prod(table), rng.choice([9, 30, 60, 100])
@@ -204,8 +204,44 @@ def data_for(reduce, shape, dtype):
     )
 
 
+def derive(rng, call):
+    """Gives the call a values_index, a values_scale or both."""
+    options, dtype, selected = call.options, call.buffer.dtype, call.selected
+    _, columns, start, _ = selection(call.layout.shape, call.indices)
+    strict, skip = options["strict"], options["skip_out_of_bounds"]
+
+    def operand(shape, reduce):
+        layout = draw_layout(rng, shape, dtype, may_overlap=True)
+        return layout.view(data_for(reduce, [layout.span], dtype))
+
+    # The bits of a NaN that a product makes are not promised.
+    scales = columns[0].dim() != 1 or rng.random() < 0.7
+    reduce = "prod" if scales else options.get("reduce")
+    shape = list(call.values.shape)
+    if columns[0].dim() == 1 and (not scales or rng.random() < 0.7):
+        shape = [n if strict or rng.random() < 0.9 else 1 for n in selected]
+        shape[start] = rng.choice([1, 3, 40, 0 if skip and not strict else 7])
+        length = selected[start] if strict or rng.random() < 0.95 else 1
+        wild = "many" if skip else rng.random() < 0.06
+        kind = rng.choice([torch.long, torch.int, rng.choice(INDEX_DTYPES)])
+        wraps = not (strict or skip)
+        options["values_index"] = draw_index(rng, [length], shape[start], kind, wraps, wild)
+    call.values = operand(shape, reduce)
+    if scales:
+        kept = rng.randint(0, len(selected))
+        runs = [*selected[:kept], *[1] * (len(selected) - kept)]
+        any_shape = [rng.choice([n, 1]) for n in selected[rng.randint(0, len(selected)) :]]
+        options["values_scale"] = operand(rng.choice([runs, runs, selected, any_shape]), reduce)
+    return call
+
+
 def draw_call(rng, npu=False):
     """A valid call, but for an index that may be out of bounds."""
+    call = draw_given(rng, npu)
+    return derive(rng, call) if not npu and rng.random() < 0.25 else call
+
+
+def draw_given(rng, npu):
     torch.manual_seed(rng.randrange(2**16))
     strict = rng.random() < 0.2
     dtype = rng.choice(VALUE_DTYPES if strict or npu else ALL_DTYPES + COMMON * 3)
@@ -304,7 +340,8 @@ def pytorch_agrees(call):
     return (
         dtypes <= {torch.long, torch.int, torch.bool}
         and call.buffer.dtype not in (*UNKNOWN_TO_PYTORCH, *FLOAT8, torch.complex32)
-        and not (any(call.options.values()) or call.layout.overlaps or flipped)
+        and all(option is False for option in call.options.values())
+        and not (call.layout.overlaps or flipped)
         # PyTorch's order is that of memory, which is the positions' only if these are contiguous.
         and all(t is None or t.is_contiguous() for t in [*call.indices, call.values])
         and all(index is None or index.dim() <= 1 for index in call.indices)
@@ -313,7 +350,8 @@ def pytorch_agrees(call):
 
 
 def raw_operator(input, indices, values, accumulate, **options):
-    if "reduce" in options:
+    if options.keys() & {"reduce", "values_index", "values_scale"}:
+        options.setdefault("reduce", "sum" if accumulate else None)
         return torch.ops.pypto.index_update_(input, indices, values, **options)
     return torch.ops.pypto.index_put_(input, indices, values, accumulate, **options)
 
@@ -386,7 +424,7 @@ def check_hostile(call, rng):
     elif fault == 4:
         arguments["indices"] = rng.choice([[], [None], [torch.zeros(1)], [torch.tensor([0])] * 65])
     elif fault == 5:
-        arguments["values"] = torch.empty([1009], dtype=call.buffer.dtype)
+        arguments.update(values=torch.empty([1009], dtype=call.buffer.dtype), values_index=None)
     elif fault == 6:
         arguments["accumulate_dtype"] = rng.choice([torch.int64, torch.bool, call.buffer.dtype])
     elif fault == 7:
@@ -405,7 +443,9 @@ CALLS_PER_SEED = 9
 
 def run_seeds(first, calls):
     """Fails if the calls that succeeded left out a strategy or a loop."""
-    import siblings  # It draws its tensors here.
+    # These draw their tensors here.
+    import derived_gradients
+    import siblings
 
     reached = reach.Reached()
     with warnings.catch_warnings():
@@ -418,6 +458,8 @@ def run_seeds(first, calls):
                     check(call, rng, repeats=CALLS_PER_SEED - 2, reached=reached)
                     check_hostile(call, rng)
                     siblings.check(siblings.draw_call(rng), rng, reached)
+                    if seed % 3 == 0:
+                        derived_gradients.check(rng, reached)
             except Exception as error:
                 raise AssertionError(f"seed {seed} failed") from error
     assert not reached.missed(), f"never reached: {reached.missed()}"

@@ -44,14 +44,14 @@ def _round_once(total, dtype):
     return torch.where(near == total, near, odd.view(torch.float32)).to(dtype)
 
 
-def _multiply(a, b):
+def _multiply(a, b, from_one=True):
     if a.dtype == torch.bool:
         return a & b
     if a.is_complex():
         wide = torch.promote_types(a.dtype.to_real(), torch.float32)
         (p, q), (r, s) = (torch.view_as_real(t).to(wide).unbind(-1) for t in (a, b))
         parts = torch.stack([p * r - q * s, p * s + q * r], -1).to(a.dtype.to_real())
-        one = ((p == 1) & (q == 0)).unsqueeze(-1)
+        one = ((p == 1) & (q == 0) & from_one).unsqueeze(-1)
         return torch.view_as_complex(torch.where(one, torch.view_as_real(b), parts))
     if not a.is_floating_point():
         return (bits(a) * bits(b)).view(a.dtype)
@@ -108,6 +108,16 @@ def selection(shape, indices):
     return dims, columns, start, [*rest[:start], *columns[0].shape, *rest[start:]]
 
 
+def _gathered(values, dim, values_index, wraps):
+    """The rows, with any at all for an entry that is outside, and which entries are inside."""
+    size = values.shape[dim]
+    inside = [-size * wraps <= entry < size for entry in values_index.tolist()]
+    pairs = zip(values_index.tolist(), inside, strict=True)
+    rows = [values.select(dim, entry * ok).clone() for entry, ok in pairs if size]
+    shape = [*values.shape[:dim], len(inside), *values.shape[dim + 1 :]]
+    return torch.stack(rows, dim) if rows else torch.zeros(shape, dtype=values.dtype), inside
+
+
 def oracle_(
     input,
     indices,
@@ -119,6 +129,8 @@ def oracle_(
     accumulate_dtype=None,
     reduce=None,
     include_self=True,
+    values_index=None,
+    values_scale=None,
     elementwise=False,
     **_ignored,
 ):
@@ -131,14 +143,19 @@ def oracle_(
     if 0 in shape:
         return input
     table = input.permute(*dims, *(d for d in range(input.dim()) if d not in dims))
+    wraps, inside = not (strict or skip_out_of_bounds), [True]
+    if values_index is not None:
+        values, inside = _gathered(values, start, values_index, wraps)
     rows = values.clone().expand(shape)
+    if values_scale is not None:
+        rows = _multiply(rows, values_scale.clone().expand(shape), from_one=False)
     rows = rows.movedim(list(range(start, start + rank)), list(range(rank)))
     rows = rows.reshape(count, *rows.shape[rank:])
 
     writes = []
     for position, place in enumerate(zip(*(c.reshape(-1).tolist() for c in columns), strict=True)):
-        wraps = not (strict or skip_out_of_bounds)
-        if all(-size * wraps <= i < size for i, size in zip(place, sizes, strict=True)):
+        fits = (-size * wraps <= i < size for i, size in zip(place, sizes, strict=True))
+        if all(fits) and inside[position % len(inside)]:
             within = itertools.product(*map(range, rows.shape[1:])) if elementwise else [()]
             writes += [(table[(*place, *at)], rows[(position, *at)]) for at in within]
         elif not skip_out_of_bounds:

@@ -44,6 +44,11 @@ def all_calls(shape):
     yield [rows], [9, *shape[1:]], {"accumulate_dtype": torch.float64}
     yield [rows], [9, *shape[1:]], {"reduce": "mean", "include_self": False}
     yield [rows, columns], [9, 1], {"reduce": "amax"}
+    derivation = {
+        "values_index": torch.randint(-4, 4, (9,)),
+        "values_scale": torch.randn(shape[1:]),
+    }
+    yield [rows], [4, *shape[1:]], derivation
 
 
 def check_placement(mesh, placements, shape):
@@ -86,6 +91,8 @@ def check_errors(mesh):
     own = T([5 if dist.get_rank() == mesh.size() - 1 else 0])
     with pytest.raises(IndexError, match=r"index 5 .* size 5"):
         pypto.index_put_(table, DTensor.from_local(own, mesh, [Shard(0)]), 1)
+    with pytest.raises(IndexError, match=r"index 3 .* size 3"):
+        pypto.index_put_(table, [0], torch.ones(3, 2), values_index=[3])
     with pytest.raises(RuntimeError, match="shape mismatch"):
         pypto.index_put_(table, T([True, True, False, False, False]), torch.ones(3, 2))
     with pytest.raises(NotImplementedError, match="no gradients"):

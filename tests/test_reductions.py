@@ -109,13 +109,6 @@ def test_refusals(put, where, dtype, options, kind, words):
     assert words in message(kind, put, x, T([1], device=where), 1, **options)
 
 
-@pytest.mark.parametrize("name", ["values_index", "values_scale"])
-def test_gathered_and_scaled_values_are_refused(name):
-    x, index = torch.zeros(3), T([1])
-    with pytest.raises(NotImplementedError, match=name):
-        torch.ops.pypto.index_update_(x, [index], torch.ones(1), "sum", **{name: index})
-
-
 @pytest.mark.parametrize("how", [{"reduce": "amax"}, {"reduce": "sum", "include_self": False}])
 def test_other_devices_refuse_what_they_lack(device, how):
     x = torch.zeros(3).to(device)
