@@ -1,7 +1,7 @@
-"""torch.compile(backend="pypto"): the model's own index_put goes to our operator.
+"""torch.compile(backend="pypto"): the model's own indexed writes go to our kernel.
 
-The graph is rewritten before autograd and functionalization see it, so a write into a view stays
-a write into that view. Inductor compiles the rest.
+index_put is rewritten here, before autograd sees it, so that it gets our gradients. Its siblings
+follow after autograd, in compile/pipeline.py. Inductor compiles the rest.
 """
 
 from __future__ import annotations
@@ -153,9 +153,7 @@ def compile_graph(
     options: dict[str, Any] | None = None,
 ) -> Any:
     """The backend. `mode` and `options` are torch.compile's, and go to Inductor."""
-    from torch._inductor import list_mode_options
-    from torch._inductor.compile_fx import compile_fx
+    from .compile import pipeline
 
     rewrite(module)
-    patches = {**list_mode_options(mode or "default"), **(options or {})}
-    return compile_fx(module, example_inputs, config_patches=patches or None)
+    return pipeline.compile_graph(module, example_inputs, mode, options)

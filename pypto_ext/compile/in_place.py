@@ -19,7 +19,8 @@ from torch.fx.node import has_side_effect, map_aggregate
 from . import order, views
 from .views import aten, operand
 
-_PUT, _UPDATE = torch.ops.pypto.index_put.default, torch.ops.pypto.index_update.default
+_ops = torch.ops.pypto
+WRITES = (_ops.index_put.default, _ops.index_update.default, _ops._stand_in.default)
 _STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
 
 
@@ -131,7 +132,7 @@ def _can_address(put: Node, steps: list[Node], aliases: Collection[Node]) -> boo
     return True
 
 
-def _update_options(put: Node) -> dict[str, Any]:
+def update_options(put: Node) -> dict[str, Any]:
     """The arguments after `values`, as index_update names them."""
     options = dict(put.kwargs)
     how = put.args[3] if len(put.args) > 3 else options.pop("accumulate", options.get("reduce"))
@@ -166,7 +167,7 @@ def _plan_one(put: Node) -> None:
 
     with put.graph.inserting_before(put):
         args = (put.args[0], whole, *put.args[1:3])
-        planned = put.graph.call_function(_planned, args, _update_options(put))
+        planned = put.graph.call_function(_planned, args, update_options(put))
     planned.meta.update(val=steps[-1].meta["val"], stack_trace=put.meta.get("stack_trace"))
     steps[-1].replace_all_uses_with(planned)
     for step in reversed(steps):
@@ -207,7 +208,7 @@ def _return_views_of_input(write_back: Node, aliasing_outputs: Collection[int]) 
 
 def plan(graph: Graph, aliasing_outputs: Collection[int]) -> None:
     """`aliasing_outputs` are the positions of the results that the program means to be views."""
-    waiting = {*_find(graph, _PUT), *_find(graph, _UPDATE)}
+    waiting = {node for target in WRITES for node in _find(graph, target)}
     while waiting:
         # Planning one may bring later ones forward.
         put = min(waiting)

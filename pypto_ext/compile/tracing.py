@@ -39,16 +39,20 @@ def _join_inductor() -> None:
         )
 
 
-def _notice(
-    mode: Any, op: Any, types: Sequence[type], args: Sequence[Any], options: dict[str, Any]
-) -> Any:
-    """Every compiler runs the operators on fake tensors before it looks in its caches."""
-    # Those caches outlive a release of this package, and know nothing of how it is traced.
+def join_compiler() -> None:
+    # Its caches outlive a release of this package, and know nothing of how it is traced.
     config = torch.compiler.config
     if _cache_tag() not in config.cache_key_tag:
         config.cache_key_tag += _cache_tag()
     if "torch._inductor.fx_passes.post_grad" in sys.modules:
         _join_inductor()
+
+
+def _notice(
+    mode: Any, op: Any, types: Sequence[type], args: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """Every compiler runs the operators on fake tensors before it looks in its caches."""
+    join_compiler()
     return mode.__torch_dispatch__(op, types, args, options)
 
 

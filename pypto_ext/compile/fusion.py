@@ -1,0 +1,315 @@
+"""Folds the gathers and products that feed a write into it, for backend="pypto".
+
+It runs on the joint graph, before the partitioner decides what to save for the backward pass. So a
+tensor that no longer has a reader is neither made nor saved.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from .._selection import select
+from . import views
+from .gathers import (
+    READS,
+    Builder,
+    Gather,
+    before_reshapes,
+    first_form,
+    gather_behind,
+    same_node,
+    value,
+)
+from .in_place import WRITES, update_options
+from .siblings import STAND_IN, is_plain
+from .sizes import all_same, same, same_beside, span_in, usual_bytes
+from .views import aten, operand
+
+_ops = torch.ops.pypto
+_PUT_MATCHES = _ops._put_matches.default
+_PLAIN_FLOATS = (torch.float32, torch.float64)
+_PRODUCTS = (aten.mul.Tensor, aten.mul.Scalar)
+_CAST = torch.ops.prims.convert_element_type.default
+# Making a tensor beyond the last-level cache costs more than our loops save over Inductor's.
+_COSTLY_BYTES = 16 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class _Write:
+    """A call of _stand_in whose positions have one dimension, `dim` of its values."""
+
+    input: Node
+    indices: list[Node | None]
+    values: Node
+    dim: int
+    options: dict[str, Any]
+
+    @property
+    def index(self) -> Node | None:
+        """Its one index, if it has no other."""
+        return self.indices[-1] if not any(self.indices[:-1]) else None
+
+    @property
+    def only_adds(self) -> bool:
+        given = self.options
+        plain = given.get("include_self", True) and not given.get("skip_out_of_bounds")
+        return given["reduce"] == "sum" and plain
+
+    def build(self, build: Builder, **more: Any) -> Node:
+        options = {**self.options, **more}
+        reduce = options.pop("reduce")
+        return build(STAND_IN, self.input, self.indices, self.values, reduce, **options)
+
+
+def _as_write(build: Builder, node: Node) -> _Write | None:
+    options = update_options(node)
+    known = {argument.name for argument in STAND_IN._schema.arguments}
+    input, values = operand(node), operand(node, 2)
+    given: Any = node.args[1]
+    indices: list[Node | None] = [index and first_form(index) for index in given]
+    while indices and indices[-1] is None:
+        indices.pop()
+    tensors = [value(index) for index in indices if index]
+    if any(options[name] for name in options.keys() - known):
+        return None
+    options = {name: each for name, each in options.items() if name in known}
+    if options.get("values_index") or options.get("values_scale"):
+        return None
+    if any(index.dtype not in (torch.int64, torch.int32) for index in tensors):
+        return None
+    if not is_plain(value(input), value(values), *tensors):
+        return None
+    selection = select(value(input).dim(), [index and value(index) for index in indices])
+    dim, values = selection.position_dim, build.with_rank(values, selection.rank)
+    if selection.position_rank > 1 and len(tensors) == 1:
+        end = dim + selection.position_rank
+        if not all_same(value(values).shape[dim:end], tensors[0].shape):
+            return None
+        flat, sizes = build.flat(given[dim]), build.sizes(values)
+        indices[dim] = flat
+        values = build.reshape(values, [*sizes[:dim], build.size(flat, 0), *sizes[end:]])
+    elif selection.position_rank != 1:
+        return None
+    return _Write(input, indices, values, dim, options)
+
+
+def _gathering(write: _Write, rows: Gather) -> tuple[_Write, dict[str, Any]]:
+    gathering = {"values_index": rows.index, "values_wrap": rows.wraps}
+    return dataclasses.replace(write, values=rows.table), gathering
+
+
+def _gather_for(build: Builder, write: _Write, node: Node) -> Gather | None:
+    # A write that skips would skip for a bad entry of the gather's index too.
+    if write.options.get("skip_out_of_bounds") or value(node).dtype != value(write.input).dtype:
+        return None
+    return gather_behind(build, node, write.dim)
+
+
+def _as_scale(build: Builder, factor: Any, dtype: torch.dtype) -> Node | None:
+    """PyTorch multiplies a narrow float by a lone number without first rounding that."""
+    lone_is_exact = dtype in _PLAIN_FLOATS
+    if isinstance(factor, (int, float)) and lone_is_exact:
+        return build(aten.scalar_tensor.default, factor, dtype=dtype, device=torch.device("cpu"))
+    if not isinstance(factor, Node) or not isinstance(value(factor), Tensor):
+        return None
+    if value(factor).dtype != dtype and value(factor).dim() == 0 and not lone_is_exact:
+        return None
+    while factor.target is aten.expand.default:
+        factor = operand(factor)
+    return build.cast(factor, dtype) if is_plain(value(factor)) else None
+
+
+def _fold_product(build: Builder, write: _Write) -> Node | None:
+    product = value(write.values)
+    if product.dtype != value(write.input).dtype or product.is_complex():
+        return None
+    first, second = write.values.args
+    choices: list[tuple[Node, Any]] = [
+        (build.with_rank(one, product.dim()), other)
+        for one, other in ((first, second), (second, first))
+        if isinstance(one, Node) and isinstance(value(one), Tensor)
+    ]
+
+    def is_whole(node: Any) -> bool:
+        tensor = value(node) if isinstance(node, Node) else None
+        return isinstance(tensor, Tensor) and all_same(tensor.shape, product.shape)
+
+    # The larger operand is the one that is worth not making.
+    choices.sort(key=lambda choice: not is_whole(choice[0]))
+    for one, other in choices:
+        rows = _gather_for(build, write, one) if is_whole(one) or not is_whole(other) else None
+        if rows and (scale := _as_scale(build, other, product.dtype)):
+            folded, gathering = _gathering(write, rows)
+            return folded.build(build, values_scale=scale, **gathering)
+    one, other = choices[0]
+    if is_whole(one) and not is_whole(other) and value(one).dtype == product.dtype:
+        if scale := _as_scale(build, other, product.dtype):
+            return dataclasses.replace(write, values=one).build(build, values_scale=scale)
+    return None
+
+
+def _fold_past_view(build: Builder, write: _Write) -> Node | None:
+    """Makes the write in the shape of the product, where a scale for each head stays small."""
+    viewed, dim, index = write.values, write.dim, write.index
+    if index is None or not same_beside(value(viewed).shape, value(write.input).shape, dim):
+        return None
+    order: Any = None
+    if viewed.target is aten.permute.default:
+        source, order = operand(viewed), viewed.args[1]
+        order = [each % len(order) for each in order]
+        inner = order[dim]
+        input = build(aten.permute.default, write.input, [*map(order.index, sorted(order))])
+    else:
+        source = before_reshapes(viewed)
+        span = span_in(value(source).shape, value(viewed).shape, dim)
+        if source is viewed or span is None or len(span) > 1:
+            return None
+        inner = span.start
+        input = build.reshape_like(write.input, dim, source, inner)
+    folded = _fold(build, _Write(input, [*[None] * inner, index], source, inner, write.options))
+    if folded is None:
+        return None
+    if order:
+        return build(aten.permute.default, folded, order)
+    return build.reshape(folded, build.sizes(write.input))
+
+
+def _fold_matches(build: Builder, write: _Write) -> Node | None:
+    """The two sums in the gradient of an extreme: of the ties, and of their shares."""
+    terms: Any = write.values.args if write.values.target is aten.mul.Tensor else [write.values]
+    dtype = value(write.input).dtype
+    if not (write.only_adds and write.dim == 0 and write.index and dtype.is_floating_point):
+        return None
+    if not all(isinstance(term, Node) for term in terms):
+        return None
+    terms = [operand(term) if term.target is _CAST else term for term in terms]
+    terms.sort(key=lambda term: term.target is not aten.eq.Tensor)
+    if terms[0].target is not aten.eq.Tensor:
+        return None
+    found = [_gather_for(build, write, node) for node in (*terms[0].args, *terms[1:])]
+    rows = [each for each in found if each]
+    shape = value(write.input).shape
+    if len(rows) < len(found) or not all(same_beside(value(r.table).shape, shape, 0) for r in rows):
+        return None
+    for keys, value_keys in (rows[:2], rows[1::-1]):
+        if not same_node(keys.index, write.index) or not all_same(value(keys.table).shape, shape):
+            continue
+        if not all(
+            same_node(each.index, value_keys.index)
+            and same(value(each.table).shape[0], value(value_keys.table).shape[0])
+            for each in rows[2:]
+        ):
+            continue
+        wide = dtype if dtype in _PLAIN_FLOATS else torch.float32
+        sums = build(
+            _PUT_MATCHES,
+            build.cast(write.input, wide),
+            build.cast(keys.table, wide),
+            keys.index,
+            keys.wraps and write.options.get("wraps", True),
+            build.cast(rows[2].table, wide) if rows[2:] else None,
+            build.cast(value_keys.table, wide),
+            value_keys.index,
+            all(each.wraps for each in (value_keys, *rows[2:])),
+        )
+        return build.cast(sums, dtype)
+    return None
+
+
+def _fold(build: Builder, write: _Write) -> Node | None:
+    if rows := _gather_for(build, write, write.values):
+        folded, gathering = _gathering(write, rows)
+        return folded.build(build, **gathering)
+    if matches := _fold_matches(build, write):
+        return matches
+    if write.values.target in _PRODUCTS:
+        return _fold_product(build, write)
+    return _fold_past_view(build, write)
+
+
+def _is_costly(node: Node | None) -> bool:
+    """Whether it is a large tensor that Inductor's own write would never make."""
+    if node is None or usual_bytes(value(node)) < _COSTLY_BYTES:
+        return False
+    target = views.path_to(before_reshapes(node))[0].target
+    return target in READS or target is _CAST or torch.Tag.pointwise in getattr(target, "tags", ())
+
+
+def _hand_back(build: Builder, write: _Write, folded: Node | None) -> Node | None:
+    """On one thread Inductor's loop is in serial order too, and takes in any pointwise code."""
+    ours = folded and views.path_to(before_reshapes(folded))[0]
+    if ours is None:
+        made = [write.values]
+    elif ours.target is STAND_IN:
+        scale: Any = ours.kwargs.get("values_scale")
+        made = [scale, *([] if "values_index" in ours.kwargs else [operand(ours, 2)])]
+    else:
+        return None
+    table = value(write.input)
+    if not any(map(_is_costly, made)) or not write.only_adds or write.index is None:
+        return None
+    if table.dtype not in _PLAIN_FLOATS or write.options.get("accumulate_dtype"):
+        return None
+    sizes, strict = [build.size(write.input, write.dim)], not write.options.get("wraps", True)
+    checked = build(_ops._strict_indices.default, sizes, [write.index], strict)
+    indices = [*write.indices[:-1], build(operator.getitem, checked, 0)]
+    return build(aten.index_put.default, write.input, indices, write.values, True)
+
+
+def _fold_dots(build: Builder, node: Node) -> Node | None:
+    """A sum over the last dimensions of two gathers' product, as in the gradient of a scale."""
+    product, dims = operand(node), node.args[1] if len(node.args) > 1 else None
+    tensor = value(product)
+    if product.target is not aten.mul.Tensor or not isinstance(dims, (list, tuple)):
+        return None
+    if tensor.dtype not in _PLAIN_FLOATS or value(node).dtype != tensor.dtype or tensor.dim() < 2:
+        return None
+    first = tensor.dim() - len(dims)
+    if first < 1 or sorted(dim % tensor.dim() for dim in dims) != [*range(first, tensor.dim())]:
+        return None
+    arguments: list[Any] = []
+    for factor in product.args:
+        if not isinstance(factor, Node) or not isinstance(value(factor), Tensor):
+            return None
+        alike = value(factor).dtype == tensor.dtype and all_same(value(factor).shape, tensor.shape)
+        if not (rows := alike and gather_behind(build, factor, 0)):
+            return None
+        arguments += [rows.table, rows.index, rows.wraps]
+    return build.reshape(build(_ops._row_dots.default, *arguments, first), build.sizes(node))
+
+
+def _replacement(node: Node, serial: bool) -> Node | None:
+    build = Builder(node)
+    if node.target is aten.sum.dim_IntList:
+        return _fold_dots(build, node)
+    if (write := _as_write(build, node)) is None:
+        return None
+    folded = _fold(build, write)
+    return (serial and _hand_back(build, write, folded)) or folded
+
+
+def _start_from_one_number(node: Node) -> None:
+    """The partitioner would save a tensor of zeros, and each write would then copy it."""
+    input, build = operand(node), Builder(node)
+    full = before_reshapes(input)
+    if full.target is aten.full.default and value(input).is_contiguous() and is_plain(value(full)):
+        number = build(aten.full.default, [], full.args[1], **full.kwargs)
+        node.update_arg(0, build(aten.expand.default, number, build.sizes(input)))
+
+
+def fuse(graph: Graph, serial: bool) -> None:
+    """`serial` says that Inductor's code will have one thread. Needs the fake mode."""
+    for node in [node for node in graph.nodes if node.target in (*WRITES, aten.sum.dim_IntList)]:
+        found = _replacement(node, serial)
+        if found and views.same_layout(value(found), value(node)):
+            node.replace_all_uses_with(found)
+    graph.eliminate_dead_code()
+    for node in [node for node in graph.nodes if node.target in (*WRITES, _PUT_MATCHES)]:
+        _start_from_one_number(node)
+    graph.eliminate_dead_code()

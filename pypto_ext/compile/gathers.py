@@ -1,0 +1,208 @@
+"""Finding the gather behind a node of an ATen graph, however it is spelled and viewed."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from . import views
+from .siblings import is_plain
+from .sizes import all_same, is_expanded_along, same, same_beside, span_in
+from .views import aten, operand
+
+# These keep the elements and their row-major order.
+_RESHAPES = {
+    aten._unsafe_view.default,
+    aten.alias.default,
+    aten.clone.default,
+    aten.reshape.default,
+    aten.squeeze.default,
+    aten.squeeze.dim,
+    aten.squeeze.dims,
+    aten.unsqueeze.default,
+    aten.view.default,
+}
+# The partitioner reads which pass a node belongs to, and whether it is checkpointed.
+_INHERITED = {"partitioner_tag", "recompute", "ac_graph_id", "custom", "stack_trace"}
+_PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
+READS = {aten.index.Tensor, aten.gather.default, aten.embedding.default, _PUT_BACKWARD}
+
+
+def value(node: Node) -> Tensor:
+    return node.meta["val"]
+
+
+def before_reshapes(node: Node) -> Node:
+    while node.target in _RESHAPES:
+        node = operand(node)
+    return node
+
+
+def same_node(a: Any, b: Any) -> bool:
+    """Whether they are one node, or the same views of one."""
+    if not (isinstance(a, Node) and isinstance(b, Node)):
+        return not isinstance(a, Node) and not isinstance(b, Node) and a == b
+    return a is b or (
+        views.is_view(a)
+        and (a.target, a.kwargs, len(a.args)) == (b.target, b.kwargs, len(b.args))
+        and all(map(same_node, a.args, b.args))
+    )
+
+
+def first_form(vector: Node) -> Node:
+    """The earliest node with a vector's entries, before any expand and select that cancel."""
+    first, own = vector, value(vector)
+    if own.dim() != 1 or same(own.stride(0), 0):
+        return vector
+    for each in reversed(views.path_to(vector)):
+        tensor = each.meta.get("val")
+        if not isinstance(tensor, Tensor) or tensor.dtype != own.dtype:
+            break
+        if all_same(tensor.shape, own.shape):
+            first = each
+        if each.target is aten.as_strided.default:
+            break
+    return first
+
+
+class Builder:
+    """Adds nodes, with their fake values, just before one that they will replace."""
+
+    def __init__(self, anchor: Node) -> None:
+        self._anchor = anchor
+
+    def __call__(self, op: Any, *args: Any, **keywords: Any) -> Node:
+        fakes, fake_keywords = map_arg((args, keywords), lambda node: node.meta["val"])
+        result = op(*fakes, **fake_keywords)
+        with self._anchor.graph.inserting_before(self._anchor):
+            node = self._anchor.graph.call_function(op, args, keywords)
+        node.meta = {key: each for key, each in self._anchor.meta.items() if key in _INHERITED}
+        node.meta["val"] = result
+        return node
+
+    def size(self, node: Node, dim: int) -> int | Node:
+        size = value(node).shape[dim]
+        return size if isinstance(size, int) else self(aten.sym_size.int, node, dim)
+
+    def sizes(self, node: Node) -> list[int | Node]:
+        return [self.size(node, dim) for dim in range(value(node).dim())]
+
+    def reshape(self, node: Node, sizes: list[int | Node]) -> Node:
+        if all_same(value(node).shape, map_arg(sizes, value)):
+            return node
+        if not value(node).is_contiguous():
+            node = self(aten.clone.default, node, memory_format=torch.contiguous_format)
+        return self(aten.view.default, node, sizes)
+
+    def reshape_like(self, table: Node, dim: int, like: Node, like_dim: int) -> Node:
+        """The table in the shape of `like`, but for its own size along the positions."""
+        sizes = self.sizes(like)
+        sizes[like_dim] = self.size(table, dim)
+        return self.reshape(table, sizes)
+
+    def with_rank(self, node: Node, rank: int) -> Node:
+        while value(node).dim() < rank:
+            node = self(aten.unsqueeze.default, node, 0)
+        return node
+
+    def cast(self, node: Node, dtype: torch.dtype) -> Node:
+        if value(node).dtype == dtype:
+            return node
+        return self(torch.ops.prims.convert_element_type.default, node, dtype)
+
+    def flat(self, node: Node) -> Node:
+        if value(node).dim() == 1:
+            return first_form(node)
+        return self.reshape(node, [self(aten.sym_numel.default, node)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Gather:
+    """`table.index_select(dim, index)`. Negative entries count from the end if it wraps."""
+
+    table: Node
+    index: Node
+    dim: int
+    wraps: bool
+
+
+def _as_read(build: Builder, node: Node, span: range) -> Gather | None:
+    """`span` holds the dimensions of the node that count its positions."""
+    dim = span.start
+    table, args = operand(node), node.args
+    if node.target is aten.gather.default:
+        index = operand(node, 2)
+        rank = value(table).dim()
+        if len(span) > 1 or not isinstance(args[1], int) or rank == 0 or args[1] % rank != dim:
+            return None
+        if not same_beside(value(index).shape, value(table).shape, dim):
+            return None
+        if not is_expanded_along(value(index), dim):
+            return None
+        for other in reversed(range(rank)):
+            index = index if other == dim else build(aten.select.int, index, other, 0)
+        return Gather(table, first_form(index), dim, wraps=False)
+
+    entries: Any = [args[1]] if node.target is aten.embedding.default else args[1]
+    index = entries[-1]
+    if len(entries) != dim + 1 or any(entries[:-1]) or not isinstance(index, Node):
+        return None
+    if value(index).dim() != len(span) or value(index).dtype not in (torch.int64, torch.int32):
+        return None
+    if node.target is _PUT_BACKWARD:
+        rows, accumulate, skip = value(table).shape, args[3], args[4]
+        whole = (*rows[:dim], *value(index).shape, *rows[dim + 1 :])
+        if not accumulate or skip or not all_same(value(node).shape, whole):
+            return None
+    return Gather(table, build.flat(index), dim, wraps=node.target is not aten.embedding.default)
+
+
+def _through_view(build: Builder, node: Node, dim: int) -> Gather | None:
+    """A view that leaves the positions alone is made of the table instead."""
+    source, args = operand(node), node.args
+    rank = value(source).dim()
+    inner = dim
+    if node.target is aten.permute.default:
+        order: Any = args[1]
+        inner = order[dim] % rank
+    elif node.target is aten.expand.default:
+        inner = dim - (value(node).dim() - rank)
+        if inner < 0 or not same(value(source).shape[inner], value(node).shape[dim]):
+            return None
+    else:
+        along: Any = args[1] if len(args) > 1 else 0
+        along %= rank
+        inner += node.target is aten.select.int and along <= dim
+        if along == inner or node.meta.get("unbacked_bindings"):
+            return None
+    found = gather_behind(build, source, inner)
+    if found is None:
+        return None
+    rest: Any = args[1:]
+    if node.target is aten.expand.default:
+        rest = [[-1 if each == dim else size for each, size in enumerate(build.sizes(node))]]
+    return dataclasses.replace(found, table=build(node.target, found.table, *rest), dim=dim)
+
+
+def gather_behind(build: Builder, node: Node, dim: int) -> Gather | None:
+    """The node as a gather along `dim`. Any node that this adds may be left unused."""
+    source = before_reshapes(node)
+    views_of_rows = (aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.select.int)
+    if source.target not in (*READS, *views_of_rows) or not is_plain(value(node)):
+        return None
+    span = span_in(value(source).shape, value(node).shape, dim)
+    if span is None or same(value(node).shape[dim], 1):
+        return None
+    if source.target in READS:
+        found = _as_read(build, source, span)
+    else:
+        found = _through_view(build, source, span.start) if len(span) == 1 else None
+    if found is None or not is_plain(value(found.table), value(found.index)):
+        return None
+    table = build.reshape_like(found.table, found.dim, node, dim)
+    return dataclasses.replace(found, table=table, dim=dim)

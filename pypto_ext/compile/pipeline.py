@@ -1,0 +1,86 @@
+"""Inductor as backend="pypto" runs it: with our decompositions, fusion and cache key."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._inductor import config, list_mode_options
+from torch._inductor.compile_fx import compile_fx
+from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.decomposition import select_decomp_table
+
+from . import fusion, siblings, tracing
+
+
+class BadIndex(IndexError, RuntimeError):
+    """PyTorch's indexed operators raise one or the other, and a program may catch either."""
+
+
+class _Fusion(CustomGraphPass):
+    """Runs the program's own passes first, since ours takes their place in the config."""
+
+    def __init__(self, serial: bool, theirs: Any) -> None:
+        self._serial = serial
+        self._theirs = (
+            list(theirs) if isinstance(theirs, (list, tuple)) else [theirs] * bool(theirs)
+        )
+
+    def __call__(self, graph: fx.Graph) -> None:
+        for each in self._theirs:
+            each(graph)
+        if mode := detect_fake_mode([node.meta.get("val") for node in graph.nodes]):
+            with mode, enable_python_dispatcher():
+                fusion.fuse(graph, self._serial)
+
+    def uuid(self) -> Any:
+        """None keeps Inductor from caching, as a pass with no such name does by itself."""
+        names = [
+            each.uuid() if isinstance(each, CustomGraphPass) else None for each in self._theirs
+        ]
+        return None if None in names else ("pypto", self._serial, *names)
+
+
+class _Decompositions(dict[Any, siblings.Decomposition]):
+    def __init__(self) -> None:
+        super().__init__(siblings.added_to(select_decomp_table()))
+
+    def __reduce__(self) -> Any:
+        """Inductor's cache key holds the table, whose functions cannot be pickled."""
+        return _Decompositions, ()
+
+
+def _with_either_error(compiled: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(compiled)
+    def run(*args: Any) -> Any:
+        try:
+            return compiled(*args)
+        except IndexError as error:
+            raise BadIndex(*error.args).with_traceback(error.__traceback__) from None
+
+    return run
+
+
+def compile_graph(
+    module: fx.GraphModule, inputs: list[Any], mode: str | None, options: dict[str, Any] | None
+) -> Any:
+    tracing.join_compiler()
+    patches = {**list_mode_options(mode or "default"), **(options or {})}
+    with config.patch(patches):
+        # Dynamo compiles again if the number of threads changes.
+        threads = config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()
+        serial = threads == 1 and not config.cpp.dynamic_threads
+        patches["joint_custom_post_pass"] = _Fusion(serial, config.joint_custom_post_pass)
+        decompositions = _Decompositions()
+    if serial:
+        # The backward graph is compiled later, when there may be more.
+        patches["cpp.threads"] = 1
+    tag = f"{torch.compiler.config.cache_key_tag}+backend-{threads}"
+    with torch.compiler.config.patch(cache_key_tag=tag):
+        compiled = compile_fx(module, inputs, config_patches=patches, decompositions=decompositions)
+    return _with_either_error(compiled)

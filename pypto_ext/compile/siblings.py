@@ -1,0 +1,220 @@
+"""PyTorch's indexed writes as ours, for backend="pypto".
+
+These are decompositions, so they apply after autograd: to the backward graph too, and with
+PyTorch's own formulas. Each returns None for a call that it leaves to Inductor.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._native import binding
+from .sizes import all_same, is_expanded_along, same
+from .views import aten
+
+STAND_IN = torch.ops.pypto._stand_in.default
+
+_HALVES = (torch.float16, torch.bfloat16)
+_REAL = (*_HALVES, torch.float32, torch.float64)
+_REAL += (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+_ALL = (*_REAL, torch.bool, torch.complex64, torch.complex128)
+_SCATTER_NAMES = {None: None, "add": "sum", "multiply": "prod"}
+
+Decomposition = Callable[..., Any]
+
+
+def is_plain(*tensors: Tensor) -> bool:
+    return all(
+        tensor.device.type == "cpu" and tensor.layout == torch.strided and not tensor.is_quantized
+        for tensor in tensors
+    )
+
+
+def _takes(input: Tensor, index: Tensor, source: Tensor, reduce: str | None) -> bool:
+    """A call that PyTorch refuses is left for it to refuse."""
+    return (
+        is_plain(input, index, source)
+        and input.dim() > 0
+        and index.dtype in (torch.int64, torch.int32)
+        and input.dtype == source.dtype
+        and input.dtype in (_ALL if reduce in (None, "sum", "prod") else _REAL)
+    )
+
+
+def _put(
+    input: Tensor, indices: Sequence[Tensor | None], source: Tensor, reduce: str | None, **how: Any
+) -> Tensor:
+    if input.dtype in _HALVES and reduce in ("sum", "prod", "mean"):
+        how["accumulate_dtype"] = torch.float32
+    return STAND_IN(input, list(indices), source, reduce, wraps=False, **how).contiguous()
+
+
+def _by_vector(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str | None = None, **how: Any
+) -> Tensor | None:
+    if not _takes(input, index, source, reduce) or index.dim() > 1:
+        return None
+    dim %= input.dim()
+    index = index.reshape(1) if index.dim() == 0 else index
+    if not all_same(source.shape, (*input.shape[:dim], index.shape[0], *input.shape[dim + 1 :])):
+        return None
+    return _put(input, [*[None] * dim, index], source, reduce, **how)
+
+
+def _index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1
+) -> Tensor | None:
+    if not (isinstance(alpha, (int, float)) and alpha == 1):
+        if input.dtype not in (torch.float32, torch.float64):
+            return _index_add_in_parts(input, dim, index, source, alpha)
+        source = source * alpha
+    return _by_vector(input, dim, index, source, "sum")
+
+
+def _index_add_in_parts(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any
+) -> Tensor | None:
+    """For the dtypes whose product with alpha might round too early, or change its type."""
+    if input.dtype in _HALVES and source.dtype == input.dtype:
+        wide = _index_add(input.float(), dim, index, source.float(), alpha=alpha)
+        return wide if wide is None else wide.to(input.dtype)
+    return _by_vector(input, dim, index, source * alpha, "sum")
+
+
+def _index_reduce(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor | None:
+    if reduce not in ("prod", "mean", "amax", "amin"):
+        return None
+    return _by_vector(input, dim, index, source, reduce, include_self=include_self)
+
+
+def _as_element(input: Tensor, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.to(input.dtype)
+    return torch.scalar_tensor(value, dtype=input.dtype, device=input.device)
+
+
+def _index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor | None:
+    element = _as_element(input, value)
+    if not _takes(input, index, element, None) or index.dim() > 1 or element.dim() > 0:
+        return None
+    return STAND_IN(input, [*[None] * (dim % input.dim()), index], element)
+
+
+def as_vector(index: Tensor, dim: int) -> Tensor:
+    """An index that is expanded along all but `dim`."""
+    for other in reversed(range(index.dim())):
+        index = index if other == dim else index.select(other, 0)
+    return index
+
+
+def _scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, source: Any, reduce: Any, include_self: bool = True
+) -> Tensor | None:
+    fills = not isinstance(source, Tensor)
+    source = _as_element(input, source) if fills else source
+    if not _takes(input, index, source, reduce) or index.dim() != input.dim():
+        return None
+    if any(same(size, 0) for size in index.shape) or not (fills or source.dim() == input.dim()):
+        return None
+    dim %= input.dim()
+    others = [other for other in range(input.dim()) if other != dim]
+    for each in range(source.dim()):
+        if not same(source.shape[each], index.shape[each]):
+            source = source.narrow(each, 0, index.shape[each])
+    if is_expanded_along(index, dim) and all(same(index.shape[d], input.shape[d]) for d in others):
+        indices = [*[None] * dim, as_vector(index, dim)]
+        return _put(input, indices, source, reduce, include_self=include_self)
+    # An entry for each element is slower here, so we take only what Inductor's threads would race
+    # over. It hands the reductions to PyTorch's serial kernel.
+    if fills or reduce is not None or torch.get_num_threads() == 1:
+        return None
+    indices = [index] * input.dim()
+    for other in others:
+        numbers = torch.arange(index.shape[other], device=index.device)
+        indices[other] = numbers.view(-1, *[1] * (input.dim() - other - 1))
+    return _put(input, indices, source, None)
+
+
+def _scatter(
+    input: Tensor, dim: int, index: Tensor, source: Any, reduce: str | None = None
+) -> Tensor | None:
+    if reduce not in _SCATTER_NAMES:
+        return None
+    return _scatter_reduce(input, dim, index, source, _SCATTER_NAMES[reduce])
+
+
+def _index_put(
+    input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Tensor | None:
+    """The program's own calls are ours already. These come from derivatives."""
+    tensors = [index for index in indices if index is not None]
+    if not tensors or any(index.dtype == torch.bool for index in tensors):
+        return None
+    if not binding.takes_over(tensors, False) or not all(
+        _takes(input, index, values, "sum") for index in tensors
+    ):
+        return None
+    return STAND_IN(input, list(indices), values, "sum" if accumulate else None)
+
+
+def _embedding_backward(
+    grad: Tensor, tokens: Tensor, rows: int, padding: int, by_frequency: bool
+) -> Tensor | None:
+    if not _takes(grad, tokens, grad, "mean") or not grad.is_floating_point():
+        return None
+    index = tokens.reshape(-1)
+    index = index if same(padding, -1) else torch.where(index == padding, -1, index)
+    table = grad.new_zeros(rows, grad.shape[-1])
+    source = grad.reshape(index.shape[0], grad.shape[-1])
+    reduce = "mean" if by_frequency else "sum"
+    return _put(
+        table, [index], source, reduce, include_self=not by_frequency, skip_out_of_bounds=True
+    )
+
+
+def _index_select(input: Tensor, dim: int, index: Tensor) -> Tensor | None:
+    """Inductor would make this `input[index]`, and forget that it refuses negative entries."""
+    if not _takes(input, index, input, None) or index.dim() != 1 or input.is_complex():
+        return None
+    dim %= input.dim()
+    column = index.long()[(slice(None), *[None] * (input.dim() - dim - 1))]
+    shape = (*input.shape[:dim], index.shape[0], *input.shape[dim + 1 :])
+    return input.gather(dim, column.expand(shape))
+
+
+_OURS: dict[Any, Decomposition] = {
+    aten.embedding_dense_backward.default: _embedding_backward,
+    aten.index_add.default: _index_add,
+    aten.index_copy.default: _by_vector,
+    aten.index_fill.int_Scalar: _index_fill,
+    aten.index_fill.int_Tensor: _index_fill,
+    aten.index_put.default: _index_put,
+    aten.index_reduce.default: _index_reduce,
+    aten.index_select.default: _index_select,
+    aten.scatter.reduce: _scatter,
+    aten.scatter.src: _scatter,
+    aten.scatter.value: _scatter,
+    aten.scatter.value_reduce: _scatter,
+    aten.scatter_add.default: functools.partial(_scatter_reduce, reduce="sum"),
+    aten.scatter_reduce.two: _scatter_reduce,
+}
+
+
+def _first_of(ours: Decomposition, theirs: Decomposition | None) -> Decomposition:
+    def decompose(*args: Any, **keywords: Any) -> Any:
+        if (result := ours(*args, **keywords)) is not None:
+            return result
+        return theirs(*args, **keywords) if theirs else NotImplemented
+
+    return decompose
+
+
+def added_to(table: dict[Any, Decomposition]) -> dict[Any, Decomposition]:
+    return {**table, **{op: _first_of(ours, table.get(op)) for op, ours in _OURS.items()}}

@@ -1,0 +1,50 @@
+"""Questions about sizes that may be symbolic. None adds a guard, and each says no if unsure."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+Size = int | torch.SymInt
+
+
+def same(a: Size, b: Size) -> bool:
+    return statically_known_true(a == b)
+
+
+def all_same(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def same_beside(a: Sequence[Size], b: Sequence[Size], dim: int) -> bool:
+    return all_same(a[:dim], b[:dim]) and all_same(a[dim + 1 :], b[dim + 1 :])
+
+
+def is_expanded_along(tensor: Tensor, dim: int) -> bool:
+    """Whether only `dim` tells its entries apart, and each other dimension has some."""
+    return all(
+        same(size, 1) or (same(tensor.stride(other), 0) and statically_known_true(size > 0))
+        for other, size in enumerate(tensor.shape)
+        if other != dim
+    )
+
+
+def span_in(before: Sequence[Size], after: Sequence[Size], dim: int) -> range | None:
+    """The dimensions of a shape that a reshape joins into dimension `dim`."""
+    outer = math.prod(after[:dim])
+    for first in reversed(range(len(before))):
+        if same(math.prod(before[:first]), outer):
+            for end in range(first + 1, len(before) + 1):
+                if same(math.prod(before[first:end]), after[dim]):
+                    return range(first, end)
+    return None
+
+
+def usual_bytes(tensor: Tensor) -> int:
+    """At the sizes that it was traced with. 0 if those depend on data."""
+    count: Size = tensor.numel()
+    return tensor.itemsize * (count if isinstance(count, int) else count.node.hint or 0)
