@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from bench import chart, features, peers, siblings, sweep, table, workloads
+from bench import chart, features, fused, models, peers, siblings, sweep, table, workloads
 
-SUITES = {"table": table, "sweep": sweep, "features": features, "siblings": siblings}
+BY_NAME = {"siblings": siblings, "fused": fused, "models": models}
+SUITES = {"table": table, "sweep": sweep, "features": features, **BY_NAME}
 SECONDS = {"sweep": 0.2, "siblings": 0.5}
 
 
@@ -44,13 +45,13 @@ def describe_machine() -> str:
 def run(arguments: argparse.Namespace) -> Iterator[table.Row]:
     is_sweep = arguments.suite == "sweep"
     seconds = arguments.seconds or SECONDS.get(arguments.suite, 3)
-    if arguments.suite in ("features", "siblings"):
+    if arguments.suite in ("features", *BY_NAME):
         for threads in arguments.threads:
             torch.set_num_threads(threads)
             if arguments.suite == "features":
                 yield from features.measure(seconds)
             else:
-                yield from siblings.measure(seconds, arguments.only)
+                yield from BY_NAME[arguments.suite].measure(seconds, arguments.only)
         return
     for workload in sweep.workloads() if is_sweep else workloads.standard():
         if not re.search(arguments.only, workload.name):
