@@ -68,6 +68,8 @@ struct Problem {
   // So it is in every index too, however many dimensions count the positions.
   bool in_line = true;
   Order order = Order::Scattered;
+  // For an update that gathers: the rows that values has.
+  int64_t gathered_rows = 0;
   // Scratch that turning masks into positions takes, for each position.
   int64_t mask_bytes = 0;
 

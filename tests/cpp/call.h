@@ -153,6 +153,7 @@ inline bool run_in_core(const Call& call, Elements& input, Elements& values, con
                         .value_bytes = size_of(call.number),
                         .precise = call.precise,
                         .values_step = strides[1],
+                        .gathered_rows = positions,
                         .mask_bytes = call.masked ? indexed.index_bytes() : 0,
                         .dense = call.gap == 1,
                         .laid_out_alike = call.masked && call.outer * row_stride == 1};

@@ -27,14 +27,15 @@ enum class Path : uint8_t {
   FewRows,
   Gathered,
   Staged,
+  Pointers,
 };
 
 inline constexpr const char* kPathNames[] = {
-    "one_block",      "folded",   "mask",          "shared_lists",
-    "separate_lists", "carried",  "parted_bucket", "several_passes",
-    "no_tally",       "marks",    "counts",        "hashed_counts",
-    "read",           "few_rows", "gathered",      "staged"};
-static_assert(std::size(kPathNames) == int(Path::Staged) + 1);
+    "one_block", "folded",        "mask",           "shared_lists", "separate_lists",
+    "carried",   "parted_bucket", "several_passes", "no_tally",     "marks",
+    "counts",    "hashed_counts", "read",           "few_rows",     "gathered",
+    "staged",    "pointers"};
+static_assert(std::size(kPathNames) == int(Path::Pointers) + 1);
 
 class Census {
  public:

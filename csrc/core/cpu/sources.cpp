@@ -1,38 +1,29 @@
 #include "core/cpu/sources.h"
 
+#include <cstddef>
 #include <numeric>
 
 #include "core/cpu/lookup.h"
 #include "core/cpu/walk.h"
+#include "core/prefetch.h"
+#include "core/record.h"
 
 namespace pypto::core {
 namespace {
 
-// Where an operand with these steps stands at each of the block's positions.
-void find_offsets(const Job& job, const int64_t* steps, const Block& block, int64_t* offsets) {
-  const int64_t count = block.count;
-  if (job.position_sizes.size() == 1) {
-    const int64_t step = steps[0];
-    for (int64_t i = 0; i < count; ++i) offsets[i] = block.from[i] * step;
-    return;
-  }
-  for (int64_t i = 0; i < count; ++i) {
-    offsets[i] = offset_at(job.position_sizes, steps, block.from[i]);
-  }
-}
-
-// Replaces offsets into the index with its entries. Another thread may have changed those since
-// they were checked.
-void read_entries(const IndexRun& run, int64_t count, int64_t* offsets) {
+// The entries at these multiples of `step`. Another thread may have changed them since they were
+// checked.
+void read_entries(const IndexRun& run, const int64_t* at, int64_t step, int64_t count,
+                  int64_t* rows) {
   const bool inside = with_integer(run.type, [&]<class Index>(Index) {
     const char* const data = run.data;
     const uint64_t size = run.size;
     uint64_t highest = 0;
     for (int64_t i = 0; i < count; ++i) {
-      const auto entry = int64_t(load<Index>(data + offsets[i]));
+      const auto entry = int64_t(load<Index>(data + at[i] * step));
       const uint64_t row = uint64_t(entry) + (size & uint64_t(entry >> 63));
       highest = std::max(highest, row);
-      offsets[i] = row;
+      rows[i] = row;
     }
     return highest < size;
   });
@@ -41,43 +32,92 @@ void read_entries(const IndexRun& run, int64_t count, int64_t* offsets) {
 
 }  // namespace
 
-Sources::Sources(const Job& job, const Block& block) : job_(job), block_(block) {
+Sources::Sources(const Job& job, const Block& block)
+    : job_(job),
+      count_(block.count),
+      values_{.base = job.values, .numbers = block.from, .scale = job.values_unit()},
+      factors_{.base = job.derivation.factors, .numbers = block.from, .scale = 0} {
   const Update& update = job.problem.update;
   if (!update.derives()) return;
+  if (job.position_sizes.size() > 1 || job.layout().folds_strips()) {
+    walk_grid(block);
+    return;
+  }
   const Derivation& how = job.derivation;
-  if (update.factor != Factor::None) find_offsets(job, how.factors_steps, block, factors_);
-  find_offsets(job, job.values_steps, block, values_);
+  values_.scale = job.values_steps[0];
+  factors_.scale = how.factors_steps[0];
   if (!update.gather) return;
+  read_entries(how.index.run, block.from, how.index.steps[0], count_, for_values_);
+  take_rows();
+}
 
-  int64_t rows[kBlockCapacity];
-  const int64_t count = block.count;
-  find_offsets(job, how.index.steps, block, rows);
-  read_entries(how.index.run, count, rows);
-  const auto add_rows = [&](int64_t* offsets, int64_t pitch) {
-    for (int64_t i = 0; i < count; ++i) offsets[i] += rows[i] * pitch;
+Sources::Sources(const Job& job, const char* records, Block& block)
+    : job_(job),
+      count_(block.count),
+      values_{.base = job.values, .numbers = nullptr, .scale = 0},
+      factors_{.base = job.derivation.factors,
+               .numbers = for_factors_,
+               .scale = job.derivation.factors_steps[0]} {
+  constexpr int64_t kRecord = record_bytes(sizeof(Pointer));
+  const bool carried = job.schedule.buckets.carries_factors;
+  for (int64_t i = 0, count = count_; i < count; ++i) {
+    const char* const record = records + i * kRecord;
+    prefetch(record, kBlockCapacity * kRecord);
+    const auto pointer = load<Pointer>(record + kPlaceBytes);
+    block.to[i] = load<int32_t>(record);
+    for_values_[i] = pointer.row;
+    for_factors_[i] = carried ? i : pointer.rest;
+  }
+  if (carried) {
+    factors_.base = records + kPlaceBytes + offsetof(Pointer, rest);
+    factors_.scale = kRecord;
+  }
+  take_rows();
+}
+
+void Sources::take_rows() {
+  const Derivation& how = job_.derivation;
+  values_ = {.base = job_.values, .numbers = for_values_, .scale = how.values_pitch};
+  if (job_.problem.update.factor != Factor::Match) return;
+  factors_ = {.base = how.factors, .numbers = for_values_, .scale = how.factors_pitch};
+}
+
+void Sources::walk_grid(const Block& block) {
+  const Derivation& how = job_.derivation;
+  const Update& update = job_.problem.update;
+  const auto offset = [&](const int64_t* steps, int64_t i) {
+    return offset_at(job_.position_sizes, steps, block.from[i]);
   };
-  add_rows(values_, how.values_pitch);
-  if (update.factor == Factor::Match) add_rows(factors_, how.factors_pitch);
+  for (int64_t i = 0; i < count_; ++i) {
+    int64_t row = 0;
+    if (update.gather) {
+      const int64_t at = offset(how.index.steps, i);
+      read_entries(how.index.run, &at, /*step=*/1, /*count=*/1, &row);
+    }
+    for_values_[i] = offset(job_.values_steps, i) + row * how.values_pitch;
+    for_factors_[i] = offset(how.factors_steps, i);
+    if (update.factor == Factor::Match) for_factors_[i] += row * how.factors_pitch;
+  }
+  values_ = {.base = job_.values, .numbers = for_values_, .scale = 1};
+  factors_ = {.base = how.factors, .numbers = for_factors_, .scale = 1};
 }
 
 Rows<const char> Sources::values(const Piece& piece) const {
-  const char* const base = job_.values + piece.values_offset;
-  if (job_.problem.update.derives()) return {.base = base, .numbers = values_, .scale = 1};
-  return {.base = base, .numbers = block_.from, .scale = job_.values_unit()};
+  return {values_.base + piece.values_offset, values_.numbers, values_.scale};
 }
 
 Rows<const char> Sources::factors(const Piece& piece) const {
-  return {.base = job_.derivation.factors + piece.factors_offset, .numbers = factors_, .scale = 1};
+  return {factors_.base + piece.factors_offset, factors_.numbers, factors_.scale};
 }
 
 void Sources::for_each_run(const Piece& piece, const Take& take) const {
   if (job_.problem.update.factor == Factor::None) {
-    return take(0, block_.count, values(piece), piece.row);
+    return take(0, count_, values(piece), piece.row);
   }
   alignas(kLine) char stage[kStageBytes];
   const int64_t size = job_.problem.element_bytes();
   const int64_t bytes = piece.row.length * size;
-  const int64_t room = std::min(block_.count, kStageBytes / bytes);
+  const int64_t room = std::min(count_, kStageBytes / bytes);
   int64_t numbers[kBlockCapacity];
   std::iota(numbers, numbers + room, 0);
 
@@ -85,8 +125,8 @@ void Sources::for_each_run(const Piece& piece, const Take& take) const {
   making.input_step = staged.values_step = size;
   const FactorKernel multiply = stage_kernel(job_, making);
   Rows<const char> from = values(piece), by = factors(piece);
-  for (int64_t first = 0; first < block_.count; first += room) {
-    const int64_t count = std::min(room, block_.count - first);
+  for (int64_t first = 0; first < count_; first += room) {
+    const int64_t count = std::min(room, count_ - first);
     multiply({.base = stage, .numbers = numbers, .scale = bytes}, from.after(first),
              by.after(first), count, making);
     take(first, count, {.base = stage, .numbers = numbers, .scale = bytes}, staged);

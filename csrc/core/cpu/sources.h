@@ -20,6 +20,9 @@ namespace pypto::core {
 class Sources {
  public:
   Sources(const Job& job, const Block& block);
+  // For block.count records that carry Pointers. It also puts their places into the block.
+  Sources(const Job& job, const char* records, Block& block);
+  Sources(const Sources&) = delete;
 
   Rows<const char> values(const Piece& piece) const;
   Rows<const char> factors(const Piece& piece) const;
@@ -30,11 +33,18 @@ class Sources {
   void for_each_run(const Piece& piece, const Take& take) const;
 
  private:
+  // Once for_values_ holds the entries of values_index.
+  void take_rows();
+  // For positions that have several dimensions.
+  void walk_grid(const Block& block);
+
   const Job& job_;
-  const Block& block_;
-  // In bytes. Unset unless the update derives its values.
-  int64_t values_[kBlockCapacity];
-  int64_t factors_[kBlockCapacity];
+  const int64_t count_;
+  Rows<const char> values_;
+  Rows<const char> factors_;
+  // Their numbers, where those are not the block's own.
+  int64_t for_values_[kBlockCapacity];
+  int64_t for_factors_[kBlockCapacity];
 };
 
 }  // namespace pypto::core

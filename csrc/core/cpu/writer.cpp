@@ -4,7 +4,6 @@
 
 #include "core/cpu/ends.h"
 #include "core/cpu/lookup.h"
-#include "core/cpu/sources.h"
 
 namespace pypto::core {
 
@@ -25,11 +24,14 @@ void Writer::write_whole(Block& block, Range columns) {
   write(block, columns);
 }
 
+// Streaming starts at a line boundary, which must also be an element boundary.
+bool Writer::may_stream() const {
+  return job_.schedule.stream &&
+         reinterpret_cast<uintptr_t>(input_) % job_.problem.element_bytes() == 0;
+}
+
 void Writer::write_rows(const Block& block, Range columns) {
-  // Streaming starts at a line boundary, which must also be an element boundary.
-  const bool stream = job_.schedule.stream &&
-                      reinterpret_cast<uintptr_t>(input_) % job_.problem.element_bytes() == 0;
-  if (job_.problem.update.derives()) return write_derived(block, columns, stream);
+  if (job_.problem.update.derives()) return write_derived(block, Sources(job_, block), columns);
   const bool consecutive = block.from[block.count - 1] - block.from[0] == block.count - 1;
   RowsKernel kernel = nullptr;
   int64_t kernel_length = 0;
@@ -51,15 +53,14 @@ void Writer::write_rows(const Block& block, Range columns) {
       row.in_order_ahead_bytes = job_.thresholds().in_order_ahead_bytes;
     }
     if (row.length != kernel_length) {
-      kernel = rows_kernel(job_, row, stream);
+      kernel = rows_kernel(job_, row, may_stream());
       kernel_length = row.length;
     }
     kernel(to, {.base = from.base, .numbers = from.numbers, .scale = from.scale}, block.count, row);
   });
 }
 
-void Writer::write_derived(const Block& block, Range columns, bool stream) {
-  const Sources sources(job_, block);
+void Writer::write_derived(const Block& block, const Sources& sources, Range columns) {
   const bool has_factors = job_.problem.update.factor != Factor::None;
   for_each_piece(job_, columns, [&](const Piece& piece) {
     const Rows<char> to{
@@ -69,7 +70,7 @@ void Writer::write_derived(const Block& block, Range columns, bool stream) {
     }
     sources.for_each_run(piece,
                          [&](int64_t first, int64_t count, Rows<const char> from, const Row& row) {
-                           rows_kernel(job_, row, stream)(to.after(first), from, count, row);
+                           rows_kernel(job_, row, may_stream())(to.after(first), from, count, row);
                          });
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/cpu/precise_sums.h"
+#include "core/cpu/sources.h"
 
 namespace pypto::core {
 
@@ -15,6 +16,8 @@ class Writer {
   void write(Block& block, Range columns);
   // For a block that is all that its places will get, after a flush.
   void write_whole(Block& block, Range columns);
+  // For an update that derives its values, with no accumulate_dtype.
+  void write_derived(const Block& block, const Sources& sources, Range columns);
   // Must follow the last block that selects any of the places written so far.
   void flush(Range columns);
   // Reads, writes and flushes. Stops and returns false at a bad index.
@@ -22,7 +25,7 @@ class Writer {
 
  private:
   void write_rows(const Block& block, Range columns);
-  void write_derived(const Block& block, Range columns, bool stream);
+  bool may_stream() const;
   bool scatter(Range positions, Range columns);
 
   const Job& job_;

@@ -114,6 +114,7 @@ void weighted_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, in
   const auto write = [&](int64_t i, auto request) __attribute__((always_inline)) {
     char* const out = to[i];
     const char *const in = from[i], *factor = by[i];
+    prefetch(by[least(i + kAheadRows, count - 1)], 0);
     for (int64_t at = 0, end = first_end; at < bytes; at = end, end += run, factor += step) {
       combine_products<Op>(out, in, Splat<T>{load<T>(factor)}, at, least(end, bytes), request);
     }

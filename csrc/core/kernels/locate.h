@@ -38,6 +38,9 @@ bool locate_as(const IndexRun& run, int64_t count, int64_t* __restrict places) {
 bool locate(const IndexRun& run, int64_t count, bool first, int64_t* places) {
   const auto as = [&]<class Index>(Index) {
     if (run.step == sizeof(Index)) {
+      // The next run comes only after this one's rows, by when the hardware has lost the thread.
+      const int64_t bytes = count * sizeof(Index);
+      for (int64_t at = 0; at < bytes; at += kLine) prefetch(run.data, bytes + at);
       return first ? locate_as<Index, true, true>(run, count, places)
                    : locate_as<Index, false, true>(run, count, places);
     }

@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/kernels/kernels.h"
 #include "core/kernels/vectors.h"
+#include "core/prefetch.h"
 #include "core/reductions.h"
 
 namespace pypto::core {
@@ -14,16 +15,6 @@ namespace {
 constexpr int64_t kAheadRows = 32;
 
 PYPTO_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
-// The address may lie outside any allocation, so it is never formed as a pointer into one.
-PYPTO_INLINE const char* beyond(const char* base, uint64_t offset) {
-  return reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(base) + offset);
-}
-
-template <int Locality = 3>
-PYPTO_INLINE void prefetch(const char* base, uint64_t offset) {
-  __builtin_prefetch(beyond(base, offset), 0, Locality);
-}
 
 template <class T>
 struct Copy {

@@ -38,6 +38,29 @@ bool has_fixed_rows(const Problem& problem, const Layout& layout) {
          is_fixed(problem, row);
 }
 
+// Those that one position has.
+int64_t factor_bytes(const Problem& problem) {
+  if (problem.update.factor != Factor::Given) return 0;
+  int64_t bytes = problem.element_bytes();
+  for (const Axis& axis : problem.place) bytes = times(bytes, axis.factor_stride ? axis.size : 1);
+  return bytes;
+}
+
+bool sorts_pointers(const Problem& problem, const CpuSchedule& schedule, const Load& load,
+                    const Target& target) {
+  const Layout& layout = schedule.layout;
+  const Thresholds& t = target.thresholds;
+  // More factors than a line's are better read in order.
+  if (!problem.update.gather || problem.precise || problem.mask_bytes > 0 ||
+      factor_bytes(problem) > kLine ||
+      problem.gathered_rows > std::numeric_limits<int32_t>::max()) {
+    return false;
+  }
+  if (layout.positions / layout.places < t.sort_gathers_repeats) return false;
+  return schedule.threads > 1 || (load.row_bytes >= t.sort_gathers_row_bytes &&
+                                  layout.span_bytes / target.buffer_bytes >= t.sort_gathers_caches);
+}
+
 BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule, const Load& load,
                             const Target& target) {
   const Layout& layout = schedule.layout;
@@ -50,9 +73,18 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
   rule.carried_bytes = carry ? load.row_bytes : 0;
   const bool long_sums = !problem.update.overwrites() && load.row_bytes >= t.sort_sums_row_bytes;
   rule.separate = long_sums || (carry && layout.span_bytes > target.buffer_bytes);
+  if (sorts_pointers(problem, schedule, load, target)) {
+    rule.separate = rule.pointers = true;
+    rule.carried_bytes = sizeof(Pointer);
+    rule.carries_factors = factor_bytes(problem) == problem.element_bytes() &&
+                           problem.element_bytes() <= int64_t{sizeof(Pointer::rest)};
+  }
 
   int64_t count = schedule.threads > 1 ? schedule.threads * t.buckets_per_thread : 2;
-  if (rule.separate) {
+  if (rule.pointers) {
+    count =
+        std::max(count, std::min(layout.span_bytes / t.gather_bucket_bytes, t.max_gather_buckets));
+  } else if (rule.separate) {
     const int64_t touched = long_sums ? load.total_cost : layout.span_bytes;
     count = std::max(count, std::min(touched / t.bucket_bytes, t.max_separate_buckets));
   }
@@ -61,9 +93,11 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
 
   // Small granules spread a crowded corner of the table; one line is the least that avoids false
   // sharing.
-  const int64_t granule = carry ? std::clamp(layout.span_bytes / count / t.granules_per_bucket,
-                                             kLine, std::max(kLine, t.max_granule_bytes))
-                                : kLine;
+  int64_t granule = kLine;
+  if (carry || rule.pointers) {
+    granule = std::clamp(layout.span_bytes / count / t.granules_per_bucket, kLine,
+                         std::max(kLine, t.max_granule_bytes));
+  }
   rule.shift = log2_ceil(ceil_div(granule, times(layout.unit, problem.element_bytes())));
   // A sorter keeps a count for every bucket, which must not outweigh its positions.
   rule.sorters = std::clamp<int64_t>(layout.positions / std::max(t.positions_per_sorter, count), 1,
@@ -104,7 +138,7 @@ bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Loa
   }
   if (!schedule.buckets.separate) return false;
   // Unsorted, every place's sum would be held to the end.
-  if (problem.precise) return true;
+  if (problem.precise || schedule.buckets.pointers) return true;
   if (cached) return false;
   if (!load.narrow) return load.total_cost > t.sort_sums_caches * target.buffer_bytes;
   return layout.span_bytes >= t.sort_alone_table_bytes &&

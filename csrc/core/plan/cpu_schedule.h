@@ -36,6 +36,9 @@ struct BucketRule {
   bool separate;
   // The size of a row that travels in the list, or 0 where the list holds positions.
   int64_t carried_bytes;
+  // What travels is a Pointer to the row, and with that perhaps its factor.
+  bool pointers;
+  bool carries_factors;
   // See Thresholds.
   int64_t crowded_divisor;
 };

@@ -80,6 +80,14 @@ struct Thresholds {
   int64_t bucket_bytes = 256 * kKiB;
   // More separate lists than this overrun L1 while they are filled.
   int64_t max_separate_buckets = 512;
+  // Gathered rows are read at random anyway, so a sort only has to pay for itself: it keeps a
+  // bucket's places in L1. That takes this many positions for each place. One thread, which could
+  // do without a sort, also needs rows this long and a table of so many caches.
+  int64_t sort_gathers_repeats = 3;
+  int64_t sort_gathers_row_bytes = 4 * kLine;
+  int64_t sort_gathers_caches = 2;
+  int64_t gather_bucket_bytes = 32 * kKiB;
+  int64_t max_gather_buckets = 2048;
   // Enough buckets that whole ones add up to even shares.
   int64_t buckets_per_thread = 32;
   // Neighbouring places share a bucket in runs. Several runs to a bucket spread a crowded corner of
