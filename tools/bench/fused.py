@@ -20,37 +20,32 @@ GRAPHS = [(169343, 64, 1166243), (20000, 128, 400000), (3000, 128, 60000)]
 _PEERS = ("eager", "inductor", "csr")
 
 
-def _by_index_put(x: Tensor, src: Tensor, dst: Tensor, w: Tensor) -> Tensor:
-    return torch.zeros_like(x).index_put_((dst,), x[src] * w, True)
-
-
-def _by_index_add(x: Tensor, src: Tensor, dst: Tensor, w: Tensor) -> Tensor:
-    return torch.zeros_like(x).index_add_(0, dst, x.index_select(0, src) * w)
-
-
-def _fused(x: Tensor, src: Tensor, dst: Tensor, w: Tensor) -> Tensor:
-    zeros = torch.zeros_like(x)
-    return pypto_ext.index_put_(zeros, dst, x, True, values_index=src, values_scale=w)
+def _by_index_put(out: Tensor, x: Tensor, src: Tensor, dst: Tensor, w: Tensor) -> None:
+    out.index_put_((dst,), x[src] * w, True)
 
 
 def _measure(name: str, nodes: int, width: int, edges: int, draw: str, seconds: float) -> Row:
-    """Every contender makes a new result. Eager PyTorch gets the better of its two spellings."""
-    x, w = torch.randn(nodes, width), torch.rand(edges, 1)
+    """Eager PyTorch gets the better of its two spellings."""
+    out, x, w = torch.zeros(nodes, width), torch.randn(nodes, width), torch.rand(edges, 1)
     src, dst = (draw_places(Workload(name, [nodes], edges, draw=d)) for d in ("uniform", draw))
     matrix = torch.sparse_coo_tensor(torch.stack([dst, src]), w[:, 0], (nodes, nodes))
     matrix = matrix.coalesce().to_sparse_csr()
     torch.compiler.reset()
     compiled = torch.compile(_by_index_put, dynamic=False)
     calls: dict[str, Call] = {
-        "pypto": lambda _: _fused(x, src, dst, w),
-        "index_put_": lambda _: _by_index_put(x, src, dst, w),
-        "index_add_": lambda _: _by_index_add(x, src, dst, w),
-        "inductor": lambda _: compiled(x, src, dst, w),
-        "csr": lambda _: matrix @ x,
+        "pypto": lambda _: pypto_ext.index_put_(
+            out, dst, x, True, values_index=src, values_scale=w
+        ),
+        "index_put_": lambda _: _by_index_put(out, x, src, dst, w),
+        "index_add_": lambda _: out.index_add_(0, dst, x.index_select(0, src) * w),
+        "inductor": lambda _: compiled(out, x, src, dst, w),
+        "csr": lambda _: out.addmm_(matrix, x),
     }
-    expected = _fused(x.double(), src, dst, w.double()).float()
+    expected = (matrix.double() @ x.double()).float()
     for call in calls.values():
-        torch.testing.assert_close(call(0), expected, rtol=1e-3, atol=1e-2)
+        out.zero_()
+        call(0)
+        torch.testing.assert_close(out, expected, rtol=1e-3, atol=1e-2)
     times = take_turns(calls, 1, seconds)
     times["eager"] = min(times["index_put_"], times["index_add_"])
     return {"name": name, "threads": torch.get_num_threads(), "seconds": times}
