@@ -49,7 +49,9 @@ def draw(rng):
     skip = rng.random() < 0.3
     shape = [rng.choice([2, 3, 5]) for _ in range(rng.randint(1, 3))]
     shape[-1] = rng.choice([shape[-1], 19]) if len(shape) > 1 else shape[-1]
-    indices = [calls.draw_index(rng, [11], shape[0], torch.long, not skip, "many" * skip)]
+    # The last writers of a few positions in many places are found by hashing.
+    count, shape[0] = rng.choice([(11, shape[0]), (11, shape[0]), (11, shape[0]), (3, 40)])
+    indices = [calls.draw_index(rng, [count], shape[0], torch.long, not skip, "many" * skip)]
     while rng.random() < 0.4:
         options = {"skip_out_of_bounds": skip}
         drawn = calls.draw_indices(rng, shape, options, longest=12)

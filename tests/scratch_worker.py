@@ -66,29 +66,27 @@ def check_reduction(threads, shape, count, reduce):
     assert taken <= plan.scratch_bytes + counts + SMALL, (shape, count, reduce, taken, plan)
 
 
-def check_derived(reduce, scale_shape, dtype):
+def check_derived(reduce, scale_shape, dtype=torch.float32, **more):
     """The selection would be 64 MiB in float32, and each table is 1/4 MiB."""
     count = 2**18
     x, values = (torch.rand(1024, 64, dtype=dtype, requires_grad=True) for _ in range(2))
     index, rows = torch.randint(1024, [2, count])
     scale = scale_shape and torch.rand(scale_shape, dtype=dtype, requires_grad=True)
-    options = {"reduce": reduce, "values_index": rows, "values_scale": scale}
+    options = {"reduce": reduce, "values_index": rows, "values_scale": scale, **more}
     with calls.threads(2):
         torch.ones(2**20).sum()
         take_peak()
         result = pypto.index_put(x, index, values, **options)
         assert take_peak() <= 16 * count + 2 * 2**21, (reduce, scale_shape)
         taken = peak_of(result.backward, result.detach())
-    # An overwrite has to find each place's last writer, and takes several lists for that.
-    lists = 16 if reduce else 80
-    assert taken <= lists * count + 2 * 2**21 + (scale.nbytes if scale_shape else 0), (
-        options,
-        taken,
-    )
+    results = x.nbytes + values.nbytes + (scale.nbytes if scale_shape else 0)
+    assert taken <= 16 * count + 2**21 + results, (reduce, scale_shape, more, taken)
 
 
 for allocate in (bytearray, torch.empty, lambda n: torch.Size(range(n // 8))):
     assert peak_of(allocate, 10**6) >= 10**6
+# The first backward pass with a gradient imports modules.
+torch.ones(1, requires_grad=True).backward(torch.ones(1))
 reach.take_census()
 for case, draw in itertools.product([*CASES, *PRECISE_CASES], ["uniform", "sorted"]):
     check(case, draw)
@@ -101,6 +99,8 @@ for threads, (shape, count), reduce in itertools.product(
 for reduce, scale_shape in itertools.product(
     [None, "sum", "mean", "amax", "prod"], [None, [2**18, 1], [64]]
 ):
-    check_derived(reduce, scale_shape, torch.float32)
+    check_derived(reduce, scale_shape)
+for reduce in ("sum", "amax"):
+    check_derived(reduce, None, skip_out_of_bounds=True)
 check_derived("sum", [2**18, 1], torch.bfloat16)
 print(*sorted(reach.strategies(reach.take_census())))

@@ -125,9 +125,10 @@ inline bool loop_over_positions(const Call& call, Elements& input, Elements& val
   return true;
 }
 
-// Runs the call on `input`, as the torch layer would.
-inline bool run_in_core(const Call& call, Elements& input, Elements& values, const Machine& machine,
-                        const char* factors = nullptr, const char* keys = nullptr) {
+// Lowers the call as the torch layer would, and hands it to `use`.
+template <class Use>
+auto with_cpu_call(const Call& call, Elements& input, Elements& values, const Machine& machine,
+                   const char* factors, const char* keys, Use use) {
   const int64_t positions = std::ssize(call.index);
   const bool fills = call.update.source == Source::Fill;
   const int64_t columns = call.one_per_row ? 1 : call.width;
@@ -179,7 +180,14 @@ inline bool run_in_core(const Call& call, Elements& input, Elements& values, con
                           .factors = factors,
                           .factors_shape = {shape, factor_strides},
                           .keys = keys};
-  return CpuCall(problem, operands, machine).run();
+  CpuCall lowered(problem, operands, machine);
+  return use(lowered);
+}
+
+inline bool run_in_core(const Call& call, Elements& input, Elements& values, const Machine& machine,
+                        const char* factors = nullptr, const char* keys = nullptr) {
+  return with_cpu_call(call, input, values, machine, factors, keys,
+                       [](CpuCall& lowered) { return lowered.run(); });
 }
 
 inline void check(const Call& call, const Machine& machine) {

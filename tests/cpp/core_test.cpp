@@ -97,6 +97,24 @@ void check_dots(const Machine& machine) {
   }
 }
 
+void check_last_writers(const Machine& machine) {
+  Call call{.number = Number::Float,
+            .update = {.outside = Outside::Skip, .reads = true},
+            .rows = one_of({7, 200, 100000}),
+            .width = 1};
+  for (int64_t i = 1 + below(300); i > 0; --i) call.index.push_back(zipf(call.rows + 1) - 1);
+  std::vector<int64_t> expected = call.index, entries(expected.size());
+  for (auto at = expected.begin(); at != expected.end(); ++at) {
+    if (std::find(at + 1, expected.end(), *at) != expected.end()) *at = kNowhere;
+  }
+  Elements unread(call.number, 1);
+  const auto left_out =
+      with_cpu_call(call, unread, unread, machine, nullptr, nullptr, [&](auto& c) {
+        return c.list({.entries = entries.data(), .type = Number::Int64, .last_only = true});
+      });
+  EXPECT(entries == expected && left_out == std::ranges::count(expected, kNowhere));
+}
+
 Call draw_call() {
   const auto any_number = Number(below(int(Number::ComplexHalf)));
   const auto any_combine = Combine(below(std::size(kCombineNames)));
@@ -130,6 +148,7 @@ void generated_calls(int64_t count, const Kernels& kernels) {
     const Machine machine{shrunken(cpu_target(one_of({1, 2, 3, 5}))), kernels, threads, &census};
     check(draw_call(), machine);
     if (i % 50 == 0) check_dots(machine);
+    if (i % 50 == 1) check_last_writers(machine);
   }
   std::istringstream lines(census.take());
   std::string kind, name;

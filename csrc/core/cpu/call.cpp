@@ -157,6 +157,11 @@ bool CpuCall::check() {
   return check_indices(job(0));
 }
 
+std::optional<int64_t> CpuCall::list(const PlaceList& places) {
+  list_masks();
+  return list_places(job(0), places);
+}
+
 bool CpuCall::run() {
   if (schedule_.layout.columns == 0) return true;
   if (schedule_.strategy != Strategy::MaskFill) list_masks();

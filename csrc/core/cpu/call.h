@@ -5,6 +5,7 @@
 
 #include "core/cpu/grid.h"
 #include "core/cpu/job.h"
+#include "core/cpu/place_list.h"
 #include "core/strided.h"
 
 namespace pypto::core {
@@ -66,6 +67,9 @@ class CpuCall {
 
   // Returns false, with input as it was, if an index is out of bounds.
   bool run();
+
+  // In the stead of run(), for a call that selects something. See list_places.
+  std::optional<int64_t> list(const PlaceList& places);
 
  private:
   void lay_out_positions();

@@ -28,14 +28,16 @@ enum class Path : uint8_t {
   Gathered,
   Staged,
   Pointers,
+  Sieve,
+  HashedSieve,
 };
 
 inline constexpr const char* kPathNames[] = {
     "one_block", "folded",        "mask",           "shared_lists", "separate_lists",
     "carried",   "parted_bucket", "several_passes", "no_tally",     "marks",
     "counts",    "hashed_counts", "read",           "few_rows",     "gathered",
-    "staged",    "pointers"};
-static_assert(std::size(kPathNames) == int(Path::Pointers) + 1);
+    "staged",    "pointers",      "sieve",          "hashed_sieve"};
+static_assert(std::size(kPathNames) == int(Path::HashedSieve) + 1);
 
 class Census {
  public:

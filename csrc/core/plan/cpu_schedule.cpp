@@ -319,6 +319,12 @@ bool are_few_rows(const Update& update, int64_t rows, int64_t row_bytes, const T
   return !update.looks_first() && rows <= block && times(rows, row_bytes) <= t.bytes_per_thread;
 }
 
+int64_t sieve_slots(const Layout& layout, const Thresholds& t) {
+  const int64_t slots = layout.positions + layout.positions / 2 + 1;
+  const bool few_places = layout.places / t.max_bits_per_position <= layout.positions;
+  return few_places || slots > std::numeric_limits<uint32_t>::max() ? 0 : slots;
+}
+
 int64_t scratch_bytes(const CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
   const int64_t marks =

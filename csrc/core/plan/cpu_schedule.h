@@ -88,6 +88,9 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target);
 bool are_few_rows(const Update& update, int64_t rows, int64_t row_bytes,
                   const Thresholds& thresholds);
 
+// The size of the hash table in Note [Last writers], or 0 for a bit for every place.
+int64_t sieve_slots(const Layout& layout, const Thresholds& thresholds);
+
 // The counts that each sorter keeps. One more bucket takes the skipped positions, and the rest
 // keeps sorters off each other's lines.
 inline int64_t counts_per_sorter(const BucketRule& rule) {

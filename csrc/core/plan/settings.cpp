@@ -59,6 +59,7 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(in_order_ahead_bytes),
       PYPTO_NAMED(max_places_per_position),
       PYPTO_NAMED(max_marks_per_position),
+      PYPTO_NAMED(max_bits_per_position),
       PYPTO_NAMED(gradient_part_elements),
       PYPTO_NAMED(least_read_elements),
       PYPTO_NAMED(least_precise_row),

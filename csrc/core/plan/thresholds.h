@@ -124,6 +124,8 @@ struct Thresholds {
   int64_t max_places_per_position = 8;
   // A mark is a byte, and counts against the promised scratch. A sort leaves this much of that.
   int64_t max_marks_per_position = 4;
+  // Up to here a bit for every place takes no more room than a hash table of the positions.
+  int64_t max_bits_per_position = 48;
   // A gradient with no kernel is made this much at a time, so that its temporaries stay in L2.
   int64_t gradient_part_elements = 32 * 1024;
 

@@ -7,6 +7,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "autograd/tangents.h"
+#include "cpu/index_put.h"
 #include "lower/operands.h"
 
 namespace pypto::autograd {
@@ -32,6 +33,12 @@ Shape led_by(c10::SymIntArrayRef first, c10::SymIntArrayRef shape, int64_t count
 Tensor joined(const Tensor& tensor, int64_t count) {
   const c10::SymIntArrayRef sizes = tensor.sym_sizes();
   return tensor.reshape_symint(led_by(product_of(sizes.slice(0, count)), sizes, count));
+}
+
+// The narrowest index that numbers a table's rows.
+at::ScalarType row_dtype(const Tensor& table) {
+  const std::optional<int64_t> rows = table.sym_size(0).maybe_as_int();
+  return rows && *rows <= std::numeric_limits<int32_t>::max() ? at::kInt : at::kLong;
 }
 
 c10::DimVector run_of(int64_t first, int64_t count) {
@@ -100,7 +107,7 @@ void FlatCall::find_places(const core::Update& update) {
   Tensor taken = selection_.values_index;
   if (!taken.defined()) {
     const Tensor moved = positions_first(arguments_.values);
-    taken = at::arange(values.sym_size(0), self.options().dtype(at::kLong))
+    taken = at::arange(values.sym_size(0), self.options().dtype(row_dtype(values)))
                 .view_symint(moved.sym_sizes().slice(0, selection_.position_rank));
   }
   const Index& first = selection_.indices.front();
@@ -112,6 +119,12 @@ void FlatCall::find_places(const core::Update& update) {
     places = {.index = listed(first.tensor), .outside = update.outside, .unique = update.unique};
     rows = {.index = listed(taken), .outside = update.outside};
     return;
+  }
+
+  const auto ordinary = [](const Index& index) { return is_ordinary(index.tensor); };
+  if (is_ordinary(taken) && !self.unsafeGetTensorImpl()->has_symbolic_sizes_strides() &&
+      self.is_cpu() && std::ranges::all_of(selection_.indices, ordinary)) {
+    return list_with_kernel(taken);
   }
 
   taken = listed(inside_or_nowhere(taken, values.sym_size(0), update.outside));
@@ -136,6 +149,19 @@ void FlatCall::find_places(const core::Update& update) {
             .outside = core::Outside::Skip,
             .unique = update.unique};
   rows = {.index = taken.masked_fill(lost, -1), .outside = core::Outside::Skip};
+}
+
+void FlatCall::list_with_kernel(const Tensor& taken) {
+  const Selection<int64_t> selection = check_call<int64_t>(arguments_, cpu::count_mask);
+  const auto [numbers, left_out] = cpu::list_places(arguments_, selection);
+  Tensor own = numbers.new_empty(selection.position_shape(), row_dtype(values)).copy_(taken);
+  own = own.view(-1);
+  // An entry that is still outside is at a position that is left out.
+  if (selection.update.gather && values.size(0) > 0) own.remainder_(values.size(0));
+  if (left_out > 0) own.masked_fill_(numbers.lt(0), -1);
+  const core::Update& update = selection.update;
+  places = {.index = numbers, .outside = core::Outside::Skip, .unique = update.unique};
+  rows = {.index = own, .outside = core::Outside::Skip};
 }
 
 Tensor FlatCall::as_table(const Tensor& like_input) const {

@@ -55,6 +55,7 @@ class FlatCall {
 
  private:
   void find_places(const core::Update& update);
+  void list_with_kernel(const Tensor& taken);
   Tensor positions_first(const Tensor& operand) const;
   Tensor restored(const Tensor& gradient, const Tensor& operand, bool expanded) const;
   bool is_shared(const Tensor& moved) const;

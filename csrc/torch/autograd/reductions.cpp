@@ -55,19 +55,24 @@ class Backward {
 
   Tensor of_values() const {
     if (linear_ && whole_rows_) {
-      const Tensor scale = call_.scale.defined() ? call_.scale.conj().to(share_.dtype()) : Tensor();
-      Options options{.values_index = &call_.places.index,
-                      .values_scale = scale.defined() ? &scale : nullptr};
-      if (share_.scalar_type() != working_dtype(share_.scalar_type())) {
-        options.accumulate_dtype = working_dtype(share_.scalar_type());
-      }
-      return call_.rows.put(Combine::Sum, zeros(share_.scalar_type()), share_, options);
+      const at::ScalarType dtype = share_.scalar_type();
+      Tensor sums = zeros(dtype);
+      for_each_half([&](const Part& part) {
+        const Tensor scale = part.scale.defined() ? part.scale.conj().to(dtype) : Tensor();
+        Options options{.values_index = &part.places.index,
+                        .values_scale = scale.defined() ? &scale : nullptr};
+        if (dtype != working_dtype(dtype)) options.accumulate_dtype = working_dtype(dtype);
+        sums = part.rows.put(Combine::Sum, sums, share_, options);
+      });
+      return sums;
     }
     Tensor sums = zeros(weights_.dtype);
     // The kernel multiplies by 0 where a weight would select.
     if (keys_.defined() && std::isfinite(share_.sum().item<double>())) {
-      cpu::add_matches_(sums, gathered(keys_, call_.rows), share_,
-                        gathered(weights_.best, call_.places));
+      for_each_half([&](const Part& part) {
+        cpu::add_matches_(sums, gathered(keys_, part.rows), share_,
+                          gathered(weights_.best, part.places));
+      });
       return sums;
     }
     for_each_part([&](const Part& part) {
@@ -113,7 +118,17 @@ class Backward {
   void for_each_part(c10::function_ref<void(const Part&)> visit) const {
     if (!untracked_) return visit(whole(call_));
     const int64_t row = std::max<int64_t>(c10::multiply_integers(share_.sizes().slice(1)), 1);
-    const int64_t length = std::max<int64_t>(cpu::thresholds().gradient_part_elements / row, 1);
+    in_parts_of(std::max<int64_t>(cpu::thresholds().gradient_part_elements / row, 1), visit);
+  }
+
+  // A kernel may take all of the promised scratch. Lists that were made for it take half of that.
+  void for_each_half(c10::function_ref<void(const Part&)> visit) const {
+    if (!untracked_ || call_.places.outside != core::Outside::Skip) return visit(whole(call_));
+    const int64_t half = core::ceil_div(call_.places.index.size(0), 2);
+    in_parts_of(std::max(half, cpu::thresholds().gradient_part_elements), visit);
+  }
+
+  void in_parts_of(int64_t length, c10::function_ref<void(const Part&)> visit) const {
     const Tensor& scale = call_.scale;
     for (int64_t begin = 0; begin == 0 || begin < call_.places.index.size(0); begin += length) {
       const int64_t end = begin + length;
@@ -136,7 +151,9 @@ class Backward {
       return false;
     }
     const Tensor keys = call_.values.to(weights_.dtype), counts = weights_.divisor.to(keys.dtype());
-    cpu::add_matches_(counts, gathered(best, call_.places), {}, gathered(keys, call_.rows));
+    for_each_half([&](const Part& part) {
+      cpu::add_matches_(counts, gathered(best, part.places), {}, gathered(keys, part.rows));
+    });
     if (counts.numel() > 0 && counts.max().item<double>() >= 1 << 24) return false;
     weights_.divisor = counts;
     keys_ = keys;

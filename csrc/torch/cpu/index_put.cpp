@@ -92,6 +92,43 @@ bool run(const Arguments& a, Selection<int64_t>& selection) {
   return run_prepared(a.self, values ? *values : a.values, a.options, selection);
 }
 
+Listing list_places(const Arguments& a, Selection<int64_t> selection) {
+  c10::DimVector strides(a.self.dim());
+  int64_t count = 1;
+  const auto next = [&](int64_t dim) {
+    strides[dim] = count;
+    count = core::times(count, a.self.size(dim));
+  };
+  for (size_t k = selection.indices.size(); k-- > 0;) {
+    Index& index = selection.indices[k];
+    index.tensor = index.tensor.cpu().resolve_neg();
+    for (int64_t i = index.dims(); i-- > 0;) next(index.dim + i);
+  }
+  const auto type = count <= thresholds().max_int32_places ? at::kInt : at::kLong;
+  const Tensor places = new_result(c10::multiply_integers(selection.position_shape()), type);
+  for (const int64_t dim : selection.place_dims) next(dim);
+  if (count == 0 || places.numel() == 0) return {places.fill_(-1), places.numel()};
+
+  const core::Update update = selection.update;
+  selection.update = {.outside = update.outside, .gather = update.gather, .reads = true};
+  selection.factors.reset();
+  if (update.gather) selection.values_index = selection.values_index.cpu().resolve_neg();
+  const Tensor numbered = at::detail::empty_strided_meta(a.self.sizes(), strides, at::kByte);
+  const Tensor values = update.gather ? a.values : Tensor(at::detail::empty_meta({}, at::kByte));
+  const core::Machine here = machine();
+  const Description description(numbered, values, {}, selection, here.target);
+  const auto indices = index_data(numbered, selection);
+  const core::Operands operands = operands_of(values, selection, {indices.data(), indices.size()});
+  const std::optional<int64_t> left_out =
+      core::CpuCall(description.problem, operands, here)
+          .list({.entries = places.mutable_data_ptr(),
+                 .type = number_of(type),
+                 .last_only = update.overwrites() && !update.unique});
+  selection.update = update;
+  if (!left_out) raise_bad_index(a, selection);
+  return {places, *left_out};
+}
+
 core::Problem look_at_indices(const Arguments& a, Selection<int64_t> selection,
                               const Description& description, const core::Machine& machine) {
   c10::SmallVector<Tensor*, 4> read;

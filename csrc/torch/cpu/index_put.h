@@ -22,6 +22,16 @@ PYPTO_API bool run_prepared(const Tensor& input, const Tensor& values, const Opt
                             const Selection<int64_t>& selection,
                             c10::function_ref<void()> first = nullptr);
 
+// Each position's place, counted in row-major order over the indexed dimensions. It is -1 where the
+// position is skipped or overwritten.
+struct Listing {
+  Tensor places;
+  int64_t left_out;
+};
+
+// Only the shapes of input and values are read, and the latter only if the update gathers.
+Listing list_places(const Arguments& arguments, Selection<int64_t> selection);
+
 // The problem as a run would plan it, having looked at the indices if they have data here.
 core::Problem look_at_indices(const Arguments& arguments, Selection<int64_t> selection,
                               const Description& description, const core::Machine& machine);
