@@ -13,29 +13,31 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from .._selection import select
 from . import views
 from .gathers import (
+    CAST,
     READS,
     Builder,
     Gather,
     before_reshapes,
     first_form,
     gather_behind,
+    is_pointwise,
     same_node,
     value,
 )
 from .in_place import WRITES, update_options
 from .siblings import STAND_IN, is_plain
-from .sizes import all_same, same, same_beside, span_in, usual_bytes
+from .sizes import all_same, is_usually_within, same, same_beside, span_in, usual_bytes
 from .views import aten, operand
 
 _ops = torch.ops.pypto
 _PUT_MATCHES = _ops._put_matches.default
 _PLAIN_FLOATS = (torch.float32, torch.float64)
 _PRODUCTS = (aten.mul.Tensor, aten.mul.Scalar)
-_CAST = torch.ops.prims.convert_element_type.default
 # Making a tensor beyond the last-level cache costs more than our loops save over Inductor's.
 _COSTLY_BYTES = 16 << 20
 
@@ -85,7 +87,7 @@ def _as_write(build: Builder, node: Node) -> _Write | None:
         return None
     if not is_plain(value(input), value(values), *tensors):
         return None
-    selection = select(value(input).dim(), [index and value(index) for index in indices])
+    selection = select(value(input).dim(), [value(index) if index else None for index in indices])
     dim, values = selection.position_dim, build.with_rank(values, selection.rank)
     if selection.position_rank > 1 and len(tensors) == 1:
         end = dim + selection.position_rank
@@ -188,7 +190,7 @@ def _fold_matches(build: Builder, write: _Write) -> Node | None:
         return None
     if not all(isinstance(term, Node) for term in terms):
         return None
-    terms = [operand(term) if term.target is _CAST else term for term in terms]
+    terms = [operand(term) if term.target is CAST else term for term in terms]
     terms.sort(key=lambda term: term.target is not aten.eq.Tensor)
     if terms[0].target is not aten.eq.Tensor:
         return None
@@ -237,8 +239,8 @@ def _is_costly(node: Node | None) -> bool:
     """Whether it is a large tensor that Inductor's own write would never make."""
     if node is None or usual_bytes(value(node)) < _COSTLY_BYTES:
         return False
-    target = views.path_to(before_reshapes(node))[0].target
-    return target in READS or target is _CAST or torch.Tag.pointwise in getattr(target, "tags", ())
+    owner = views.path_to(before_reshapes(node))[0]
+    return owner.target in READS or is_pointwise(owner)
 
 
 def _hand_back(build: Builder, write: _Write, folded: Node | None) -> Node | None:
@@ -281,26 +283,79 @@ def _fold_dots(build: Builder, node: Node) -> Node | None:
         if not (rows := alike and gather_behind(build, factor, 0)):
             return None
         arguments += [rows.table, rows.index, rows.wraps]
-    return build.reshape(build(_ops._row_dots.default, *arguments, first), build.sizes(node))
+    dots = build(_ops._row_dots.default, *arguments, first)
+    return build.reshape(dots, [*build.sizes(dots), *[1] * (value(node).dim() - first)])
+
+
+def _pays(build: Builder, folded: Node, avoided: Node, replaced: Node) -> bool:
+    """Not if a few rows of a large table would have all of it computed or copied."""
+    pending, seen = [folded], set()
+    while pending:
+        node = pending.pop()
+        if node in seen or not isinstance(node.meta.get("val"), Tensor):
+            continue
+        seen.add(node)
+        if node in build.added or views.is_view(node):
+            pending += node.all_input_nodes
+        made = is_pointwise(node) or (node in build.added and node.target is aten.clone.default)
+        if made and node is not views.path_to(operand(replaced))[0]:
+            if not is_usually_within(value(node).numel(), value(avoided).numel()):
+                return False
+    return True
+
+
+def _laid_out_as(build: Builder, folded: Node | None, node: Node) -> Node | None:
+    if folded is None or views.same_layout(value(folded), value(node)):
+        return folded
+    if not value(node).is_contiguous():
+        return None
+    return build(aten.clone.default, folded, memory_format=torch.contiguous_format)
 
 
 def _replacement(node: Node, serial: bool) -> Node | None:
     build = Builder(node)
     if node.target is aten.sum.dim_IntList:
-        return _fold_dots(build, node)
+        dots = _fold_dots(build, node)
+        return dots if dots and _pays(build, dots, operand(node), node) else None
     if (write := _as_write(build, node)) is None:
         return None
-    folded = _fold(build, write)
+    folded = _laid_out_as(build, _fold(build, write), node)
+    if folded and not _pays(build, folded, write.values, node):
+        folded = None
     return (serial and _hand_back(build, write, folded)) or folded
 
 
-def _start_from_one_number(node: Node) -> None:
-    """The partitioner would save a tensor of zeros, and each write would then copy it."""
-    input, build = operand(node), Builder(node)
-    full = before_reshapes(input)
-    if full.target is aten.full.default and value(input).is_contiguous() and is_plain(value(full)):
+def _never_save(avoided: Node, replacement: Node) -> None:
+    """Where the backward pass still reads what we have not made, it is to gather that again."""
+    owner = views.path_to(before_reshapes(replacement))[0]
+    if owner.target is not STAND_IN:
+        return
+    kept = {views.path_to(before_reshapes(each))[0] for each in owner.all_input_nodes}
+    pending, seen = [avoided], set()
+    while pending:
+        node = pending.pop()
+        source = views.path_to(before_reshapes(node))[0]
+        if node in seen or source in kept or not (source.target in READS or is_pointwise(source)):
+            continue
+        seen.add(node)
+        tensor = node.meta.get("val")
+        if isinstance(tensor, Tensor) and same(tensor.numel(), value(avoided).numel()):
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+            node.meta.setdefault("ac_graph_id", 0)
+            pending += [] if node.target in READS else node.all_input_nodes
+
+
+def _pass_one_number(node: Node, position: int) -> None:
+    """In the place of a tensor of zeros or ones, which the partitioner would make and even save."""
+    given, build = operand(node, position), Builder(node)
+    full = views.path_to(before_reshapes(given))[0]
+    # The result takes its layout from the input.
+    any_layout = position > 0 or value(given).is_contiguous()
+    if full.target is not aten.full.default or value(full).dtype != value(given).dtype:
+        return
+    if any_layout and is_plain(value(full)) and not value(full).is_complex():
         number = build(aten.full.default, [], full.args[1], **full.kwargs)
-        node.update_arg(0, build(aten.expand.default, number, build.sizes(input)))
+        node.update_arg(position, build(aten.expand.default, number, build.sizes(given)))
 
 
 def fuse(graph: Graph, serial: bool) -> None:
@@ -309,7 +364,11 @@ def fuse(graph: Graph, serial: bool) -> None:
         found = _replacement(node, serial)
         if found and views.same_layout(value(found), value(node)):
             node.replace_all_uses_with(found)
+            if node.target in WRITES:
+                _never_save(operand(node, 2), found)
     graph.eliminate_dead_code()
     for node in [node for node in graph.nodes if node.target in (*WRITES, _PUT_MATCHES)]:
-        _start_from_one_number(node)
+        _pass_one_number(node, 0)
+        if node.target is STAND_IN:
+            _pass_one_number(node, 2)
     graph.eliminate_dead_code()

@@ -12,7 +12,7 @@ from torch.fx.node import map_arg
 
 from . import views
 from .siblings import is_plain
-from .sizes import all_same, is_expanded_along, same, same_beside, span_in
+from .sizes import all_same, is_expanded_along, is_usually_within, same, same_beside, span_in
 from .views import aten, operand
 
 # These keep the elements and their row-major order.
@@ -30,11 +30,17 @@ _RESHAPES = {
 # The partitioner reads which pass a node belongs to, and whether it is checkpointed.
 _INHERITED = {"partitioner_tag", "recompute", "ac_graph_id", "custom", "stack_trace"}
 _PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
+CAST = torch.ops.prims.convert_element_type.default
 READS = {aten.index.Tensor, aten.gather.default, aten.embedding.default, _PUT_BACKWARD}
 
 
 def value(node: Node) -> Tensor:
     return node.meta["val"]
+
+
+def is_pointwise(node: Node) -> bool:
+    """Inductor makes no tensor of such a node, unless a kernel like ours is to read it."""
+    return node.target is CAST or torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def before_reshapes(node: Node) -> Node:
@@ -75,6 +81,8 @@ class Builder:
 
     def __init__(self, anchor: Node) -> None:
         self._anchor = anchor
+        self.added: set[Node] = set()
+        self.gathers: dict[tuple[Node, int], Gather | None] = {}
 
     def __call__(self, op: Any, *args: Any, **keywords: Any) -> Node:
         fakes, fake_keywords = map_arg((args, keywords), lambda node: node.meta["val"])
@@ -83,6 +91,7 @@ class Builder:
             node = self._anchor.graph.call_function(op, args, keywords)
         node.meta = {key: each for key, each in self._anchor.meta.items() if key in _INHERITED}
         node.meta["val"] = result
+        self.added.add(node)
         return node
 
     def size(self, node: Node, dim: int) -> int | Node:
@@ -93,9 +102,10 @@ class Builder:
         return [self.size(node, dim) for dim in range(value(node).dim())]
 
     def reshape(self, node: Node, sizes: list[int | Node]) -> Node:
-        if all_same(value(node).shape, map_arg(sizes, value)):
+        wanted: Any = map_arg(sizes, value)
+        if all_same(value(node).shape, wanted):
             return node
-        if not value(node).is_contiguous():
+        if views.apply(aten.view.default, value(node), [sizes], {}) is None:
             node = self(aten.clone.default, node, memory_format=torch.contiguous_format)
         return self(aten.view.default, node, sizes)
 
@@ -111,9 +121,7 @@ class Builder:
         return node
 
     def cast(self, node: Node, dtype: torch.dtype) -> Node:
-        if value(node).dtype == dtype:
-            return node
-        return self(torch.ops.prims.convert_element_type.default, node, dtype)
+        return node if value(node).dtype == dtype else self(CAST, node, dtype)
 
     def flat(self, node: Node) -> Node:
         if value(node).dim() == 1:
@@ -189,19 +197,62 @@ def _through_view(build: Builder, node: Node, dim: int) -> Gather | None:
     return dataclasses.replace(found, table=build(node.target, found.table, *rest), dim=dim)
 
 
+def _through_pointwise(build: Builder, node: Node, dim: int) -> Gather | None:
+    """f(a[index], b[index], c) is f(a, b, c)[index], where c is the same for all positions."""
+    result = node.meta["val"]
+    # An integer division might fail on a row that no position selects.
+    if not isinstance(result, Tensor) or not result.is_floating_point() or node.is_impure():
+        return None
+    found: dict[Node, Gather] = {}
+    for each in node.all_input_nodes:
+        tensor = each.meta.get("val")
+        if not isinstance(tensor, Tensor):
+            continue
+        own = dim - result.dim() + tensor.dim()
+        if own >= 0 and not same(tensor.shape[own], 1):
+            if not (rows := gather_behind(build, each, own)):
+                return None
+            found[each] = rows
+    if not found:
+        return None
+    first = next(iter(found.values()))
+    count = value(first.table).shape[first.dim]
+    # Beyond that it would be more work than it saves.
+    if not is_usually_within(count, result.shape[dim]) or not all(
+        same_node(rows.index, first.index) and same(value(rows.table).shape[rows.dim], count)
+        for rows in found.values()
+    ):
+        return None
+    args, keywords = map_arg(
+        (node.args, node.kwargs), lambda n: found[n].table if n in found else n
+    )
+    wraps = all(rows.wraps for rows in found.values())
+    return Gather(build(node.target, *args, **keywords), first.index, dim, wraps)
+
+
 def gather_behind(build: Builder, node: Node, dim: int) -> Gather | None:
     """The node as a gather along `dim`. Any node that this adds may be left unused."""
+    if (node, dim) not in build.gathers:
+        build.gathers[node, dim] = _find_gather(build, node, dim)
+    return build.gathers[node, dim]
+
+
+def _find_gather(build: Builder, node: Node, dim: int) -> Gather | None:
     source = before_reshapes(node)
     views_of_rows = (aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.select.int)
-    if source.target not in (*READS, *views_of_rows) or not is_plain(value(node)):
+    known = source.target in (*READS, *views_of_rows) or is_pointwise(source)
+    if not known or not is_plain(value(node)):
         return None
     span = span_in(value(source).shape, value(node).shape, dim)
     if span is None or same(value(node).shape[dim], 1):
         return None
     if source.target in READS:
         found = _as_read(build, source, span)
+    elif len(span) == 1:
+        through = _through_pointwise if is_pointwise(source) else _through_view
+        found = through(build, source, span.start)
     else:
-        found = _through_view(build, source, span.start) if len(span) == 1 else None
+        return None
     if found is None or not is_plain(value(found.table), value(found.index)):
         return None
     table = build.reshape_like(found.table, found.dim, node, dim)

@@ -22,7 +22,7 @@ class BadIndex(IndexError, RuntimeError):
     """PyTorch's indexed operators raise one or the other, and a program may catch either."""
 
 
-class _Fusion(CustomGraphPass):
+class Fusion(CustomGraphPass):
     """Runs the program's own passes first, since ours takes their place in the config."""
 
     def __init__(self, serial: bool, theirs: Any) -> None:
@@ -46,13 +46,13 @@ class _Fusion(CustomGraphPass):
         return None if None in names else ("pypto", self._serial, *names)
 
 
-class _Decompositions(dict[Any, siblings.Decomposition]):
+class Decompositions(dict[Any, siblings.Decomposition]):
     def __init__(self) -> None:
         super().__init__(siblings.added_to(select_decomp_table()))
 
     def __reduce__(self) -> Any:
         """Inductor's cache key holds the table, whose functions cannot be pickled."""
-        return _Decompositions, ()
+        return Decompositions, ()
 
 
 def _with_either_error(compiled: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,12 +75,14 @@ def compile_graph(
         # Dynamo compiles again if the number of threads changes.
         threads = config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()
         serial = threads == 1 and not config.cpp.dynamic_threads
-        patches["joint_custom_post_pass"] = _Fusion(serial, config.joint_custom_post_pass)
-        decompositions = _Decompositions()
+        patches["joint_custom_post_pass"] = Fusion(serial, config.joint_custom_post_pass)
+        decompositions = Decompositions()
     if serial:
         # The backward graph is compiled later, when there may be more.
         patches["cpp.threads"] = 1
     tag = f"{torch.compiler.config.cache_key_tag}+backend-{threads}"
-    with torch.compiler.config.patch(cache_key_tag=tag):
-        compiled = compile_fx(module, inputs, config_patches=patches, decompositions=decompositions)
+    with torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
+        compiled: Any = compile_fx(
+            module, inputs, config_patches=patches, decompositions=decompositions
+        )
     return _with_either_error(compiled)

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 
 from .._native import binding
-from .sizes import all_same, is_expanded_along, same
+from .sizes import is_expanded_along, may_be_same, same
 from .views import aten
 
 STAND_IN = torch.ops.pypto._stand_in.default
 
 _HALVES = (torch.float16, torch.bfloat16)
-_REAL = (*_HALVES, torch.float32, torch.float64)
-_REAL += (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+_REAL = (*_HALVES, torch.float32, torch.float64, *_INTEGERS)
 _ALL = (*_REAL, torch.bool, torch.complex64, torch.complex128)
 _SCATTER_NAMES = {None: None, "add": "sum", "multiply": "prod"}
 
@@ -61,7 +61,8 @@ def _by_vector(
         return None
     dim %= input.dim()
     index = index.reshape(1) if index.dim() == 0 else index
-    if not all_same(source.shape, (*input.shape[:dim], index.shape[0], *input.shape[dim + 1 :])):
+    shape = (*input.shape[:dim], index.shape[0], *input.shape[dim + 1 :])
+    if source.dim() != input.dim() or not all(map(may_be_same, source.shape, shape)):
         return None
     return _put(input, [*[None] * dim, index], source, reduce, **how)
 

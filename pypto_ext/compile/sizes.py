@@ -1,4 +1,4 @@
-"""Questions about sizes that may be symbolic. None adds a guard, and each says no if unsure."""
+"""Questions about sizes that may be symbolic."""
 
 from __future__ import annotations
 
@@ -13,7 +13,13 @@ Size = int | torch.SymInt
 
 
 def same(a: Size, b: Size) -> bool:
-    return statically_known_true(a == b)
+    """Only a yes can add a guard, so sizes that merely differ stay free."""
+    return statically_known_true(a == b) or (_usual(a) == _usual(b) != 0 and bool(a == b))
+
+
+def may_be_same(a: Size, b: Size) -> bool:
+    """For sizes that a valid call has equal. Those that depend on data are checked as it runs."""
+    return same(a, b) or any(isinstance(n, torch.SymInt) and not _usual(n) for n in (a, b))
 
 
 def all_same(a: Sequence[Size], b: Sequence[Size]) -> bool:
@@ -44,7 +50,15 @@ def span_in(before: Sequence[Size], after: Sequence[Size], dim: int) -> range | 
     return None
 
 
+def _usual(size: Size) -> int:
+    """The size that it was traced with, or 0 if it depends on data."""
+    return size if isinstance(size, int) else size.node.hint or 0
+
+
 def usual_bytes(tensor: Tensor) -> int:
-    """At the sizes that it was traced with. 0 if those depend on data."""
-    count: Size = tensor.numel()
-    return tensor.itemsize * (count if isinstance(count, int) else count.node.hint or 0)
+    return tensor.itemsize * _usual(tensor.numel())
+
+
+def is_usually_within(size: Size, limit: Size) -> bool:
+    """Only for choices that affect no result. A limit that depends on data is taken to be large."""
+    return _usual(size) <= (_usual(limit) or math.inf)

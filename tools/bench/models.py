@@ -68,6 +68,10 @@ def _steps(model: Model) -> dict[str, Callable[[], Tensor]]:
     }
 
 
+def _as_call(step: Callable[[], Tensor]) -> Call:
+    return lambda _: step()
+
+
 def _measure(name: str, model: Model, seconds: float) -> Row:
     steps = _steps(model)
     expected = steps["eager"]()
@@ -77,7 +81,7 @@ def _measure(name: str, model: Model, seconds: float) -> Row:
         assert (step() - expected).norm() <= 1e-3 * expected.norm(), (name, way)
         if torch.get_num_threads() > 1:
             results[way] = len({step().numpy().tobytes() for _ in range(_RUNS)})
-    calls: dict[str, Call] = {way: (lambda _, step=step: step()) for way, step in steps.items()}
+    calls: dict[str, Call] = {way: _as_call(step) for way, step in steps.items()}
     times = take_turns(calls, 1, seconds)
     return {"name": name, "threads": torch.get_num_threads(), "seconds": times, "results": results}
 
