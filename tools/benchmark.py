@@ -27,10 +27,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, help=f"time for each row (3, or {SECONDS})")
     parser.add_argument("--no-peers", action="store_true", help="compare with PyTorch alone")
     parser.add_argument("--json", type=Path, help="write every time to this file")
-    parser.add_argument("--chart", type=Path, help="draw the table into this .svg or .png")
+    parser.add_argument("--chart", type=Path, help="draw the rows into this .svg or .png")
     arguments = parser.parse_args()
-    if arguments.chart and arguments.suite != "table":
-        parser.error("--chart goes with the table")
+    if arguments.chart and arguments.suite not in chart.BY_SUITE:
+        parser.error(f"--chart goes with {' or '.join(chart.BY_SUITE)}")
     return arguments
 
 
@@ -83,7 +83,7 @@ def main() -> None:
     if arguments.json:
         arguments.json.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
     if arguments.chart:
-        chart.draw(rows, machine, arguments.chart)
+        chart.BY_SUITE[arguments.suite](rows, machine, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """End-to-end steps of unchanged programs, without and with pypto_ext.
 
-Swin needs transformers, and the rows after it torch_geometric; each is left out if missing.
+Swin needs transformers, and to_dense_batch torch_geometric; each is left out if missing.
 """
 
 from __future__ import annotations
@@ -48,22 +48,6 @@ def dense_batch() -> Step:
     return lambda: to_dense_batch(nodes, batch)[0]
 
 
-def geometric(model_name: str, **options: object) -> Step:
-    from torch_geometric import nn
-
-    torch.manual_seed(0)
-    model = getattr(nn, model_name)(64, 64, 2, 16, **options)
-    nodes, edges = torch.randn(20_000, 64), torch.randint(20_000, (2, 300_000))
-    labels = torch.randint(16, (20_000,))
-
-    def step() -> Tensor:
-        model.zero_grad()
-        torch.nn.functional.cross_entropy(model(nodes, edges), labels).backward()
-        return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
-
-    return step
-
-
 def with_drop_in(step: Step) -> Step:
     def switched() -> Tensor:
         with pypto_ext.enabled():
@@ -94,13 +78,8 @@ def main() -> None:
     decoder = example("paged_decoder.py")
     compare('paged decoder, backend="pypto"', decoder("inductor"), decoder("pypto"), seconds)
     for name, package, make in (
-        ("graph network training, drop-in", "torch", example("graph_network.py")),
         ("Swin-T training, drop-in", "transformers", swin),
         ("to_dense_batch, drop-in", "torch_geometric", dense_batch),
-        ("GCN training, drop-in", "torch_geometric", lambda: geometric("GCN")),
-        ("GraphSAGE, mean, drop-in", "torch_geometric", lambda: geometric("GraphSAGE")),
-        ("GraphSAGE, max, drop-in", "torch_geometric", lambda: geometric("GraphSAGE", aggr="max")),
-        ("GAT, 4 heads, drop-in", "torch_geometric", lambda: geometric("GAT", heads=4)),
     ):
         if importlib.util.find_spec(package):
             compare(name, make(), with_drop_in(make()), seconds)
