@@ -64,4 +64,6 @@ def take_turns(
 
 
 def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:.3g} s"
     return f"{seconds * 1e6:.3g} us" if seconds < 0.9995e-3 else f"{seconds * 1e3:.3g} ms"
