@@ -83,6 +83,14 @@ def check_derived(reduce, scale_shape, dtype=torch.float32, **more):
     assert taken <= 16 * count + 2**21 + results, (reduce, scale_shape, more, taken)
 
 
+def check_backward(shape, count, values_shape, reduce):
+    x, values = torch.zeros(shape), torch.rand(values_shape, requires_grad=True)
+    with calls.threads(2):
+        result = pypto.index_put(x, torch.randint(shape[0], [count]), values, reduce=reduce)
+        taken = peak_of(result.backward, x)
+    assert taken <= 16 * count + 2**21 + values.nbytes, (shape, values_shape, reduce, taken)
+
+
 for allocate in (bytearray, torch.empty, lambda n: torch.Size(range(n // 8))):
     assert peak_of(allocate, 10**6) >= 10**6
 # The first backward pass with a gradient imports modules.
@@ -103,4 +111,9 @@ for reduce, scale_shape in itertools.product(
 for reduce in ("sum", "amax"):
     check_derived(reduce, None, skip_out_of_bounds=True)
 check_derived("sum", [2**18, 1], torch.bfloat16)
+for reduce, (shape, count) in itertools.product(
+    [None, "sum"], [([1000], 2**20), ([2**25], 2**18), ([1000, 64], 2**18)]
+):
+    for values_shape in ([], shape[1:], [count, 1][: len(shape)], [count, *shape[1:]]):
+        check_backward(shape, count, values_shape, reduce)
 print(*sorted(reach.strategies(reach.take_census())))

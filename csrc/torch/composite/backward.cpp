@@ -1,15 +1,15 @@
 // The gradient of values. It is an operator of its own so that a compiled backward graph sees one
 // result of known shape, whatever the masks hold.
+#include "cpu/backward.h"
+
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
-#include "check/bounds.h"
 #include "cpu/index_put.h"
 #include "cpu/machine.h"
-#include "cpu/memory.h"
 #include "lower/operands.h"
 
 namespace pypto {
@@ -31,20 +31,7 @@ Tensor last_writers(Tensor places, int64_t place_count) {
   return writers.index(where).eq(positions);
 }
 
-// grad[indices] by our kernel, with zeros for what is skipped.
-Tensor read_on_cpu(const Tensor& grad, const Indices& indices, Selection<int64_t> selection) {
-  const Tensor rows = cpu::new_result(selection.shape, grad.scalar_type());
-  if (selection.update.skips()) rows.zero_();
-  selection.update = {.outside = selection.update.outside, .reads = true};
-  check_tensors<int64_t>({grad, indices, rows, {}});
-  for (Index& index : selection.indices) index.tensor = index.tensor.cpu().resolve_neg();
-  if (!cpu::run_prepared(grad, rows, {}, selection)) {
-    raise_bad_index({grad, indices, rows, {}}, selection);
-  }
-  return rows;
-}
-
-// The same by PyTorch's, from 1-D indices that are in bounds.
+// grad[indices], from 1-D indices that are in bounds.
 Tensor read_elsewhere(const Tensor& grad, at::TensorList entries,
                       const Selection<int64_t>& selection) {
   // Put the indexed dimensions first, with a new one for each mask that covers none.
@@ -60,20 +47,12 @@ Tensor read_elsewhere(const Tensor& grad, at::TensorList entries,
   return rows.movedim(0, selection.position_dim).reshape(selection.shape);
 }
 
-Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef values_shape,
-                bool accumulate, bool skip, bool unique) {
-  const Selection<int64_t> selection = check_indices<int64_t>(
-      grad.sizes(), indices, update_from_flags(accumulate, /*strict=*/false, skip, unique),
-      count_on_device);
-  if (grad.numel() == 0 || c10::multiply_integers(selection.shape) == 0) {
-    return at::zeros(values_shape, grad.options());
-  }
-
+Tensor gradient_elsewhere(const Tensor& grad, const Selection<int64_t>& selection,
+                          c10::IntArrayRef shape) {
   const c10::DimVector sizes = along_indices(grad.sizes(), selection);
-  const bool overwritten = selection.update.overwrites() && !selection.update.unique;
-  std::vector<Tensor> entries;
+  const bool skip = selection.update.skips();
+  std::vector<Tensor> entries = integer_indices(selection, grad.device());
   Tensor lost;
-  if (overwritten || !grad.is_cpu()) entries = integer_indices(selection, grad.device());
   for (size_t k = 0; k < entries.size(); ++k) {
     Tensor& index = entries[k] = entries[k].to(at::kLong).reshape(-1);
     if (!skip) continue;
@@ -81,28 +60,31 @@ Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef val
     lost = lost.defined() ? lost.logical_or(outside) : outside;
     index = index.masked_fill(outside, 0);
   }
-  if (overwritten) {
+  if (selection.update.overwrites() && !selection.update.unique) {
     const Tensor places = place_numbers(entries, sizes);
     if (skip) places.masked_fill_(lost, -1);
     const Tensor earlier = last_writers(places, c10::multiply_integers(sizes)).logical_not_();
     lost = skip ? lost.logical_or(earlier) : earlier;
   }
+  const Tensor rows = read_elsewhere(grad, entries, selection);
+  if (lost.defined()) erase_positions(rows, lost, selection);
+  return at::sum_to(rows, shape);
+}
 
-  const Tensor result = grad.is_cpu() ? read_on_cpu(grad, indices, selection)
-                                      : read_elsewhere(grad, entries, selection);
-  if (lost.defined()) {
-    // A mask selects in order and once each, and is far faster than masked_fill_ on long rows.
-    Indices mask;
-    mask.resize(selection.position_dim);
-    mask.push_back(lost.view(selection.position_shape()));
-    // A mask with no dimension needs one of input's to spare.
-    const bool lacks_dim = std::ssize(mask) > result.dim();
-    index_put_(
-        {lacks_dim ? result.unsqueeze(-1) : result, mask, at::zeros({}, result.options()), {}});
+Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef values_shape,
+                bool accumulate, bool skip, bool unique) {
+  const Selection<int64_t> selection = check_indices<int64_t>(
+      grad.sizes(), indices, update_from_flags(accumulate, /*strict=*/false, skip, unique),
+      cpu::count_mask);
+  if (grad.numel() == 0 || c10::multiply_integers(selection.shape) == 0) {
+    return at::zeros(values_shape, grad.options());
   }
   // A masked fill's one value may have any rank.
-  const auto extra = std::max<int64_t>(0, std::ssize(values_shape) - result.dim());
-  return at::sum_to(result, values_shape.slice(extra)).reshape(values_shape).contiguous();
+  const auto shape = values_shape.slice(
+      std::max<int64_t>(0, std::ssize(values_shape) - std::ssize(selection.shape)));
+  const Tensor result = grad.is_cpu() ? cpu::values_gradient(grad, indices, selection, shape)
+                                      : gradient_elsewhere(grad, selection, shape);
+  return result.reshape(values_shape).contiguous();
 }
 
 }  // namespace

@@ -125,6 +125,16 @@ std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::Dev
   return result;
 }
 
+void erase_positions(const Tensor& rows, const Tensor& lost, const Selection<int64_t>& selection) {
+  // A mask selects in order and once each, and is far faster than masked_fill_ on long rows.
+  Indices mask;
+  mask.resize(selection.position_dim);
+  mask.push_back(lost.view(selection.position_shape()));
+  // A mask with no dimension needs one of input's to spare.
+  const bool lacks_dim = std::ssize(mask) > rows.dim();
+  index_put_({lacks_dim ? rows.unsqueeze(-1) : rows, mask, at::zeros({}, rows.options()), {}});
+}
+
 c10::DimVector along_indices(c10::IntArrayRef sizes, const Selection<int64_t>& selection) {
   c10::DimVector result;
   for (const Index& index : selection.indices) {

@@ -30,4 +30,7 @@ c10::DimVector along_indices(c10::IntArrayRef sizes, const Selection<int64_t>& s
 // in bounds, and may be negative.
 Tensor place_numbers(at::TensorList indices, c10::IntArrayRef sizes);
 
+// Zeroes the positions of a tensor of the selection's shape for which the vector `lost` is true.
+void erase_positions(const Tensor& rows, const Tensor& lost, const Selection<int64_t>& selection);
+
 }  // namespace pypto
