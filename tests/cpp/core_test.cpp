@@ -3,6 +3,7 @@
 // processors. Arguments: the number of calls, and "race" for one call that must be found to race.
 #include <future>
 #include <numeric>
+#include <set>
 #include <sstream>
 
 #include "call.h"
@@ -142,6 +143,9 @@ Call draw_call() {
   return call;
 }
 
+// The calls here have one vector for an index, and plain layouts. tests/calls.py reaches these.
+const std::set<std::string> kNeedOtherShapes = {"folded", "few_rows", "short_lines"};
+
 void generated_calls(int64_t count, const Kernels& kernels) {
   Census census;
   for (int64_t i = 0; i < count; ++i) {
@@ -154,9 +158,7 @@ void generated_calls(int64_t count, const Kernels& kernels) {
   std::string kind, name;
   for (int64_t runs; lines >> kind >> name >> runs;) {
     const bool one_thread = name == "serial" || name == "undo";
-    // No input here overlaps itself. That, like a few rows, is always one thread's work.
-    if (runs > 0 || name == "folded" || name == "few_rows" ||
-        kind == (one_thread ? "threads" : "alone"))
+    if (runs > 0 || kNeedOtherShapes.contains(name) || kind == (one_thread ? "threads" : "alone"))
       continue;
     std::fprintf(stderr, "never reached: %s %s\n", kind.c_str(), name.c_str());
     std::exit(1);

@@ -30,14 +30,15 @@ enum class Path : uint8_t {
   Pointers,
   Sieve,
   HashedSieve,
+  ShortLines,
 };
 
 inline constexpr const char* kPathNames[] = {
     "one_block", "folded",        "mask",           "shared_lists", "separate_lists",
     "carried",   "parted_bucket", "several_passes", "no_tally",     "marks",
     "counts",    "hashed_counts", "read",           "few_rows",     "gathered",
-    "staged",    "pointers",      "sieve",          "hashed_sieve"};
-static_assert(std::size(kPathNames) == int(Path::HashedSieve) + 1);
+    "staged",    "pointers",      "sieve",          "hashed_sieve", "short_lines"};
+static_assert(std::size(kPathNames) == int(Path::ShortLines) + 1);
 
 class Census {
  public:

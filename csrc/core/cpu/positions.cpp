@@ -1,31 +1,184 @@
+// Note [Grids of positions]
+//
+// Indices that are broadcast together make a grid, and each is read at the level of the last
+// dimension along which it changes. For rows [n, 1] and columns [n, 2]:
+//
+//   level 1:  n places, from rows
+//   level 2:  each of those twice, plus columns, which is one run of 2n entries
+//
+// So a short last dimension costs no call and no division for each of its lines.
 #include "core/cpu/positions.h"
 
 #include <atomic>
 
+#include "core/cpu/grid.h"
 #include "core/cpu/walk.h"
 
 namespace pypto::core {
+namespace {
 
-bool locate(const Job& job, Range positions, int64_t* places) {
-  bool inside = true;
-  for_each_line(job.position_sizes, positions, [&](int64_t position, int64_t count) {
-    int64_t* const out = places + (position - positions.begin);
-    bool first = true;
-    if (job.folded_steps) {
-      const int64_t start = offset_at(job.position_sizes, job.folded_steps, position);
-      const int64_t step = job.folded_steps[job.position_sizes.size() - 1];
-      for (int64_t i = 0; i < count; ++i) out[i] = start + i * step;
-      first = false;
+// Whether an operand moves by the same step from each entry of the grid to the next.
+bool is_in_line(Sizes sizes, const int64_t* steps) {
+  for (size_t dim = 1; dim < sizes.size(); ++dim) {
+    if (steps[dim - 1] != steps[dim] * sizes[dim]) return false;
+  }
+  return true;
+}
+
+// How many leading dimensions it takes to tell an operand's entries apart. At least 1.
+size_t level_of(Sizes sizes, const int64_t* steps) {
+  size_t level = sizes.size();
+  while (level > 1 && steps[level - 1] == 0) --level;
+  return level;
+}
+
+class Locator {
+ public:
+  Locator(const Job& job, Sizes sizes, std::span<const IndexOperand> indices,
+          const IndexOperand* gather)
+      : job_(job), sizes_(sizes), indices_(indices), gather_(gather) {}
+
+  bool locate(Range range, int64_t* places) const { return at_level(sizes_.size(), range, places); }
+
+  // Where an operand with these steps stands at each entry of the range.
+  void offsets(Sizes sizes, const int64_t* steps, Range range, int64_t* out) const {
+    const int64_t step = steps[sizes.size() - 1];
+    if (is_in_line(sizes, steps)) {
+      for (int64_t i = 0, at = range.begin * step; i < range.size(); ++i, at += step) out[i] = at;
+      return;
     }
-    const auto add = [&](const IndexOperand& index) {
-      IndexRun run = index.run;
-      run.data += offset_at(job.position_sizes, index.steps, position);
-      inside &= job.kernels().locate(run, count, first, out);
+    int64_t outer[kOuterCapacity];
+    offsets(sizes.first(sizes.size() - 1), steps, lines_of(range, sizes.back()), outer);
+    spread(outer, sizes.back(), step, range, out);
+  }
+
+ private:
+  // A dimension has 2 entries or more.
+  static constexpr int64_t kOuterCapacity = kBlockCapacity / 2 + 2;
+
+  static Range lines_of(Range range, int64_t line) {
+    return {range.begin / line, (range.end - 1) / line + 1};
+  }
+
+  bool is_short(int64_t line) const { return line < job_.thresholds().min_line_positions; }
+
+  //   for entry j of each line of the range: out = outer[that line] + j * step
+  void spread(const int64_t* outer, int64_t line, int64_t step, Range range, int64_t* out) const {
+    const int64_t phase = range.begin % line, count = range.size();
+    if (is_short(line)) {
+      for (int64_t j = 0; j < line; ++j) {
+        const int64_t* from = outer + (j < phase);
+        for (int64_t i = j - phase + (j < phase) * line; i < count; i += line) {
+          out[i] = *from++ + j * step;
+        }
+      }
+      return;
+    }
+    for (int64_t i = 0, j = phase; i < count; j = 0) {
+      const int64_t end = std::min(count, i + line - j);
+      for (int64_t at = *outer++ + j * step; i < end; ++i, at += step) out[i] = at;
+    }
+  }
+
+  bool at_level(size_t level, Range range, int64_t* places) const {
+    const Sizes sizes = sizes_.first(level);
+    bool inside = true, first = level == 1;
+    if (!first) {
+      int64_t outer[kOuterCapacity];
+      inside = at_level(level - 1, lines_of(range, sizes.back()), outer);
+      spread(outer, sizes.back(), /*step=*/0, range, places);
+    }
+    const auto take = [&](const IndexOperand& index) {
+      if (level_of(sizes_, index.steps) != level) return;
+      inside &= add(index, sizes, range, first, places);
       first = false;
     };
-    for (const IndexOperand& index : job.indices) add(index);
-    if (job.problem.update.gather) add(job.derivation.index);
+    for (const IndexOperand& index : indices_) take(index);
+    if (gather_) take(*gather_);
+    if (first) std::fill_n(places, range.size(), 0);
+    return inside;
+  }
+
+  bool add(const IndexOperand& index, Sizes sizes, Range range, bool first, int64_t* places) const {
+    IndexRun run = index.run;
+    run.step = index.steps[sizes.size() - 1];
+    if (is_in_line(sizes, index.steps)) {
+      run.data += range.begin * run.step;
+      return job_.kernels().locate(run, range.size(), first, places);
+    }
+    if (is_short(sizes.back())) return add_short_lines(index, sizes, range, places);
+    bool inside = true;
+    for_each_line(sizes, range, [&](int64_t position, int64_t count) {
+      run.data = index.run.data + offset_at(sizes, index.steps, position);
+      inside &= job_.kernels().locate(run, count, first, places + (position - range.begin));
+    });
+    return inside;
+  }
+
+  // Copies the entries into one run.
+  bool add_short_lines(const IndexOperand& index, Sizes sizes, Range range, int64_t* places) const {
+    job_.note(Path::ShortLines);
+    int64_t where[kBlockCapacity];
+    offsets(sizes, index.steps, range, where);
+    return with_word(size_of(index.run.type), [&]<class Word>(Word) {
+      Word entries[kBlockCapacity];
+      for (int64_t i = 0; i < range.size(); ++i) entries[i] = load<Word>(index.run.data + where[i]);
+      IndexRun run = index.run;
+      run.data = reinterpret_cast<const char*>(entries);
+      run.step = sizeof(Word);
+      return job_.kernels().locate(run, range.size(), /*first=*/false, places);
+    });
+  }
+
+  const Job& job_;
+  const Sizes sizes_;
+  const std::span<const IndexOperand> indices_;
+  const IndexOperand* const gather_;
+};
+
+Locator locator_of(const Job& job) {
+  return {job, job.position_sizes, job.indices,
+          job.problem.update.gather ? &job.derivation.index : nullptr};
+}
+
+bool check_entries(const Job& job, const Locator& locator, int64_t entries) {
+  // An index that was broadcast has fewer entries than the checkers were counted for.
+  const int64_t checkers = ceil_div(job.schedule.checkers, job.layout().positions / entries);
+  std::atomic<bool> inside = true;
+  job.runtime().parallel(checkers, [&](int64_t checker) {
+    int64_t places[kBlockCapacity];
+    const auto check = [&](Range run) { return locator.locate(run, places); };
+    if (!for_each_run(job, even_part(entries, checkers, checker), job.schedule.block, check)) {
+      inside = false;
+    }
   });
+  return inside;
+}
+
+// Reads each of its entries once, however often the grid repeats it.
+bool check_alone(const Job& job, const IndexOperand& index) {
+  Grid own(1, job.position_sizes.size());
+  int64_t entries = 1;
+  for (size_t dim = 0; dim < job.position_sizes.size(); ++dim) {
+    if (index.steps[dim] == 0) continue;
+    own.add(job.position_sizes[dim], [&](size_t /*operand*/) { return index.steps[dim]; });
+    entries *= job.position_sizes[dim];
+  }
+  const IndexOperand alone{.run = index.run, .steps = own.steps(0).data()};
+  return check_entries(job, {job, own.sizes(), {&alone, 1}, nullptr}, entries);
+}
+
+}  // namespace
+
+bool locate(const Job& job, Range positions, int64_t* places) {
+  const Locator locator = locator_of(job);
+  const bool inside = locator.locate(positions, places);
+  if (!job.folded_steps) return inside;
+  int64_t within[kBlockCapacity];
+  locator.offsets(job.position_sizes, job.folded_steps, positions, within);
+  for (int64_t i = 0; i < positions.size(); ++i) {
+    places[i] = (places[i] + within[i]) | places[i] >> 63;
+  }
   return inside;
 }
 
@@ -36,12 +189,7 @@ bool read_block(const Job& job, Range positions, Block& block) {
   if (job.values_step || job.problem.update.derives()) {
     for (int64_t i = 0; i < count; ++i) block.from[i] = positions.begin + i;
   } else {
-    const int64_t step = job.values_steps[job.position_sizes.size() - 1];
-    for_each_line(job.position_sizes, positions, [&](int64_t position, int64_t size) {
-      const int64_t start = offset_at(job.position_sizes, job.values_steps, position);
-      int64_t* const out = block.from + (position - positions.begin);
-      for (int64_t i = 0; i < size; ++i) out[i] = start + i * step;
-    });
+    locator_of(job).offsets(job.position_sizes, job.values_steps, positions, block.from);
   }
   int64_t kept = count;
   if (!inside) {
@@ -59,15 +207,12 @@ bool read_block(const Job& job, Range positions, Block& block) {
 
 bool check_indices(const Job& job) {
   if (job.problem.update.skips() || job.tally) return true;
-  const int64_t checkers = job.schedule.checkers;
-  std::atomic<bool> inside = true;
-  job.runtime().parallel(checkers, [&](int64_t checker) {
-    int64_t places[kBlockCapacity];
-    const Range share = even_part(job.layout().positions, checkers, checker);
-    const auto check = [&](Range run) { return locate(job, run, places); };
-    if (!for_each_run(job, share, job.schedule.block, check)) inside = false;
-  });
-  return inside;
+  if (job.position_sizes.size() == 1) {
+    return check_entries(job, locator_of(job), job.layout().positions);
+  }
+  const auto is_inside = [&](const IndexOperand& index) { return check_alone(job, index); };
+  return std::ranges::all_of(job.indices, is_inside) &&
+         (!job.problem.update.gather || is_inside(job.derivation.index));
 }
 
 }  // namespace pypto::core

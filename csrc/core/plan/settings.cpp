@@ -64,6 +64,7 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(least_read_elements),
       PYPTO_NAMED(least_precise_row),
       PYPTO_NAMED(most_copied_per_selected),
+      PYPTO_NAMED(min_line_positions),
       PYPTO_NAMED(tiles_per_core),
       PYPTO_NAMED(max_float_key),
   };
