@@ -162,7 +162,11 @@ def draw_plain(rng, options):
     if rng.random() < 0.2:
         places, options["unique_indices"] = torch.randperm(size)[:count], True
     if rng.random() < 0.3:
-        places = places.sort().values
+        places = places.sort(descending=rng.random() < 0.3).values
+    elif rng.random() < 0.2:
+        places = (rng.randrange(size) + rng.choice([1, 1, -1]) * torch.arange(len(places))) % size
+    elif rng.random() < 0.2 and "unique_indices" not in options:
+        places = torch.where(torch.rand(count) < 0.99, places // 8, places)
     indices = [places] if len(table) == 1 else [places // table[1], places % table[1]]
     spoilt = torch.rand(len(places)) < rng.choice(
         [0.3] * options["skip_out_of_bounds"] + [0, 0, 0.02]

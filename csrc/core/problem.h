@@ -6,6 +6,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "core/arithmetic.h"
 #include "core/update.h"
 
 namespace pypto::core {
@@ -40,9 +41,23 @@ struct IndexedAxis {
 
 // How the places follow one another.
 enum class Order : uint8_t {
-  Scattered,  // or nobody has looked
-  Rising,
-  Constant,  // rising, and one place takes half of the positions or more
+  Scattered,
+  Sorted,    // rising or falling
+  Constant,  // sorted, and one place takes half of the positions or more
+};
+
+// What the indices seem to be like. It may be wrong, which costs only time. As it starts, it says
+// that nobody has looked.
+struct Sample {
+  Order order = Order::Scattered;
+  // The places that are selected lie here.
+  Range touched = {0, kHuge};
+  // Neighbouring positions select places that are near each other.
+  bool local = false;
+  // And mostly the very next one, as those of an arange do.
+  bool runs = false;
+  // Two threads' shares of the positions were found to select one place.
+  bool shares_meet = false;
 };
 
 // The spans borrow from the caller, so that a small call allocates nothing.
@@ -67,7 +82,7 @@ struct Problem {
   std::optional<int64_t> values_step;
   // So it is in every index too, however many dimensions count the positions.
   bool in_line = true;
-  Order order = Order::Scattered;
+  Sample sample = {};
   // For an update that gathers: the rows that values has.
   int64_t gathered_rows = 0;
   // Scratch that turning masks into positions takes, for each position.

@@ -44,6 +44,13 @@ void draw_index(Call& call) {
       entry = draw == 0 ? call.rows / 2 : draw == 1 ? zipf(call.rows) : below(call.rows);
   }
   if (below(3) == 0) std::sort(index.begin(), index.end());
+  if (below(8) == 0) {
+    const int64_t start = below(call.rows);
+    for (int64_t i = 0; i < std::ssize(index); ++i) index[i] = (start + i) % call.rows;
+  } else if (below(8) == 0 && !call.update.unique) {
+    for (int64_t& entry : index) entry = below(100) ? entry / 8 : entry;
+  }
+  if (below(4) == 0) std::reverse(index.begin(), index.end());
   for (int64_t spoilt = one_of<int64_t>({0, 0, 0, 1, call.update.skips() ? 20 : 0}); spoilt > 0;
        --spoilt) {
     int64_t& entry = index[below(index.size())];

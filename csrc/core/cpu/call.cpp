@@ -24,7 +24,7 @@ CpuCall::CpuCall(const Problem& problem, const Operands& operands, const Machine
   lay_out_positions();
   problem_.in_line = grid_.sizes().size() == 1;
   if (!problem_.in_line) schedule_ = schedule_cpu(problem_, machine_.target);
-  if (schedule_.strategy == Strategy::Buckets) look_at_order();
+  if (wants_sample(problem_, schedule_, machine.target.thresholds)) look_at_indices();
 }
 
 void CpuCall::lay_out_positions() {
@@ -88,16 +88,20 @@ void CpuCall::list_masks() {
   }
 }
 
-void CpuCall::look_at_order() {
+void CpuCall::look_at_indices() {
+  const auto plan_again = [&] { schedule_ = schedule_cpu(problem_, machine_.target); };
   list_masks();
-  problem_.order = sample_order(job(0));
-  if (problem_.order == Order::Scattered) return;
-  schedule_ = schedule_cpu(problem_, machine_.target);
+  problem_.sample = sample_indices(job(0));
+  plan_again();
   if (schedule_.strategy != Strategy::Ranges) return;
-  ranges_ = disjoint_ranges(job(0));
-  if (!ranges_.empty()) return;
-  problem_.order = Order::Scattered;
-  schedule_ = schedule_cpu(problem_, machine_.target);
+  shares_ = survey(job(0));
+  if (shares_.empty()) {
+    // Any other strategy will find the bad index too.
+    problem_.sample = {};
+  } else if (!lie_apart(shares_)) {
+    problem_.sample.shares_meet = true;
+  }
+  plan_again();
 }
 
 Derivation CpuCall::derivation() const {
@@ -147,7 +151,7 @@ Job CpuCall::job(int64_t part, const Tally* tally) const {
       .derivation = derivation(),
       .folded_steps = folded ? grid_.steps(count + kFolded).data() : nullptr,
       .mask = {static_cast<const uint8_t*>(first.data), size_t(fills ? first.shape.count() : 0)},
-      .ranges = ranges_,
+      .shares = shares_,
       .tally = tally};
 }
 

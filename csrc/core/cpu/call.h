@@ -48,10 +48,10 @@ struct Operands {
 // added to the Problem, and only where it can change the answer:
 //
 //   schedule = plan(problem)
-//   if that would sort:
-//     problem.order = what a few samples suggest; schedule = plan(problem)
-//     if that is Ranges, and a pass over all indices finds that two ranges meet:
-//       problem.order = Scattered; schedule = plan(problem)
+//   if that would sort, or the call is long:
+//     problem.sample = what a few windows of positions suggest; schedule = plan(problem)
+//     if that is Ranges, and a pass over all indices finds that two threads' shares meet:
+//       problem.sample.shares_meet = true; schedule = plan(problem)
 //
 // pypto_ext.plan stops there, so what it reports is what would run.
 class CpuCall {
@@ -74,7 +74,7 @@ class CpuCall {
  private:
   void lay_out_positions();
   void list_masks();
-  void look_at_order();
+  void look_at_indices();
   Derivation derivation() const;
   Job job(int64_t part, const Tally* tally = nullptr) const;
 
@@ -86,7 +86,7 @@ class CpuCall {
   Grid grid_;
   SmallArray<IndexOperand, 4> indices_;
   std::vector<Runtime::Buffer> offsets_of_masks_;
-  std::vector<Range> ranges_;
+  std::vector<Stretches> shares_;
 };
 
 }  // namespace pypto::core

@@ -31,14 +31,18 @@ enum class Path : uint8_t {
   Sieve,
   HashedSieve,
   ShortLines,
+  PartOfTable,
+  Run,
 };
 
 inline constexpr const char* kPathNames[] = {
-    "one_block", "folded",        "mask",           "shared_lists", "separate_lists",
-    "carried",   "parted_bucket", "several_passes", "no_tally",     "marks",
-    "counts",    "hashed_counts", "read",           "few_rows",     "gathered",
-    "staged",    "pointers",      "sieve",          "hashed_sieve", "short_lines"};
-static_assert(std::size(kPathNames) == int(Path::ShortLines) + 1);
+    "one_block",      "folded",   "mask",          "shared_lists",
+    "separate_lists", "carried",  "parted_bucket", "several_passes",
+    "no_tally",       "marks",    "counts",        "hashed_counts",
+    "read",           "few_rows", "gathered",      "staged",
+    "pointers",       "sieve",    "hashed_sieve",  "short_lines",
+    "part_of_table",  "run"};
+static_assert(std::size(kPathNames) == int(Path::Run) + 1);
 
 class Census {
  public:

@@ -1,6 +1,8 @@
 // One run of a schedule, as the strategies see it.
 #pragma once
 
+#include <vector>
+
 #include "core/cpu/machine.h"
 
 namespace pypto::core {
@@ -24,6 +26,17 @@ struct Derivation {
   const int64_t* factors_steps;
   int64_t keys_distance;
 };
+
+// Some positions in a row, and the least range that holds their places.
+struct Stretch {
+  Range positions;
+  Range places;
+  // 1 or -1 if they select each of those once, upwards or downwards. Otherwise 0.
+  int64_t step;
+};
+static_assert(sizeof(Stretch) * 3 <= kBytesPerStretch);
+
+using Stretches = std::vector<Stretch>;
 
 class Tally;
 
@@ -52,8 +65,8 @@ struct Job {
   const int64_t* folded_steps;
   // For Strategy::MaskFill.
   std::span<const uint8_t> mask;
-  // For Strategy::Ranges: each thread's positions.
-  std::span<const Range> ranges;
+  // For Strategy::Ranges: all the positions in order, in as many shares as threads or more.
+  std::span<const Stretches> shares;
   // For an update that looks first, once it has. Every index has then been checked.
   const Tally* tally;
 

@@ -27,62 +27,154 @@ int64_t next_change(const Job& job, int64_t cut, int64_t limit) {
   return cut;
 }
 
-}  // namespace
-
-Order sample_order(const Job& job) {
-  const int64_t samples = std::max<int64_t>(job.thresholds().order_samples, 2);
-  const int64_t positions = job.layout().positions;
-  int64_t previous = 0;
-  for (int64_t i = 0; i < samples; ++i) {
-    const int64_t place = place_at(job, (positions - 1) * i / (samples - 1));
-    if (place == kNowhere) continue;
-    if (place < previous) return Order::Scattered;
-    previous = place;
+// The least range that holds these places. It is empty if all are kNowhere.
+Range hull_of(const int64_t* places, int64_t count) {
+  // As unsigned, kNowhere is never the lowest.
+  uint64_t lowest = kHuge;
+  int64_t highest = kNowhere;
+  for (int64_t i = 0; i < count; ++i) {
+    lowest = std::min(lowest, uint64_t(places[i]));
+    highest = std::max(highest, places[i]);
   }
-  const int64_t place = place_at(job, positions / 4);
-  const bool constant = place != kNowhere && place == place_at(job, positions / 4 * 3);
-  return constant ? Order::Constant : Order::Rising;
+  return {int64_t(lowest), highest + 1};
 }
 
-std::vector<Range> disjoint_ranges(const Job& job) {
+Range joined(Range a, Range b) { return {std::min(a.begin, b.begin), std::max(a.end, b.end)}; }
+
+// How many of the places, from the first, go up or down by `step` each.
+int64_t run_length(const int64_t* places, int64_t count, int64_t step) {
+  int64_t breaks = 0;
+  for (int64_t i = 1; i < count; ++i) breaks |= (places[i] - places[i - 1]) ^ step;
+  if (breaks == 0) return count;
+  int64_t length = 1;
+  while (places[length] - places[length - 1] == step) ++length;
+  return length;
+}
+
+// 1 or -1 if the places start as a run that the planner can use, and otherwise 0.
+int64_t step_of(const Job& job, const int64_t* places, int64_t count) {
+  const int64_t step = count > 1 ? places[1] - places[0] : 0;
+  return step == 1 || (step == -1 && job.layout().row.size == 1) ? step : 0;
+}
+
+void append(Stretches& stretches, const Stretch& next) {
+  if (!stretches.empty()) {
+    Stretch& last = stretches.back();
+    const bool goes_on = next.step == 0 || (next.step > 0 ? next.places.begin == last.places.end
+                                                          : next.places.end == last.places.begin);
+    if (last.step == next.step && goes_on) {
+      last.positions.end = next.positions.end;
+      last.places = joined(last.places, next.places);
+      return;
+    }
+  }
+  stretches.push_back(next);
+}
+
+// Takes runs from the front of a block for as long as it has them, and then the rest as it is.
+void append_block(const Job& job, Range block, const int64_t* places, bool inside,
+                  Stretches& stretches) {
+  const int64_t least = inside ? job.schedule.min_run : 0;
+  for (bool first = true; least > 0 && block.size() > 0; first = false) {
+    const int64_t step = step_of(job, places, block.size());
+    const int64_t length = step == 0 ? 1 : run_length(places, block.size(), step);
+    // A run may have begun in the block before, or go on in the next.
+    if (length < least && !first && length < block.size()) break;
+    const auto [lowest, highest] = std::minmax(places[0], places[length - 1]);
+    append(stretches, {.positions = {block.begin, block.begin + length},
+                       .places = {lowest, highest + 1},
+                       .step = step});
+    block.begin += length;
+    places += length;
+  }
+  if (block.size() == 0) return;
+  append(stretches, {.positions = block, .places = hull_of(places, block.size()), .step = 0});
+}
+
+}  // namespace
+
+Sample sample_indices(const Job& job) {
+  const Thresholds& t = job.thresholds();
+  const int64_t positions = job.layout().positions;
+  const int64_t windows = std::max<int64_t>(t.order_samples, 2);
+  const int64_t length = std::clamp<int64_t>(positions / windows, 1, t.sample_window);
+  Range touched{kHuge, 0}, previous{};
+  bool rises = true, falls = true;
+  int64_t seen = 0, close = 0, running = 0;
+  for (int64_t i = 0; i < windows; ++i) {
+    int64_t places[kBlockCapacity];
+    const int64_t count = std::min(length, kBlockCapacity);
+    const int64_t begin = (positions - count) * i / (windows - 1);
+    const bool inside = locate(job, {begin, begin + count}, places);
+    const Range hull = hull_of(places, count);
+    if (hull.end == 0) continue;
+    if (seen++ > 0) {
+      rises &= hull.begin + 1 >= previous.end;
+      falls &= hull.end <= previous.begin + 1;
+    }
+    previous = hull;
+    touched = joined(touched, hull);
+    const bool telling = inside && count > 1;
+    close += telling && times(hull.size() - 1, job.unit_bytes()) <= t.local_bytes;
+    const int64_t step = telling ? step_of(job, places, count) : 0;
+    running += step != 0 && run_length(places, count, step) == count;
+  }
+  if (seen < 2) return {};
+  const auto most = [&](int64_t count) { return 4 * count >= 3 * windows; };
+  Sample sample{.touched = touched, .local = most(close), .runs = most(running)};
+  if (!rises && !falls) return sample;
+  const int64_t place = place_at(job, positions / 4);
+  const bool constant = place != kNowhere && place == place_at(job, positions / 4 * 3);
+  sample.order = constant ? Order::Constant : Order::Sorted;
+  return sample;
+}
+
+std::vector<Stretches> survey(const Job& job) {
   const int64_t threads = job.schedule.threads;
   const int64_t positions = job.layout().positions;
-  std::vector<Range> ranges(threads);
-  int64_t begin = 0;
+  const int64_t slack = positions / threads / job.thresholds().range_slack_divisor;
+  std::vector<int64_t> cuts(threads + 1);
   for (int64_t thread = 0; thread < threads; ++thread) {
-    int64_t end = even_part(positions, threads, thread).end;
-    end = next_change(
-        job, end,
-        std::min(positions, end + positions / threads / job.thresholds().range_slack_divisor));
-    ranges[thread] = {begin, std::max(begin, end)};
-    begin = ranges[thread].end;
+    const int64_t end = even_part(positions, threads, thread).end;
+    cuts[thread + 1] =
+        std::max(cuts[thread], next_change(job, end, std::min(positions, end + slack)));
   }
 
-  // The lowest and highest place of each range. As unsigned, kNowhere is never the lowest.
-  std::vector<std::pair<uint64_t, int64_t>> bounds(threads);
-  std::atomic<bool> inside = true;
+  std::vector<Stretches> shares(threads);
+  std::atomic<bool> valid = true;
   job.runtime().parallel(threads, [&](int64_t thread) {
     int64_t places[kBlockCapacity];
-    uint64_t lowest = uint64_t(kNowhere);
-    int64_t highest = kNowhere;
-    for_each_run(job, ranges[thread], job.schedule.block, [&](Range run) {
-      if (!locate(job, run, places) && !job.problem.update.skips()) inside = false;
-      for (int64_t i = 0; i < run.size(); ++i) {
-        lowest = std::min(lowest, uint64_t(places[i]));
-        highest = std::max(highest, places[i]);
-      }
-      return true;
-    });
-    bounds[thread] = {lowest, highest};
+    Stretches own;
+    const auto read = [&](Range run) {
+      const bool inside = locate(job, run, places);
+      append_block(job, run, places, inside, own);
+      return inside || job.problem.update.skips();
+    };
+    if (!for_each_run(job, {cuts[thread], cuts[thread + 1]}, job.schedule.block, read))
+      valid = false;
+    shares[thread] = std::move(own);
   });
-  if (!inside) return {};
-  int64_t taken = kNowhere;
-  for (const auto& [lowest, highest] : bounds) {
-    if (highest == kNowhere) continue;
-    if (int64_t(lowest) <= taken) return {};
-    taken = highest;
+  if (!valid) shares.clear();
+  return shares;
+}
+
+bool lie_apart(std::span<const Stretches> shares) {
+  if (shares.size() == 1) return true;
+  std::vector<std::pair<Range, const Stretches*>> all;
+  for (const Stretches& share : shares) {
+    for (const Stretch& stretch : share) {
+      if (stretch.places.end > 0) all.emplace_back(stretch.places, &share);
+    }
   }
-  return ranges;
+  std::ranges::sort(all, {}, [](const auto& each) { return each.first.begin; });
+  int64_t taken = 0;
+  const Stretches* owner = nullptr;
+  for (const auto& [places, share] : all) {
+    if (places.begin < taken && share != owner) return false;
+    taken = std::max(taken, places.end);
+    owner = share;
+  }
+  return true;
 }
 
 }  // namespace pypto::core

@@ -1,4 +1,4 @@
-// Finding out whether the indices arrive in order. See Note [Looking at the indices].
+// What the indices look like. See Note [Looking at the indices].
 #pragma once
 
 #include <vector>
@@ -7,11 +7,14 @@
 
 namespace pypto::core {
 
-// A guess, from a few positions.
-Order sample_order(const Job& job);
+// A guess, from a few windows of positions spread over the call.
+Sample sample_indices(const Job& job);
 
-// Cuts the positions into one range for each thread such that no two select the same place, as
-// sorted indices allow. Empty if these do not, or if an index is bad.
-std::vector<Range> disjoint_ranges(const Job& job);
+// Reads every index, and cuts the positions into a list of stretches for each thread. Empty if an
+// index is bad.
+std::vector<Stretches> survey(const Job& job);
+
+// Whether no place is in the stretches of two threads.
+bool lie_apart(std::span<const Stretches> shares);
 
 }  // namespace pypto::core

@@ -53,6 +53,27 @@ bool by_columns(const Job& job) {
          });
 }
 
+// Writes some positions into a private table. That may stand for only the start of input, in which
+// case false can also mean an index beyond it.
+bool write_privately(const Job& job, char* table, Range positions) {
+  if (!job.schedule.table_rows)
+    return Writer(job, table).write_positions(positions, all_columns(job));
+  job.note(Path::PartOfTable);
+  std::vector<IndexOperand> indices(job.indices.begin(), job.indices.end());
+  indices[0].run.size = *job.schedule.table_rows;
+  indices[0].run.outside = Outside::Refuse;
+  Job within = job;
+  within.indices = indices;
+  return Writer(within, table).write_positions(positions, all_columns(job));
+}
+
+// After that has failed.
+bool start_afresh(const Job& job) {
+  if (!job.schedule.table_rows || !check_indices(job)) return false;
+  start_places(job);
+  return Writer(job, job.input).write_positions(all_positions(job), all_columns(job));
+}
+
 // Saves the pass that checks, where the table is much smaller than the indices:
 //
 //   before = draft = input
@@ -61,14 +82,14 @@ bool by_columns(const Job& job) {
 //
 // Input may change meanwhile where other workers write, so draft is not compared with it.
 bool with_undo(const Job& job) {
-  const int64_t bytes = job.layout().span_bytes;
-  const int64_t pitch = table_pitch(job.layout());
+  const int64_t bytes = job.schedule.table_bytes;
+  const int64_t pitch = table_pitch(job.schedule);
   const Runtime::Buffer copies = job.runtime().allocate(2 * pitch);
   char* const before = copies.get();
   char* const draft = before + pitch;
   std::memcpy(before, job.input, bytes);
   std::memcpy(draft, before, bytes);
-  if (!Writer(job, draft).write_positions(all_positions(job), all_columns(job))) return false;
+  if (!write_privately(job, draft, all_positions(job))) return start_afresh(job);
   job.kernels().store_changes(job.input, before, draft, bytes, job.problem.element_bytes());
   return true;
 }
@@ -100,18 +121,16 @@ void add_tables(const Job& job, const char* tables, int64_t pitch, Range element
 //   changes
 bool with_tables(const Job& job) {
   const int64_t threads = job.schedule.threads;
-  const int64_t bytes = job.layout().span_bytes;
-  const int64_t pitch = table_pitch(job.layout());
+  const int64_t bytes = job.schedule.table_bytes;
+  const int64_t pitch = table_pitch(job.schedule);
   const Runtime::Buffer tables = job.runtime().allocate(threads * pitch);
   std::atomic<bool> inside = true;
   job.runtime().parallel(threads, [&](int64_t thread) {
     char* const table = tables.get() + thread * pitch;
     fill_with_identity(job.problem, table, bytes);
-    if (!Writer(job, table).write_positions(position_share(job, thread), all_columns(job))) {
-      inside = false;
-    }
+    if (!write_privately(job, table, position_share(job, thread))) inside = false;
   });
-  if (!inside) return false;
+  if (!inside) return start_afresh(job);
 
   start_places(job);
   job.runtime().parallel(threads, [&](int64_t thread) {
@@ -121,12 +140,23 @@ bool with_tables(const Job& job) {
   return true;
 }
 
-//   each thread: write all columns of its range of the positions
+//   each thread, for each of its stretches:
+//     write a run of places as one long row, and any others by their indices
 //
-// disjoint_ranges has checked the indices, and that no place is in two ranges.
+// The survey has checked the indices, and on threads that no place is in two shares.
 bool by_ranges(const Job& job) {
   return run_writers(job, [&](int64_t thread, Writer& writer) {
-    return writer.write_positions(job.ranges[thread], all_columns(job));
+    const Range own = even_part(std::ssize(job.shares), job.schedule.threads, thread);
+    for (const Stretches& share : job.shares.subspan(own.begin, own.size())) {
+      for (const Stretch& stretch : share) {
+        if (stretch.step != 0) {
+          writer.write_run(stretch);
+        } else if (!writer.write_positions(stretch.positions, all_columns(job))) {
+          return false;
+        }
+      }
+    }
+    return true;
   });
 }
 

@@ -75,6 +75,25 @@ void Writer::write_derived(const Block& block, const Sources& sources, Range col
   });
 }
 
+void Writer::write_run(const Stretch& run) {
+  job_.note(Path::Run);
+  const int64_t first = run.step > 0 ? run.places.begin : run.places.end - 1;
+  for_each_piece(job_, {0, job_.layout().columns}, [&](const Piece& piece) {
+    Row row = piece.row;
+    if (row.length == 1) {
+      row.input_step = run.step * job_.unit_bytes();
+      row.values_step = job_.values_unit();
+    }
+    row.length *= run.positions.size();
+    rows_kernel(job_, row, /*stream=*/false)(
+        {.base = input_ + piece.input_offset, .numbers = &first, .scale = job_.unit_bytes()},
+        {.base = job_.values + piece.values_offset,
+         .numbers = &run.positions.begin,
+         .scale = job_.values_unit()},
+        /*count=*/1, row);
+  });
+}
+
 void Writer::flush(Range columns) {
   if (sums_) sums_->flush(columns);
 }

@@ -16,6 +16,8 @@ struct Load {
   int64_t place_cost;
   int64_t total_cost;
   int64_t index_bytes;
+  // The part of input that the indices seem to stay within.
+  int64_t touched_bytes;
   bool narrow;
 };
 
@@ -25,8 +27,17 @@ Load measure(const Problem& problem, const Layout& layout, const Thresholds& t) 
   load.place_cost = layout.columns / layout.row.size * std::max(load.row_bytes, t.min_row_cost);
   load.total_cost = times(layout.positions, load.place_cost);
   for (const IndexedAxis& axis : problem.indexed) load.index_bytes += axis.index_bytes();
+  const int64_t touched = problem.sample.touched.size();
+  load.touched_bytes = touched >= layout.places
+                           ? layout.span_bytes
+                           : times(touched, ceil_div(layout.span_bytes, layout.places));
   load.narrow = load.place_cost <= t.narrow_bytes;
   return load;
+}
+
+// Its places are in bounds, and come in order and once each.
+bool is_one_mask(const Problem& problem) {
+  return problem.mask_bytes > 0 && problem.indexed.size() == 1;
 }
 
 // Whether a whole row has the loops that read their own indices.
@@ -57,8 +68,9 @@ bool sorts_pointers(const Problem& problem, const CpuSchedule& schedule, const L
     return false;
   }
   if (layout.positions / layout.places < t.sort_gathers_repeats) return false;
-  return schedule.threads > 1 || (load.row_bytes >= t.sort_gathers_row_bytes &&
-                                  layout.span_bytes / target.buffer_bytes >= t.sort_gathers_caches);
+  return schedule.threads > 1 ||
+         (load.row_bytes >= t.sort_gathers_row_bytes &&
+          load.touched_bytes / target.buffer_bytes >= t.sort_gathers_caches);
 }
 
 BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule, const Load& load,
@@ -72,7 +84,7 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
   const bool carry = word && layout.strip_rank == 0 && has_fixed_rows(problem, layout);
   rule.carried_bytes = carry ? load.row_bytes : 0;
   const bool long_sums = !problem.update.overwrites() && load.row_bytes >= t.sort_sums_row_bytes;
-  rule.separate = long_sums || (carry && layout.span_bytes > target.buffer_bytes);
+  rule.separate = long_sums || (carry && load.touched_bytes > target.buffer_bytes);
   if (sorts_pointers(problem, schedule, load, target)) {
     rule.separate = rule.pointers = true;
     rule.carried_bytes = sizeof(Pointer);
@@ -83,9 +95,9 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
   int64_t count = schedule.threads > 1 ? schedule.threads * t.buckets_per_thread : 2;
   if (rule.pointers) {
     count =
-        std::max(count, std::min(layout.span_bytes / t.gather_bucket_bytes, t.max_gather_buckets));
+        std::max(count, std::min(load.touched_bytes / t.gather_bucket_bytes, t.max_gather_buckets));
   } else if (rule.separate) {
-    const int64_t touched = long_sums ? load.total_cost : layout.span_bytes;
+    const int64_t touched = long_sums ? load.total_cost : load.touched_bytes;
     count = std::max(count, std::min(touched / t.bucket_bytes, t.max_separate_buckets));
   }
   rule.bits = std::max(1, log2_ceil(std::min(count, times(layout.positions, 2))));
@@ -95,7 +107,7 @@ BucketRule make_bucket_rule(const Problem& problem, const CpuSchedule& schedule,
   // sharing.
   int64_t granule = kLine;
   if (carry || rule.pointers) {
-    granule = std::clamp(layout.span_bytes / count / t.granules_per_bucket, kLine,
+    granule = std::clamp(load.touched_bytes / count / t.granules_per_bucket, kLine,
                          std::max(kLine, t.max_granule_bytes));
   }
   rule.shift = log2_ceil(ceil_div(granule, times(layout.unit, problem.element_bytes())));
@@ -130,34 +142,52 @@ bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Loa
   constexpr int64_t kMax = std::numeric_limits<int32_t>::max();
   if (layout.places > kMax || layout.positions > kMax) return false;
   if (!problem.values_step && !problem.update.derives()) return false;
-  const bool cached = layout.span_bytes <= target.buffer_bytes;
+  if (is_one_mask(problem)) return false;
+  const Sample& sample = problem.sample;
+  const bool in_cache =
+      load.touched_bytes <= target.buffer_bytes || sample.local || sample.order != Order::Scattered;
   if (schedule.threads > 1) {
-    if (!load.narrow) return true;
-    const bool cold = layout.span_bytes >= t.cold_table_bytes;
+    const bool quick = in_cache && !problem.update.gather;
+    if (load.place_cost > (quick ? t.sort_cached_bytes : t.narrow_bytes)) return true;
+    const bool cold = !in_cache && load.touched_bytes >= t.cold_table_bytes;
     return schedule.buckets.sorters >= (cold ? 2 : t.min_threads_to_sort_cached);
   }
   if (!schedule.buckets.separate) return false;
   // Unsorted, every place's sum would be held to the end.
-  if (problem.precise || schedule.buckets.pointers) return true;
-  if (cached) return false;
-  if (!load.narrow) return load.total_cost > t.sort_sums_caches * target.buffer_bytes;
-  return layout.span_bytes >= t.sort_alone_table_bytes &&
+  if (problem.precise) return true;
+  if (in_cache) return false;
+  if (schedule.buckets.pointers) return true;
+  if (!load.narrow) {
+    return !problem.update.unique && load.total_cost > t.sort_sums_caches * target.buffer_bytes;
+  }
+  return load.touched_bytes >= t.sort_alone_table_bytes &&
          layout.positions >= t.sort_alone_positions;
 }
 
-// Indices that arrive in order need no sorting.
-void spare_the_sort(const Problem& problem, CpuSchedule& schedule) {
-  if (problem.order == Order::Scattered) return;
-  // A place that cannot be parted by columns would leave the other threads idle.
-  const bool one_owner =
-      problem.order == Order::Constant && schedule.layout.columns <= schedule.column_group;
-  // Precise sums on one thread keep their buckets, each of which is few enough to stay in cache.
-  if (!problem.precise && (schedule.threads == 1 || one_owner)) {
-    schedule.threads = 1;
-    schedule.strategy = Strategy::Serial;
-  } else if (schedule.threads > 1) {
-    schedule.strategy = Strategy::Ranges;
+// Whether narrow rows at consecutive places join into long ones.
+bool rows_join(const Problem& problem, const CpuSchedule& schedule, const Load& load) {
+  const Layout& layout = schedule.layout;
+  const Axis& row = layout.row;
+  if (!problem.sample.runs || !problem.values_step || problem.update.derives() || problem.precise ||
+      load.row_bytes >= kLine || schedule.tile.columns < row.size) {
+    return false;
   }
+  return row.size == 1 || (layout.unit == times(row.size, row.input_stride) &&
+                           *problem.values_step == times(row.size, row.values_stride));
+}
+
+// A private table need not stand for the rows beyond those that the indices touch.
+void size_private_tables(const Problem& problem, CpuSchedule& schedule) {
+  const Layout& layout = schedule.layout;
+  const IndexedAxis& first = problem.indexed.front();
+  const int64_t pitch = times(first.input_stride, problem.element_bytes());
+  schedule.table_bytes = layout.span_bytes;
+  if (problem.update.skips() || times(pitch, first.size) != layout.span_bytes) return;
+  const int64_t seen = ceil_div(times(problem.sample.touched.end, layout.unit), first.input_stride);
+  if (problem.sample.touched.end == kHuge || seen > first.size / 4) return;
+  // A sample misses the very last of them.
+  schedule.table_rows = seen + seen / 2;
+  schedule.table_bytes = *schedule.table_rows * pitch;
 }
 
 void choose_tallying(const Problem& problem, const Thresholds& t, CpuSchedule& schedule) {
@@ -210,40 +240,65 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   if (schedule.threads == 1 && layout.positions <= schedule.block) return;
 
   const int64_t threads = schedule.threads;
+  const Sample& sample = problem.sample;
+  size_private_tables(problem, schedule);
   const bool plain_table = problem.dense && !problem.negated && !problem.precise &&
                            problem.element_bytes() <= 8 && problem.update.factor != Factor::Match;
-  if (threads > 1) {
+  if (threads > 1 && plain_table && !order_matters(problem.update.combine, problem.number)) {
     // A private table is cleared, read and added once, which a thread's work must outweigh.
-    const int64_t tables = std::min(threads, load.total_cost / layout.span_bytes);
+    const int64_t work = load.total_cost / schedule.table_bytes;
+    schedule.threads = std::min(threads, work);
     // One that is too large for the cache takes longer over each of those.
-    const bool pays = layout.span_bytes <= target.buffer_bytes
-                          ? tables * 2 > threads
-                          : load.total_cost / layout.span_bytes >= threads * t.work_per_large_table;
-    if (!order_matters(problem.update.combine, problem.number) && plain_table && pays) {
-      schedule.threads = tables;
-      if (choose(Strategy::Tables)) return;
-      schedule.threads = threads;
-    }
+    const bool pays = schedule.table_bytes <= target.buffer_bytes
+                          ? schedule.threads * 2 > threads
+                          : work >= threads * t.work_per_large_table;
+    if (pays && choose(Strategy::Tables)) return;
+    schedule.threads = threads;
+  }
+  if (rows_join(problem, schedule, load)) {
+    schedule.min_run = t.min_run;
+    // Strips can still be shared out, and on many threads so can places.
+    const bool alone =
+        sample.shares_meet && layout.strip_rank == 0 && threads < t.min_threads_to_sort_cached;
+    schedule.threads = alone ? 1 : threads;
+    if ((alone || !sample.shares_meet) && choose(Strategy::Ranges)) return;
+    schedule.min_run = 0;
+    schedule.threads = threads;
+  }
+  schedule.buckets = make_bucket_rule(problem, schedule, load, target);
+  const bool sorts = sorting_pays(problem, schedule, load, target);
+  if (threads > 1) {
     const bool many_positions = layout.positions >= t.positions_per_thread * threads;
-    if (problem.update.unique && many_positions && choose(Strategy::Positions)) return;
+    // Where even one thread would sort, a promise of unique places must not stop several.
+    const bool sorts_for_cache = sorts && load.narrow && schedule.buckets.separate &&
+                                 load.touched_bytes >= t.sort_alone_table_bytes;
+    if (problem.update.unique && many_positions && !sorts_for_cache) {
+      schedule.strategy = Strategy::Positions;
+      return;
+    }
     const bool long_call = load.total_cost >= t.long_call_bytes && many_positions;
     const int64_t least = long_call && layout.strip_rank == 0 ? t.long_column_bytes
                           : layout.row.size == 1              ? kLine
                                                               : t.column_bytes_per_thread;
     if (load.place_cost / threads >= least && choose(Strategy::Columns)) return;
+    // A place that cannot be parted by columns would leave the other threads idle.
+    const bool one_owner = sample.order == Order::Constant && !sample.shares_meet &&
+                           layout.columns <= schedule.column_group && !problem.precise;
+    if (one_owner) {
+      schedule.threads = 1;
+    } else if (sample.order != Order::Scattered && !sample.shares_meet) {
+      schedule.strategy = Strategy::Ranges;
+      return;
+    }
   }
-  schedule.buckets = make_bucket_rule(problem, schedule, load, target);
-  if (!problem.update.unique && sorting_pays(problem, schedule, load, target) &&
-      choose(Strategy::Buckets)) {
-    return spare_the_sort(problem, schedule);
-  }
+  if (sorts && schedule.threads == threads && choose(Strategy::Buckets)) return;
   schedule.threads = std::clamp<int64_t>(load.place_cost / t.least_column_bytes, 1, threads);
   if (schedule.threads > 1 && choose(Strategy::Columns)) return;
   // The checkers would share one pass over the indices.
-  const bool copy_is_cheaper = times(layout.span_bytes, t.undo_passes * schedule.checkers) <=
+  const bool copy_is_cheaper = times(schedule.table_bytes, t.undo_passes * schedule.checkers) <=
                                layout.positions * load.index_bytes;
-  const bool one_mask = problem.mask_bytes > 0 && problem.indexed.size() == 1;
-  const bool can_fail = !problem.update.skips() && !one_mask && !problem.update.looks_first();
+  const bool can_fail =
+      !problem.update.skips() && !is_one_mask(problem) && !problem.update.looks_first();
   if (can_fail && load.narrow && plain_table && copy_is_cheaper && choose(Strategy::Undo)) return;
   schedule.strategy = Strategy::Serial;
 }
@@ -298,7 +353,7 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   schedule.threads = std::clamp<int64_t>(load.total_cost / t.bytes_per_thread, 1, target.cores);
   schedule.checkers =
       std::clamp<int64_t>(layout.positions / t.positions_per_checker, 1, target.cores);
-  schedule.prefetch = layout.span_bytes > target.buffer_bytes || problem.update.gather;
+  schedule.prefetch = load.touched_bytes > target.buffer_bytes || problem.update.gather;
   const bool whole_lines = load.row_bytes % kLine == 0;
   schedule.stream = problem.update.overwrites() && !problem.update.reads &&
                     layout.span_bytes >= t.cold_table_bytes &&
@@ -312,6 +367,12 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
       layout.positions <= std::min({schedule.block, schedule.tile.positions, schedule.view});
   schedule.scatter = !schedule.one_block && can_scatter(problem, schedule);
   return schedule;
+}
+
+bool wants_sample(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
+  if (schedule.strategy == Strategy::Buckets) return true;
+  return schedule.layout.positions >= t.min_sampled_positions && !problem.update.reads &&
+         !problem.self_overlap && !is_one_mask(problem);
 }
 
 bool are_few_rows(const Update& update, int64_t rows, int64_t row_bytes, const Thresholds& t) {
@@ -332,8 +393,14 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
   const int64_t always = marks + schedule.threads * schedule.precise_slots * kBytesPerSlot;
   const BucketRule& rule = schedule.buckets;
   switch (schedule.strategy) {
-    case Strategy::Undo: return 2 * table_pitch(layout);
-    case Strategy::Tables: return always + schedule.threads * table_pitch(layout);
+    case Strategy::Undo: return 2 * table_pitch(schedule);
+    case Strategy::Tables: return always + schedule.threads * table_pitch(schedule);
+    case Strategy::Ranges: {
+      if (schedule.min_run == 0) return always;
+      // Beside the whole runs, each block may begin and end a stretch.
+      const int64_t blocks = layout.positions / std::min(schedule.block, schedule.view);
+      return always + (layout.positions / schedule.min_run + 4 * blocks) * kBytesPerStretch;
+    }
     case Strategy::Buckets:
       // The places, the sorted list, each sorter's counts, and four words for each bucket.
       return always + layout.positions * (kPlaceBytes + record_bytes(rule.carried_bytes)) +

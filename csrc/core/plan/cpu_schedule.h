@@ -14,7 +14,7 @@ enum class Strategy {
   Columns,    // each thread writes its own columns of every place
   Positions,  // a read, or no place is selected twice: each thread writes its own positions
   Buckets,    // sort the positions stably by destination; each thread writes its own buckets
-  Ranges,     // the indices are sorted: each thread writes a run of positions, and so of places
+  Ranges,     // the indices are sorted, or run: each thread writes some positions in a row
   MaskFill,   // one value under one mask: masked stores, and no positions at all
 };
 
@@ -71,6 +71,12 @@ struct CpuSchedule {
   // Overwrite with non-temporal stores.
   bool stream = false;
   BucketRule buckets = {};
+  // For Undo and Tables: how much of input a private table stands for. Where that is only the part
+  // that the indices seem to touch, it ends at this entry of the first index.
+  int64_t table_bytes = 0;
+  std::optional<int64_t> table_rows = std::nullopt;
+  // For Ranges: so many consecutive places are written as one row. 0 if none are.
+  int64_t min_run = 0;
   Tallying tallying = Tallying::None;
   // The threads that tally, each into marks or counts of its own.
   int64_t talliers = 1;
@@ -81,7 +87,14 @@ struct CpuSchedule {
 // What it takes to find one such sum again.
 inline constexpr int64_t kBytesPerSlot = 40;
 
+// And to keep a stretch of Strategy::Ranges, in a list that grows by doubling.
+inline constexpr int64_t kBytesPerStretch = 120;
+
 CpuSchedule schedule_cpu(const Problem& problem, const Target& target);
+
+// Whether a Sample of the indices might repay its cost, given the schedule that was made with none.
+bool wants_sample(const Problem& problem, const CpuSchedule& schedule,
+                  const Thresholds& thresholds);
 
 // Whether a call on contiguous tensors is sure to be one block on one thread, and so needs no
 // schedule. `rows` counts those of all its strips.
@@ -98,7 +111,9 @@ inline int64_t counts_per_sorter(const BucketRule& rule) {
 }
 
 // The distance between private copies of input.
-inline int64_t table_pitch(const Layout& layout) { return round_up(layout.span_bytes, kLine); }
+inline int64_t table_pitch(const CpuSchedule& schedule) {
+  return round_up(schedule.table_bytes, kLine);
+}
 
 // The most that the schedule allocates, apart from accumulate_dtype's sums and a mean's counts.
 int64_t scratch_bytes(const CpuSchedule& schedule);

@@ -32,7 +32,9 @@ Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresho
   if (problem.update.reads && !fill) return Loop::Read;
   if (stream && problem.update.overwrites()) return fill ? Loop::StreamedFill : Loop::Streamed;
   if (fill) return Loop::LinesFill;
-  return bytes >= thresholds.min_interleaved_bytes ? Loop::Interleaved : Loop::Lines;
+  // Sorted places are a stream already, and one that repeats is best finished at once.
+  const bool streams = problem.sample.order != Order::Scattered || problem.sample.runs;
+  return bytes >= thresholds.min_interleaved_bytes && !streams ? Loop::Interleaved : Loop::Lines;
 }
 
 std::optional<Loop> factor_loop(const Problem& problem, Combine combine, const Row& row) {

@@ -65,6 +65,11 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(least_precise_row),
       PYPTO_NAMED(most_copied_per_selected),
       PYPTO_NAMED(min_line_positions),
+      PYPTO_NAMED(sort_cached_bytes),
+      PYPTO_NAMED(min_sampled_positions),
+      PYPTO_NAMED(sample_window),
+      PYPTO_NAMED(local_bytes),
+      PYPTO_NAMED(min_run),
       PYPTO_NAMED(tiles_per_core),
       PYPTO_NAMED(max_float_key),
   };

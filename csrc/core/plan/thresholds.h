@@ -67,6 +67,8 @@ struct Thresholds {
 
   // Buckets.
 
+  // A place up to this size is written in cache by one thread sooner than a few can sort it.
+  int64_t sort_cached_bytes = 2 * kLine;
   // Sorting a position costs about three writes to a cached table, so that few threads lose by it.
   int64_t min_threads_to_sort_cached = 4;
   // The TLB covers a few MiB. Far beyond that nearly every write misses it, and sorting pays on one
@@ -99,10 +101,20 @@ struct Thresholds {
   // Parting a bucket makes two threads read its list. That is worth it once the bucket holds more
   // than a thread's share divided by this.
   int64_t crowded_divisor = 4;
-  // Random indices rise this many times in a row too rarely to matter.
+
+  // Samples and ranges.
+
+  // A sample takes about a microsecond, which is nothing beside this many positions.
+  int64_t min_sampled_positions = 8 * 1024;
+  // It is so many windows. Random indices are in order over them too rarely to matter.
   int64_t order_samples = 16;
+  int64_t sample_window = 8;
+  // Places within this much of each other share pages, and often lines.
+  int64_t local_bytes = 32 * kKiB;
   // A cut between ranges may move by a thread's share divided by this, to get past one place.
   int64_t range_slack_divisor = 4;
+  // Fewer consecutive places than this do not repay a call of their own.
+  int64_t min_run = 32;
 
   // Loops.
 
