@@ -7,6 +7,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import hypothesis
 import pytest
+import reach  # noqa: F401  (gives every machine the same caches, and so the same plans)
 import torch
 
 import pypto_ext as pypto

@@ -1,9 +1,11 @@
 """pypto_ext.plan. tests/cpp/planner_test.cpp drives the planner alone."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from expecttest import assert_expected_inline
-from support import message
+from support import message, python
 
 import pypto_ext as pypto
 from pypto_ext.planning import NPU_TARGETS
@@ -98,3 +100,14 @@ def test_a_plan_looks_at_indices_that_have_data(order, strategy):
 
 def test_unknown_target():
     assert "one of cpu, a2, a3, 950pr, 950dt" in message(RuntimeError, plan, [3], 1, 1, target="x")
+
+
+@pytest.mark.slow
+def test_the_cpu_target_has_this_machines_cache():
+    folders = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")
+    own = [each / "size" for each in folders if (each / "level").read_text() == "2\n"]
+    if not own or not own[0].exists():
+        pytest.skip("Linux does not report this processor's caches")
+    code = "import torch, pypto_ext as p; print(p.plan(torch.ones(1), [0], 1, target='cpu').buffer_capacity)"
+    reported = int(own[0].read_text().strip().removesuffix("K")) * 1024
+    assert int(python("-c", code).stdout) == min(max(reported, 2**18), 2**21)

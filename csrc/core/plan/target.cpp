@@ -20,6 +20,16 @@ constexpr Target kNpus[] = {
 
 }  // namespace
 
+Target fitted_to(const Caches& caches) {
+  Target target = cpu_target(1);
+  target.buffer_bytes = std::clamp(caches.own, 256 * kKiB, 2 * kMiB);
+  target.thresholds.bucket_bytes = target.buffer_bytes / 4;
+  // A larger one is shared among so many cores that no call has it to itself.
+  const int64_t shared = std::clamp(caches.shared, 2 * target.buffer_bytes, 64 * kMiB);
+  target.thresholds.cold_table_bytes = shared / 2;
+  return target;
+}
+
 Target find_target(std::string_view name, int64_t cores) {
   if (cores < 0 || cores > kMaxCores) {
     throw Refusal("cores is " + std::to_string(cores) + "; expected 1 to " +

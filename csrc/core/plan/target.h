@@ -29,6 +29,15 @@ constexpr Target cpu_target(int64_t threads) {
           .alignment = kLine};
 }
 
+// The sizes of a core's own cache, and of the last one that it shares.
+struct Caches {
+  int64_t own = kMiB;
+  int64_t shared = 32 * kMiB;
+};
+
+// The usual target, with the numbers that follow from these.
+Target fitted_to(const Caches& caches);
+
 // `cores` replaces the family's usual count unless it is 0.
 Target find_target(std::string_view name, int64_t cores = 0);
 

@@ -118,8 +118,8 @@ struct Thresholds {
 
   // Loops.
 
-  // A table beyond this is not in the last-level cache when a call arrives, so an ordinary store
-  // would first read the line that it is about to replace.
+  // A table beyond this, half of the last-level cache, is not there when a call arrives, so an
+  // ordinary store would first read the line that it is about to replace.
   int64_t cold_table_bytes = 16 * kMiB;
   // Below this, the fence after non-temporal stores costs more than they save.
   int64_t min_stream_bytes = 16 * kKiB;

@@ -4,6 +4,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <torch/library.h>
 
+#include "core/cpu/caches.h"
 #include "core/plan/settings.h"
 #include "cpu/memory.h"
 
@@ -37,13 +38,14 @@ const core::Kernels& choose_kernels() {
 
 core::Machine& usual_machine() {
   static TorchRuntime runtime;
-  static core::Machine usual{
-      .target = core::cpu_target(1), .kernels = choose_kernels(), .runtime = runtime};
+  static core::Machine usual{.target = core::fitted_to(core::this_machines_caches()),
+                             .kernels = choose_kernels(),
+                             .runtime = runtime};
   return usual;
 }
 
-// The next two are for tests, between calls. This starts from the usual numbers, and returns all
-// that now hold.
+// The next two are for tests, between calls. This starts from the usual numbers, whatever caches
+// the machine has, and returns all that now hold.
 std::string set_target(std::string settings) {
   return core::settings_of(usual_machine().target =
                                core::with_settings(core::cpu_target(1), settings));

@@ -1,0 +1,23 @@
+#include "core/cpu/caches.h"
+
+#include <fstream>
+#include <string>
+
+namespace pypto::core {
+
+// sysconf would be shorter, but gives nothing on Arm, and on some AMD processors the sum of all
+// L3s.
+Caches this_machines_caches() {
+  Caches caches;
+  for (int index = 0;; ++index) {
+    const std::string folder = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+    int level = 0;
+    int64_t kibibytes = 0;
+    if (!(std::ifstream(folder + "/level") >> level)) return caches;
+    if (!(std::ifstream(folder + "/size") >> kibibytes) || kibibytes <= 0) continue;
+    if (level == 2) caches.own = times(kibibytes, kKiB);
+    if (level == 3) caches.shared = times(kibibytes, kKiB);
+  }
+}
+
+}  // namespace pypto::core
