@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import assert_same, oracle
 from support import allocated, python
+from torch import Tensor
 
 import pypto_ext as pypto
 
@@ -172,3 +173,16 @@ def test_other_instruction_sets(capability, name):
     assert chosen.stdout.strip() == name
     files = ["tests/test_results.py", __file__]
     python("-m", "pytest", "-qx", "-m", "not (slow or sim or npu)", *files, env=env)
+
+
+@pytest.mark.parametrize("reduce", [None, "sum", "amax"])
+@pytest.mark.parametrize(("width", "step"), [(4, 1), (9, 2), (40, 7), (700, 100)])
+def test_windows_that_overlap_are_written_in_order(reduce, width, step):
+    signal, expected = (torch.zeros(20 * step + width) for _ in range(2))
+    index, values = torch.randint(21, [600]), torch.randn(600, width)
+    with calls.threads(3):
+        pypto.index_put_(signal.unfold(0, width, step), index, values, reduce=reduce)
+    fold = {None: Tensor.copy_, "sum": Tensor.add_, "amax": Tensor.clamp_min_}[reduce]
+    for start, row in zip((index * step).tolist(), values, strict=True):
+        fold(expected[start : start + width], row)
+    assert_same(signal, expected)

@@ -151,7 +151,7 @@ Call draw_call() {
 }
 
 // The calls here have one vector for an index, and plain layouts. tests/calls.py reaches these.
-const std::set<std::string> kNeedOtherShapes = {"folded", "few_rows", "short_lines"};
+const std::set<std::string> kNeedOtherShapes = {"folded", "few_rows", "short_lines", "overlapping"};
 
 void generated_calls(int64_t count, const Kernels& kernels) {
   Census census;

@@ -33,16 +33,16 @@ enum class Path : uint8_t {
   ShortLines,
   PartOfTable,
   Run,
+  Overlapping,
 };
 
 inline constexpr const char* kPathNames[] = {
-    "one_block",      "folded",   "mask",          "shared_lists",
-    "separate_lists", "carried",  "parted_bucket", "several_passes",
-    "no_tally",       "marks",    "counts",        "hashed_counts",
-    "read",           "few_rows", "gathered",      "staged",
-    "pointers",       "sieve",    "hashed_sieve",  "short_lines",
-    "part_of_table",  "run"};
-static_assert(std::size(kPathNames) == int(Path::Run) + 1);
+    "one_block",     "folded",        "mask",           "shared_lists", "separate_lists",
+    "carried",       "parted_bucket", "several_passes", "no_tally",     "marks",
+    "counts",        "hashed_counts", "read",           "few_rows",     "gathered",
+    "staged",        "pointers",      "sieve",          "hashed_sieve", "short_lines",
+    "part_of_table", "run",           "overlapping"};
+static_assert(std::size(kPathNames) == int(Path::Overlapping) + 1);
 
 class Census {
  public:

@@ -190,6 +190,7 @@ bool run_strategy(const Job& job) {
 bool execute(const Job& job) {
   job.note(job.schedule);
   job.note(Path::Folded, job.layout().folds_strips());
+  job.note(Path::Overlapping, job.layout().overlapping);
   job.note(Path::Mask, job.problem.mask_bytes > 0 && job.mask.empty());
   job.note(Path::Gathered, job.problem.update.gather.has_value());
   job.note(Path::Read, job.problem.update.reads);

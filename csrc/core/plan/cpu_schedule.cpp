@@ -226,7 +226,7 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
     return scratch_bytes(schedule) == in_any_case || spare_scratch(problem, schedule, t) >= 0;
   };
   if (problem.update.reads) return share_out_read(load, t, schedule);
-  if (layout.folded) {
+  if (layout.folded || layout.overlapping) {
     schedule.threads = 1;
     return;
   }
@@ -323,7 +323,7 @@ TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load&
   const Thresholds& t = target.thresholds;
   // Every strip reads the tile's indices again, and may read the same lines of values again.
   const int64_t room = std::max(target.buffer_bytes / 2, kLine);
-  const bool interleaved = layout.row.input_stride > layout.unit;
+  const bool interleaved = layout.row.input_stride > layout.unit && !layout.overlapping;
   const int64_t columns = std::min(
       layout.row.size, interleaved ? t.interleaved_columns : room / problem.element_bytes());
   const int64_t each =
@@ -355,7 +355,7 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
       std::clamp<int64_t>(layout.positions / t.positions_per_checker, 1, target.cores);
   schedule.prefetch = load.touched_bytes > target.buffer_bytes || problem.update.gather;
   const bool whole_lines = load.row_bytes % kLine == 0;
-  schedule.stream = problem.update.overwrites() && !problem.update.reads &&
+  schedule.stream = problem.update.overwrites() && !problem.update.reads && !layout.overlapping &&
                     layout.span_bytes >= t.cold_table_bytes &&
                     times(layout.positions, load.row_bytes) >= t.min_stream_bytes &&
                     load.row_bytes >= (whole_lines ? kLine : t.min_ragged_stream_row);

@@ -51,6 +51,16 @@ bool makes_a_good_row(const Axis& axis, const Layout& layout, const Target& targ
          layout.positions < target.thresholds.min_inner_positions;
 }
 
+// Whether a place is a row that does not overlap itself, and needs nothing kept for each element.
+bool is_one_whole_row(const Problem& problem, const Layout& layout, const Target& target) {
+  if (target.npu || layout.strip_rank != 1 || problem.tile || problem.precise ||
+      problem.update.looks_first() || problem.update.derives()) {
+    return false;
+  }
+  const Axis& row = layout.strips().back();
+  return row.input_stride > 0 && row.size <= target.buffer_bytes / 2 / problem.element_bytes();
+}
+
 }  // namespace
 
 Layout make_layout(const Problem& problem, const Target& target) {
@@ -65,7 +75,7 @@ Layout make_layout(const Problem& problem, const Target& target) {
   layout.row = {.size = 1, .input_stride = 1, .values_stride = 1};
   layout.factor_run = 1;
   layout.strip_rank = 0;
-  layout.folded = false;
+  layout.folded = layout.overlapping = false;
   layout.unit = layout.places = 1;
   layout.span_bytes = 0;
   // Every index into an empty dimension is skipped, or has been refused.
@@ -94,7 +104,10 @@ Layout make_layout(const Problem& problem, const Target& target) {
 
   if (problem.self_overlap && !problem.update.reads) {
     coalesce(layout);
-    layout.folded = true;
+    layout.overlapping = is_one_whole_row(problem, layout, target);
+    layout.folded = !layout.overlapping;
+  }
+  if (layout.folded) {
     layout.positions *= layout.columns;
     layout.columns = 1;
     layout.places = span;
@@ -110,7 +123,8 @@ Layout make_layout(const Problem& problem, const Target& target) {
               });
     coalesce(layout);
   }
-  if (layout.strip_rank > 0 && makes_a_good_row(layout.strips().back(), layout, target)) {
+  if (layout.overlapping ||
+      (layout.strip_rank > 0 && makes_a_good_row(layout.strips().back(), layout, target))) {
     layout.row = layout.strip_axes[--layout.strip_rank];
     join_runs(layout);
   }

@@ -7,8 +7,9 @@
 // dimensions join into a row of 128, so there are 2 strips, 12,800 elements apart, and 256 columns.
 // Places start 128 elements apart. That is the unit, and index 7 is place number 7 of 100.
 //
-// If input overlaps itself, two places may share an element, and so cannot have an owner each. The
-// layout is then folded: each element of each place becomes a position, and the unit is 1.
+// If input overlaps itself, two places may share an element, and so cannot have an owner each. One
+// thread then writes whole rows in order, if a place is one row. Otherwise the layout is folded:
+// each element of each place becomes a position, and the unit is 1.
 #pragma once
 
 #include <array>
@@ -32,6 +33,8 @@ struct Layout {
   // input overlaps itself, so every element counts as a position of its own, and the strip axes
   // extend the positions instead of the place.
   bool folded;
+  // input overlaps itself, but each place is a row that is written whole.
+  bool overlapping;
   // Every place starts at a multiple of `unit` elements, below `places` units.
   int64_t unit;
   int64_t places;

@@ -34,7 +34,9 @@ Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresho
   if (fill) return Loop::LinesFill;
   // Sorted places are a stream already, and one that repeats is best finished at once.
   const bool streams = problem.sample.order != Order::Scattered || problem.sample.runs;
-  return bytes >= thresholds.min_interleaved_bytes && !streams ? Loop::Interleaved : Loop::Lines;
+  // Rows that overlap in part must be finished one by one.
+  const bool in_turns = !streams && !problem.self_overlap;
+  return bytes >= thresholds.min_interleaved_bytes && in_turns ? Loop::Interleaved : Loop::Lines;
 }
 
 std::optional<Loop> factor_loop(const Problem& problem, Combine combine, const Row& row) {
