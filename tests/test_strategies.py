@@ -186,3 +186,21 @@ def test_windows_that_overlap_are_written_in_order(reduce, width, step):
     for start, row in zip((index * step).tolist(), values, strict=True):
         fold(expected[start : start + width], row)
     assert_same(signal, expected)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("dtype", [torch.uint8, BF16, F32, torch.complex128], ids=str)
+@pytest.mark.parametrize("shape", [[3, 40, 37], [70, 9, 15], [300, 2, 70]], ids=str)
+def test_channels_last_beside_contiguous(threads, dtype, shape):
+    x, values = calls.random_data([6, *shape], dtype), calls.random_data([9, *shape], dtype)
+    index = torch.randint(6, [9])
+    last = [each.contiguous(memory_format=torch.channels_last) for each in (x, values)]
+    with calls.threads(threads):
+        for add in (False, True):
+            expected = pypto.index_put(x, index, values, add)
+            assert_same(pypto.index_put(last[0], index, values, add), expected)
+            assert_same(pypto.index_put(x, index, last[1], add), expected)
+        read = torch.ops.pypto._index_put_backward(
+            last[0], [index], values.shape, True, False, False
+        )
+    assert_same(read, x[index])

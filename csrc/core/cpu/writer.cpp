@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "core/cpu/crossed.h"
 #include "core/cpu/ends.h"
 #include "core/cpu/lookup.h"
 
@@ -32,6 +33,7 @@ bool Writer::may_stream() const {
 
 void Writer::write_rows(const Block& block, Range columns) {
   if (job_.problem.update.derives()) return write_derived(block, Sources(job_, block), columns);
+  if (job_.schedule.crossed) return write_crossed(job_, input_, block, columns);
   const bool consecutive = block.from[block.count - 1] - block.from[0] == block.count - 1;
   RowsKernel kernel = nullptr;
   int64_t kernel_length = 0;

@@ -313,6 +313,16 @@ bool can_scatter(const Problem& problem, const CpuSchedule& schedule) {
          has_fixed_rows(problem, layout);
 }
 
+bool is_crossed(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
+  const Layout& layout = schedule.layout;
+  if (layout.folded || layout.strip_rank == 0 || problem.negated || problem.update.derives()) {
+    return false;
+  }
+  const Axis &row = layout.row, &strip = layout.strips().back();
+  return row.input_stride == 1 && row.values_stride > 1 && strip.values_stride == 1 &&
+         row.size * strip.size >= t.min_crossed_elements && schedule.tile.columns >= row.size;
+}
+
 TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load& load,
                        const Target& target) {
   if (problem.tile) {
@@ -365,6 +375,7 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   schedule.one_block =
       schedule.strategy == Strategy::Serial && !problem.precise &&
       layout.positions <= std::min({schedule.block, schedule.tile.positions, schedule.view});
+  schedule.crossed = is_crossed(problem, schedule, t);
   schedule.scatter = !schedule.one_block && can_scatter(problem, schedule);
   return schedule;
 }

@@ -67,6 +67,8 @@ struct CpuSchedule {
   bool one_block = false;
   // Positions that are not sorted go through a scatter loop, and into no block.
   bool scatter = false;
+  // See Note [Crossed layouts].
+  bool crossed = false;
   bool prefetch = false;
   // Overwrite with non-temporal stores.
   bool stream = false;

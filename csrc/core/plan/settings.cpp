@@ -70,6 +70,7 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(sample_window),
       PYPTO_NAMED(local_bytes),
       PYPTO_NAMED(min_run),
+      PYPTO_NAMED(min_crossed_elements),
       PYPTO_NAMED(tiles_per_core),
       PYPTO_NAMED(max_float_key),
   };

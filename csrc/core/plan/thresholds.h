@@ -22,6 +22,8 @@ struct Thresholds {
   int64_t min_line_positions = 16;
   // Where places interleave, this many elements of each keep the lines that they share in L1.
   int64_t interleaved_columns = 256;
+  // Transposing a place takes two calls, which this many elements repay.
+  int64_t min_crossed_elements = 128;
   // Writing a row costs about as much as this many bytes of a long one, however narrow it is.
   int64_t min_row_cost = 16;
   // Rows up to this size are cheap enough that the indices and the sorting dominate.
