@@ -133,6 +133,10 @@ def test_large_masks(threads, dtype, density):
         assert_same(pypto.index_put(x, mask, values[0]), x.masked_fill(mask, values[0]))
         assert_same(pypto.index_put(x, mask, values), x.masked_scatter(mask, values))
         assert_same(pypto.index_put(x.mT, mask.mT, values), x.mT.index_put((mask.mT,), values))
+        expected = x.clone()
+        expected[..., :-1].masked_fill_(mask[..., 1:], values[0])
+        assert allocated(lambda: pypto.index_put_(x[..., :-1], mask[..., 1:], values[0])) == 0
+        assert_same(x, expected)
         assert allocated(lambda: pypto.index_put_(x, mask, values)) <= 4 * len(values)
 
 

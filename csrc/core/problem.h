@@ -96,6 +96,8 @@ struct Problem {
   bool negated = false;
   // The first index has input's strides, as a mask of all of input may.
   bool laid_out_alike = false;
+  // For a mask of all of input: their last size, if neither has gaps along it.
+  int64_t mask_line = 0;
 
   std::optional<Sizes> tile = std::nullopt;
   std::optional<int64_t> view = std::nullopt;

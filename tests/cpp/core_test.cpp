@@ -151,8 +151,8 @@ Call draw_call() {
 }
 
 // The calls here have one vector for an index, and plain layouts. tests/calls.py reaches these.
-const std::set<std::string> kNeedOtherShapes = {"folded", "few_rows", "short_lines", "overlapping",
-                                                "crossed"};
+const std::set<std::string> kNeedOtherShapes = {"folded",      "few_rows", "short_lines",
+                                                "overlapping", "crossed",  "mask_lines"};
 
 void generated_calls(int64_t count, const Kernels& kernels) {
   Census census;

@@ -135,24 +135,24 @@ Job CpuCall::job(int64_t part, const Tally* tally) const {
   const int64_t size = problem_.element_bytes();
   const bool folded = schedule_.layout.folds_strips();
   const IndexData& first = operands_.indices.front();
-  const bool fills = schedule_.strategy == Strategy::MaskFill;
-  return {
-      .problem = problem_,
-      .schedule = schedule_,
-      .machine = machine_,
-      .input = operands_.input + part * size,
-      .values = operands_.values + part * size,
-      .negation = part == 0 ? operands_.real : operands_.imaginary,
-      .indices = {indices_.data(), count},
-      .position_sizes = grid_.sizes(),
-      .values_steps = grid_.steps(count + kValues).data(),
-      .values_step = problem_.values_step && !folded ? std::optional(*problem_.values_step * size)
-                                                     : std::nullopt,
-      .derivation = derivation(),
-      .folded_steps = folded ? grid_.steps(count + kFolded).data() : nullptr,
-      .mask = {static_cast<const uint8_t*>(first.data), size_t(fills ? first.shape.count() : 0)},
-      .shares = shares_,
-      .tally = tally};
+  return {.problem = problem_,
+          .schedule = schedule_,
+          .machine = machine_,
+          .input = operands_.input + part * size,
+          .values = operands_.values + part * size,
+          .negation = part == 0 ? operands_.real : operands_.imaginary,
+          .indices = {indices_.data(), count},
+          .position_sizes = grid_.sizes(),
+          .values_steps = grid_.steps(count + kValues).data(),
+          .values_step = problem_.values_step && !folded
+                             ? std::optional(*problem_.values_step * size)
+                             : std::nullopt,
+          .derivation = derivation(),
+          .folded_steps = folded ? grid_.steps(count + kFolded).data() : nullptr,
+          .mask = {.data = static_cast<const uint8_t*>(first.data), .shape = first.shape},
+          .strides_under_mask = first.input_strides,
+          .shares = shares_,
+          .tally = tally};
 }
 
 bool CpuCall::check() {

@@ -35,6 +35,7 @@ enum class Path : uint8_t {
   Run,
   Overlapping,
   Crossed,
+  MaskLines,
 };
 
 inline constexpr const char* kPathNames[] = {
@@ -42,8 +43,8 @@ inline constexpr const char* kPathNames[] = {
     "carried",       "parted_bucket", "several_passes", "no_tally",     "marks",
     "counts",        "hashed_counts", "read",           "few_rows",     "gathered",
     "staged",        "pointers",      "sieve",          "hashed_sieve", "short_lines",
-    "part_of_table", "run",           "overlapping",    "crossed"};
-static_assert(std::size(kPathNames) == int(Path::Crossed) + 1);
+    "part_of_table", "run",           "overlapping",    "crossed",      "mask_lines"};
+static_assert(std::size(kPathNames) == int(Path::MaskLines) + 1);
 
 class Census {
  public:

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/cpu/machine.h"
+#include "core/cpu/masks.h"
 
 namespace pypto::core {
 
@@ -63,8 +63,9 @@ struct Job {
   Derivation derivation;
   // For a folded layout: the units that each position dimension adds to the place.
   const int64_t* folded_steps;
-  // For Strategy::MaskFill.
-  std::span<const uint8_t> mask;
+  // For Strategy::MaskFill: the mask, and input's strides along it.
+  Mask mask;
+  Sizes strides_under_mask;
   // For Strategy::Ranges: all the positions in order, in as many shares as threads or more.
   std::span<const Stretches> shares;
   // For an update that looks first, once it has. Every index has then been checked.

@@ -16,11 +16,11 @@ constexpr size_t kInput = 1;
 class MaskWalk {
  public:
   template <class InputStep>
-  MaskWalk(const Mask& mask, InputStep input_step, const Machine& machine)
+  MaskWalk(const Mask& mask, InputStep input_step, const Machine& machine, int64_t readers = 0)
       : machine_(machine),
         data_(mask.data),
         entries_(mask.shape.count()),
-        readers_(mask_readers(entries_, machine.target)),
+        readers_(readers > 0 ? readers : mask_readers(entries_, machine.target)),
         grid_(2, mask.shape.sizes.size()) {
     for (size_t dim = 0; dim < mask.shape.sizes.size(); ++dim) {
       grid_.add(mask.shape.sizes[dim],
@@ -97,6 +97,16 @@ void collect(const MaskWalk& walk, int64_t reader, Offset* out, int64_t room) {
 int64_t count_mask(const Mask& mask, const Machine& machine) {
   if (mask.shape.count() == 0) return 0;
   return MaskWalk(mask, [](size_t /*dim*/) { return int64_t{0}; }, machine).starts().back();
+}
+
+void fill_lines(const Mask& mask, char* input, Sizes input_strides, const char* value,
+                int64_t element_bytes, int64_t threads, const Machine& machine) {
+  const MaskWalk walk(mask, [&](size_t dim) { return input_strides[dim]; }, machine, threads);
+  machine.runtime.parallel(threads, [&](int64_t thread) {
+    walk.for_each(thread, [&](const uint8_t* line, int64_t offset, int64_t size) {
+      machine.kernels.fill_masked(input + offset * element_bytes, line, size, value, element_bytes);
+    });
+  });
 }
 
 Runtime::Buffer mask_offsets(const Mask& mask, int64_t count, Sizes input_strides, int64_t unit,

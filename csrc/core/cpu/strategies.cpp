@@ -162,10 +162,16 @@ bool by_ranges(const Job& job) {
 
 //   each thread: fill under its even share of the mask
 bool fill_masked(const Job& job) {
+  if (!job.problem.laid_out_alike || !job.problem.dense) {
+    job.note(Path::MaskLines);
+    fill_lines(job.mask, job.input, job.strides_under_mask, job.values, job.problem.element_bytes(),
+               job.schedule.threads, job.machine);
+    return true;
+  }
   job.runtime().parallel(job.schedule.threads, [&](int64_t thread) {
-    const Range part = even_part(std::ssize(job.mask), job.schedule.threads, thread);
+    const Range part = even_part(job.mask.shape.count(), job.schedule.threads, thread);
     job.kernels().fill_masked(job.input + part.begin * job.problem.element_bytes(),
-                              job.mask.data() + part.begin, part.size(), job.values,
+                              job.mask.data + part.begin, part.size(), job.values,
                               job.problem.element_bytes());
   });
   return true;
@@ -191,7 +197,7 @@ bool execute(const Job& job) {
   job.note(job.schedule);
   job.note(Path::Folded, job.layout().folds_strips());
   job.note(Path::Overlapping, job.layout().overlapping);
-  job.note(Path::Mask, job.problem.mask_bytes > 0 && job.mask.empty());
+  job.note(Path::Mask, job.problem.mask_bytes > 0 && job.schedule.strategy != Strategy::MaskFill);
   job.note(Path::Gathered, job.problem.update.gather.has_value());
   job.note(Path::Read, job.problem.update.reads);
   if (!run_strategy(job)) return false;

@@ -230,8 +230,10 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
     schedule.threads = 1;
     return;
   }
-  if (problem.update.source == Source::Fill && problem.laid_out_alike && problem.dense &&
-      !problem.negated && problem.parts() == 1) {
+  const bool has_lines =
+      (problem.laid_out_alike && problem.dense) || problem.mask_line >= t.min_line_positions;
+  if (problem.update.source == Source::Fill && has_lines && !problem.negated &&
+      problem.parts() == 1) {
     // The work is in the whole mask, however little of it is true.
     schedule.threads = std::clamp<int64_t>(layout.span_bytes / t.bytes_per_thread, 1, target.cores);
     schedule.strategy = Strategy::MaskFill;

@@ -89,7 +89,12 @@ Description::Description(const Tensor& self, const Tensor& values, const Options
 
   problem.dense = self.is_non_overlapping_and_dense();
   problem.self_overlap = !problem.dense && may_overlap_itself(self.sizes(), self.strides());
-  problem.laid_out_alike = selection.indices.front().tensor.strides() == self.strides();
+  const Tensor& first = selection.indices.front().tensor;
+  problem.laid_out_alike = first.strides() == self.strides();
+  if (selection.fills() && first.dim() == self.dim() && self.dim() > 0 && first.stride(-1) == 1 &&
+      self.stride(-1) == 1) {
+    problem.mask_line = self.size(-1);
+  }
   problem.tile = options.tile();
   problem.view = options.view_shape;
 }
