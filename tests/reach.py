@@ -9,7 +9,7 @@ from pypto_ext.drop_in import OPERATORS
 
 _WORDS = torch.ops.pypto._set_cpu_target("").split()
 USUAL = dict(zip(_WORDS[::2], map(int, _WORDS[1::2]), strict=True))
-ONE_THREAD = ("serial", "undo")
+ONE_THREAD = ("serial", "undo", "widened")
 
 
 @contextlib.contextmanager

@@ -21,6 +21,8 @@ CASES = [
     ("serial", 1, F32, [20000, 257], 700, False, {}),
     ("undo", 1, F32, [50], 3000, True, {}),
     ("undo", 2, torch.float16, [40, 3], 9000, True, {}),
+    ("widened", 2, BF16, [700], 3000, True, {"accumulate_dtype": F32}),
+    ("widened", 1, torch.float16, [90, 7], 3000, True, {"accumulate_dtype": F32}),
     ("tables", 2, torch.int16, [300], 9000, True, {}),
     ("tables", 3, torch.bool, [5000], 13000, True, {}),
     ("columns", 3, F32, [20, 9001], 30, True, {}),

@@ -41,6 +41,7 @@ enum class Loop : uint8_t {
   // For accumulate_dtype.
   Precise,         // contiguous 16-bit floats, reduced in float32
   GeneralPrecise,  // an element at a time
+  WholeTable,      // narrow rows of 16-bit floats, in a float32 copy of input
 
   // For a mean's division.
   Divide,  // contiguous common floats
@@ -72,6 +73,7 @@ inline constexpr const char* kLoopNames[] = {"general",
                                              "dots",
                                              "precise",
                                              "general_precise",
+                                             "whole_table",
                                              "divide",
                                              "general_divide"};
 static_assert(std::size(kLoopNames) == int(Loop::GeneralDivide) + 1);
@@ -164,7 +166,7 @@ constexpr auto with_scatter_indices(Number type, int64_t count, Visit visit)
   return type == Number::Int64 ? counted(int64_t{}) : counted(int32_t{});
 }
 
-// visit(T{}), for Loop::Precise.
+// visit(T{}), for Loop::Precise and Loop::WholeTable.
 template <class Visit>
 constexpr auto with_precise_type(Number number, Number precise, Visit visit)
     -> decltype(visit(Half{})) {

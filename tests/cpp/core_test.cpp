@@ -165,7 +165,7 @@ void generated_calls(int64_t count, const Kernels& kernels) {
   std::istringstream lines(census.take());
   std::string kind, name;
   for (int64_t runs; lines >> kind >> name >> runs;) {
-    const bool one_thread = name == "serial" || name == "undo";
+    const bool one_thread = name == "serial" || name == "undo" || name == "widened";
     if (runs > 0 || kNeedOtherShapes.contains(name) || kind == (one_thread ? "threads" : "alone"))
       continue;
     std::fprintf(stderr, "never reached: %s %s\n", kind.c_str(), name.c_str());

@@ -70,6 +70,13 @@ PreciseKernels precise_kernels(const Job& job, const Row& row) {
   return kernels;
 }
 
+PreciseKernels whole_table_kernels(const Job& job) {
+  const PreciseKernels kernels = job.kernels().precise(Loop::WholeTable, job.problem.update.combine,
+                                                       job.problem.number, *job.problem.precise);
+  take_note(job, Loop::WholeTable, kernels.add);
+  return kernels;
+}
+
 DivideKernel divide_kernel(const Job& job, Number number, const Row& row) {
   const Loop loop = divide_loop(number, row);
   const DivideKernel kernel = job.kernels().divide(loop, number);

@@ -19,6 +19,7 @@ ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_
 
 PreciseKernels precise_kernels(const Job& job, const Row& row);
 
+PreciseKernels whole_table_kernels(const Job& job);
 DivideKernel divide_kernel(const Job& job, Number number, const Row& row);
 
 }  // namespace pypto::core

@@ -10,6 +10,7 @@
 #include "core/cpu/buckets.h"
 #include "core/cpu/ends.h"
 #include "core/cpu/lookup.h"
+#include "core/cpu/widened.h"
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
 
@@ -186,6 +187,7 @@ bool run_strategy(const Job& job) {
     case Strategy::Positions: return by_positions(job);
     case Strategy::Buckets: return by_buckets(job);
     case Strategy::Ranges: return by_ranges(job);
+    case Strategy::Widened: return with_widened_table(job);
     case Strategy::MaskFill: break;
   }
   return fill_masked(job);

@@ -56,9 +56,73 @@ void from_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   }
 }
 
+// The next three keep the elements' order, so that a table is converted as one contiguous row.
+// See Note [Widened tables].
+template <class T>
+void widen_table(Rows<char> to, Rows<const char> from, int64_t /*count*/, const Row& row) {
+  constexpr int kCount = kVector / sizeof(float);
+  char* const sums = to[0];
+  const char* const in = from[0];
+  const int64_t length = row.length;
+  int64_t j = 0;
+  for (; j + kCount <= length; j += kCount)
+    store(sums + 4 * j, InOrder<T, kCount>::widen(in + 2 * j));
+  for (; j < length; ++j) store(sums + 4 * j, float(load<T>(in + 2 * j)));
+}
+
+template <class T>
+void narrow_table(Rows<char> to, Rows<const char> from, int64_t /*count*/, const Row& row) {
+  constexpr int kCount = kVector / sizeof(float);
+  using Part = InOrder<T, kCount>;
+  char* const out = to[0];
+  const char* const sums = from[0];
+  const int64_t length = row.length;
+  int64_t j = 0;
+  for (; j + kCount <= length; j += kCount) {
+    Part::narrow(out + 2 * j, load<typename Part::Floats>(sums + 4 * j));
+  }
+  for (; j < length; ++j) store(out + 2 * j, T(load<float>(sums + 4 * j)));
+}
+
+template <class T, class Reduction>
+void onto_table(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
+  const auto one = [](char* sum, const char* in) __attribute__((always_inline)) {
+    const float value = std::is_same_v<T, Half> ? Halves<1>::widen(in)[0] : float(load<T>(in));
+    store(sum, Reduction::step(load<float>(sum), value));
+  };
+  const int64_t length = row.length, out_step = row.input_step, in_step = row.values_step;
+  if (length == 1) {
+    for (int64_t i = 0; i < count; ++i) {
+      prefetch(to[least(i + kAheadRows, count - 1)], 0);
+      one(to[i], from[i]);
+    }
+    return;
+  }
+  using Four = InOrder<T, 4>;
+  const int64_t in_fours = out_step == 4 && in_step == 2 ? length / 4 * 4 : 0;
+  for (int64_t i = 0; i < count; ++i) {
+    char* const sums = to[i];
+    const char* const in = from[i];
+    const char* const later = to[least(i + kAheadRows, count - 1)];
+    prefetch(later, 0);
+    prefetch(later, (length - 1) * out_step);
+    int64_t j = 0;
+    for (; j < in_fours; j += 4) {
+      const auto old = load<typename Four::Floats>(sums + 4 * j);
+      store(sums + 4 * j, Reduction::step(old, Four::widen(in + 2 * j)));
+    }
+    for (; j < length; ++j) one(sums + j * out_step, in + j * in_step);
+  }
+}
+
 PreciseKernels select_precise(Loop loop, Combine combine, Number number, Number precise) {
   if (loop == Loop::GeneralPrecise) return general_precise(combine, number, precise);
   return with_precise_type(number, precise, [&]<class T>(T) -> PreciseKernels {
+    if (loop == Loop::WholeTable) {
+      return {.widen = widen_table<T>,
+              .add = combine == Combine::Product ? onto_table<T, Product> : onto_table<T, Sum>,
+              .narrow = narrow_table<T>};
+    }
     return {.widen = onto_sums<T, Overwrite>,
             .add = combine == Combine::Product ? onto_sums<T, Product> : onto_sums<T, Sum>,
             .narrow = from_sums<T>};

@@ -122,6 +122,27 @@ struct Pair<BFloat16, Bytes> {
   }
 };
 
+// As Halves, for bfloat16.
+template <int Count>
+struct BFloats {
+  using Floats = typename Lanes<float, 4 * Count>::Vector;
+  using Words = typename Lanes<uint32_t, 4 * Count>::Vector;
+  using Packed = typename Lanes<uint16_t, 2 * Count>::Vector;
+
+  static PYPTO_INLINE Floats widen(const char* from) {
+    return Floats(__builtin_convertvector(load<Packed>(from), Words) << 16);
+  }
+
+  static PYPTO_INLINE void narrow(char* to, Floats floats) {
+    const auto words = Words(floats);
+    store(to, __builtin_convertvector((words + 0x7fff + (words >> 16 & 1)) >> 16, Packed));
+  }
+};
+
+// Count elements of a 16-bit float T as float32, in their own order.
+template <class T, int Count>
+using InOrder = std::conditional_t<std::is_same_v<T, Half>, Halves<Count>, BFloats<Count>>;
+
 template <class Reduction, class T, int Bytes>
 PYPTO_INLINE Pair<T, Bytes> step_pair(const Pair<T, Bytes>& old, const Pair<T, Bytes>& value) {
   return {Reduction::step(old.first, value.first), Reduction::step(old.second, value.second)};

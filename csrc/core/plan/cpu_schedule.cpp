@@ -176,6 +176,13 @@ bool rows_join(const Problem& problem, const CpuSchedule& schedule, const Load& 
                            *problem.values_step == times(row.size, row.values_stride));
 }
 
+bool widens_table(const Problem& problem, const Layout& layout, const Load& load,
+                  const Thresholds& t) {
+  return problem.precise && with_precise_type(problem.number, *problem.precise, kExists) &&
+         problem.dense && !problem.negated && load.row_bytes < kLine &&
+         layout.span_bytes / t.widened_per_written <= load.total_cost;
+}
+
 // A private table need not stand for the rows beyond those that the indices touch.
 void size_private_tables(const Problem& problem, CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
@@ -243,6 +250,12 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
 
   const int64_t threads = schedule.threads;
   const Sample& sample = problem.sample;
+  if (widens_table(problem, layout, load, t)) {
+    schedule.threads = 1;
+    schedule.table_bytes = layout.span_bytes;
+    if (choose(Strategy::Widened)) return;
+    schedule.threads = threads;
+  }
   size_private_tables(problem, schedule);
   const bool plain_table = problem.dense && !problem.negated && !problem.precise &&
                            problem.element_bytes() <= 8 && problem.update.factor != Factor::Match;
@@ -373,7 +386,9 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
                     load.row_bytes >= (whole_lines ? kLine : t.min_ragged_stream_row);
   choose_tallying(problem, t, schedule);
   choose_strategy(problem, load, target, schedule);
-  if (problem.precise) schedule.precise_slots = choose_precise_slots(problem, schedule, t);
+  if (problem.precise && schedule.strategy != Strategy::Widened) {
+    schedule.precise_slots = choose_precise_slots(problem, schedule, t);
+  }
   schedule.one_block =
       schedule.strategy == Strategy::Serial && !problem.precise &&
       layout.positions <= std::min({schedule.block, schedule.tile.positions, schedule.view});
@@ -407,6 +422,7 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
   const BucketRule& rule = schedule.buckets;
   switch (schedule.strategy) {
     case Strategy::Undo: return 2 * table_pitch(schedule);
+    case Strategy::Widened: return always + 3 * table_pitch(schedule);
     case Strategy::Tables: return always + schedule.threads * table_pitch(schedule);
     case Strategy::Ranges: {
       if (schedule.min_run == 0) return always;

@@ -15,11 +15,13 @@ enum class Strategy {
   Positions,  // a read, or no place is selected twice: each thread writes its own positions
   Buckets,    // sort the positions stably by destination; each thread writes its own buckets
   Ranges,     // the indices are sorted, or run: each thread writes some positions in a row
+  Widened,    // accumulate_dtype: one pass checks and writes a float32 copy of the table
   MaskFill,   // one value under one mask: masked stores, and no positions at all
 };
 
-inline constexpr const char* kStrategyNames[] = {"serial",    "undo",    "tables", "columns",
-                                                 "positions", "buckets", "ranges", "mask_fill"};
+inline constexpr const char* kStrategyNames[] = {"serial",  "undo",      "tables",
+                                                 "columns", "positions", "buckets",
+                                                 "ranges",  "widened",   "mask_fill"};
 static_assert(std::size(kStrategyNames) == int(Strategy::MaskFill) + 1);
 
 constexpr const char* name_of(Strategy strategy) { return kStrategyNames[int(strategy)]; }
@@ -73,8 +75,8 @@ struct CpuSchedule {
   // Overwrite with non-temporal stores.
   bool stream = false;
   BucketRule buckets = {};
-  // For Undo and Tables: how much of input a private table stands for. Where that is only the part
-  // that the indices seem to touch, it ends at this entry of the first index.
+  // For Undo, Widened and Tables: how much of input a private table stands for. Where that is only
+  // the part that the indices seem to touch, it ends at this entry of the first index.
   int64_t table_bytes = 0;
   std::optional<int64_t> table_rows = std::nullopt;
   // For Ranges: so many consecutive places are written as one row. 0 if none are.

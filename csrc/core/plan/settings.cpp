@@ -71,6 +71,7 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(local_bytes),
       PYPTO_NAMED(min_run),
       PYPTO_NAMED(min_crossed_elements),
+      PYPTO_NAMED(widened_per_written),
       PYPTO_NAMED(tiles_per_core),
       PYPTO_NAMED(max_float_key),
   };

@@ -67,6 +67,9 @@ struct Thresholds {
   // bytes of indices.
   int64_t undo_passes = 8;
 
+  // Widening and rounding this many times the bytes that are written still beats hashing places.
+  int64_t widened_per_written = 4;
+
   // Buckets.
 
   // A place up to this size is written in cache by one thread sooner than a few can sort it.

@@ -63,6 +63,12 @@ Description::Description(const Tensor& self, const Tensor& values, const Options
   };
   problem.number = part_of(self.scalar_type());
   if (options.accumulate_dtype) problem.precise = part_of(*options.accumulate_dtype);
+  // One addition, rounded by way of a type with twice the precision, is the plain one.
+  if (problem.precise && size_of(*problem.precise) >= 4 && !target.npu && update.unique &&
+      update.combine == core::Combine::Sum && !whole &&
+      !may_overlap_itself(self.sizes(), self.strides())) {
+    problem.precise.reset();
+  }
 
   const auto rank = std::ssize(selection.shape);
   problem.shape = {selection.shape.data(), selection.shape.size()};
