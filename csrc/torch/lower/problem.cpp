@@ -41,11 +41,13 @@ std::optional<int64_t> step_between_positions(const Tensor& values,
 Description::Description(const Tensor& self, const Tensor& values, const Options& options,
                          const Selection<int64_t>& selection, const core::Target& target) {
   const core::Update& update = problem.update = selection.update;
-  real = imaginary = negation(self.is_neg(), values.is_neg(), update);
+  // Values that are scaled are given to the kernel as a plain copy.
+  const bool plain = selection.factors.defined();
+  const bool negative = values.is_neg() && !plain, conjugate = values.is_conj() && !plain;
+  real = imaginary = negation(self.is_neg(), negative, update);
   problem.value_bytes = self.element_size();
   if (self.is_complex()) {
-    imaginary =
-        negation(self.is_neg() != self.is_conj(), values.is_neg() != values.is_conj(), update);
+    imaginary = negation(self.is_neg() != self.is_conj(), negative != conjugate, update);
   }
   problem.negated = real.input || real.values || imaginary.input || imaginary.values;
   const bool multiplies = update.combine == core::Combine::Product || selection.factors.defined();
