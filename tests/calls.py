@@ -152,7 +152,8 @@ def draw_plain(rng, options):
     table = [rng.choice([1, 6, 50, 120, 120])] if rng.random() < 0.7 else [5, rng.choice([2, 11])]
     shape = [*table, *rng.choice([[], [], [], [2], [3], [4], [9], [32], [70], [150], [3, 6]])]
     if not options["strict"] and rng.random() < 0.25:
-        return shape, [torch.rand(table) < rng.random()]
+        whole = len(shape) == 2 and math.prod(shape) < 500 and rng.random() < 0.7
+        return shape, [torch.rand(shape if whole else table) < rng.random()]
     size, count = math.prod(table), rng.choice([9, 30, 60, 100])
     places = (
         (size ** torch.rand(count)).long() - 1
@@ -268,12 +269,16 @@ def draw_given(rng, npu):
         shape, indices = draw_plain(rng, options)
         selected = selection(shape, indices)[3]
         one_per_row = [selected[0], *[1] * (len(selected) - 1)]
-        one_value = [[]] * (5 if indices[0].dtype == torch.bool else 1)
+        masked = indices[0].dtype == torch.bool
+        one_value = [[]] * (5 if masked else 1)
         values_shape = (
             selected if strict else rng.choice([*[selected] * 3, one_per_row, *one_value])
         )
         values = data_for(reduce, values_shape, dtype)
-        layout = Layout(shape, list(torch.empty(shape).stride()), rng.choice([0, 1]))
+        padded = [*shape[:-1], shape[-1] + (rng.random() < (0.5 if masked else 0.1))]
+        layout = Layout(shape, list(torch.empty(padded).stride()), rng.choice([0, 1]))
+        if values.dim() > 2 and rng.random() < 0.5:
+            values = values.mT.contiguous().mT
         buffer = data_for(reduce, [layout.span], dtype)
         return Call(buffer, layout, indices, values, accumulate, options, selected)
 
