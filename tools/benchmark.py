@@ -12,11 +12,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from bench import chart, features, fused, models, peers, siblings, sweep, table, workloads
+from bench import (
+    awkward,
+    chart,
+    features,
+    fused,
+    generated,
+    models,
+    peers,
+    siblings,
+    sweep,
+    table,
+    workloads,
+)
 
 BY_NAME = {"siblings": siblings, "fused": fused, "models": models}
-SUITES = {"table": table, "sweep": sweep, "features": features, **BY_NAME}
-SECONDS = {"sweep": 0.2, "siblings": 0.5}
+CONTESTS = {"awkward": awkward, "generated": generated}
+SUITES = {"table": table, "sweep": sweep, "features": features, **BY_NAME, **CONTESTS}
+SECONDS = {"sweep": 0.2, "siblings": 0.5, "awkward": 0.5, "generated": 0.05}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -25,12 +38,17 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--only", default="", metavar="REGEX", help="workloads to run, by name")
     parser.add_argument("--seconds", type=float, help=f"time for each row (3, or {SECONDS})")
+    parser.add_argument(
+        "--seeds", type=int, nargs=2, metavar=("FIRST", "END"), help="other calls to generate"
+    )
     parser.add_argument("--no-peers", action="store_true", help="compare with PyTorch alone")
     parser.add_argument("--json", type=Path, help="write every time to this file")
     parser.add_argument("--chart", type=Path, help="draw the rows into this .svg or .png")
     arguments = parser.parse_args()
     if arguments.chart and arguments.suite not in chart.BY_SUITE:
         parser.error(f"--chart goes with {' or '.join(chart.BY_SUITE)}")
+    if arguments.seeds and arguments.suite != "generated":
+        parser.error("--seeds goes with generated")
     return arguments
 
 
@@ -45,6 +63,11 @@ def describe_machine() -> str:
 def run(arguments: argparse.Namespace) -> Iterator[table.Row]:
     is_sweep = arguments.suite == "sweep"
     seconds = arguments.seconds or SECONDS.get(arguments.suite, 3)
+    if arguments.suite in CONTESTS:
+        seeds = [range(*arguments.seeds)] if arguments.seeds else []
+        suite = CONTESTS[arguments.suite]
+        yield from suite.measure(seconds, arguments.only, arguments.threads, *seeds)
+        return
     if arguments.suite in ("features", *BY_NAME):
         for threads in arguments.threads:
             torch.set_num_threads(threads)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 import numpy as np
+import torch
+from torch import Tensor
 
 
 @numba.njit(inline="always")
@@ -18,11 +22,12 @@ def _add_bfloat16(a: Any, b: Any) -> Any:
 
 
 @functools.cache
-def choose(accumulate: bool, bfloat16: bool, width: int) -> Any:
-    """A loop compiled for this kind of update and this row width."""
+def choose(accumulate: bool, bfloat16: bool, fixed_width: int | None) -> Any:
+    """A loop compiled for this kind of update, and for this row width if one is given."""
 
     @numba.njit
     def loop(table: Any, first: Any, second: Any, inner: int, values: Any) -> None:
+        width = table.shape[2] if fixed_width is None else fixed_width
         for outer in range(table.shape[0]):
             to, source = table[outer].reshape(-1), values[outer].reshape(-1)
             for i in range(len(first)):
@@ -38,3 +43,18 @@ def choose(accumulate: bool, bfloat16: bool, width: int) -> Any:
                         to[at] += value
 
     return loop
+
+
+def way(
+    table: Tensor, sets: Sequence[Sequence[Tensor]], values: Tensor, add: bool, dim: int = 0
+) -> Callable[[Tensor, int], None]:
+    """The loop for one or two vectors at `dim` of contiguous tensors. It keeps to this table."""
+    outer, indexed = math.prod(table.shape[:dim]), table.shape[dim : dim + len(sets[0])]
+    bfloat16 = table.dtype == torch.bfloat16
+    to, source = (
+        (each.view(torch.int16) if bfloat16 else each).view(outer, size, -1).numpy()
+        for each, size in ((table, math.prod(indexed)), (values, len(sets[0][0])))
+    )
+    loop = choose(add, bfloat16, 1 if to.shape[2] == 1 else None)
+    pairs = [(each[0].numpy(), each[1].numpy() if len(each) > 1 else None) for each in sets]
+    return lambda _, number: loop(to, *pairs[number], indexed[-1], source)
