@@ -126,8 +126,9 @@ struct Thresholds {
   // A table beyond this, half of the last-level cache, is not there when a call arrives, so an
   // ordinary store would first read the line that it is about to replace.
   int64_t cold_table_bytes = 16 * kMiB;
-  // Below this, the fence after non-temporal stores costs more than they save.
-  int64_t min_stream_bytes = 16 * kKiB;
+  // The rows of a smaller call may well be in cache, whatever the table's size. Streaming onto
+  // those takes up to four times as long, and gains far less on the others.
+  int64_t min_stream_bytes = 512 * kKiB;
   // Only whole lines can be streamed, so a row that may start anywhere must span several.
   int64_t min_ragged_stream_row = kKiB;
   // Rows this long have enough chunks to be worth taking in turns.
