@@ -147,6 +147,7 @@ bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Loa
   const bool in_cache =
       load.touched_bytes <= target.buffer_bytes || sample.local || sample.order != Order::Scattered;
   if (schedule.threads > 1) {
+    if (load.total_cost < t.min_sorted_bytes && !problem.precise) return false;
     const bool quick = in_cache && !problem.update.gather;
     if (load.place_cost > (quick ? t.sort_cached_bytes : t.narrow_bytes)) return true;
     const bool cold = !in_cache && load.touched_bytes >= t.cold_table_bytes;
@@ -301,7 +302,8 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
                            layout.columns <= schedule.column_group && !problem.precise;
     if (one_owner) {
       schedule.threads = 1;
-    } else if (sample.order != Order::Scattered && !sample.shares_meet) {
+    } else if (sample.order != Order::Scattered && !sample.shares_meet &&
+               (sorts || schedule.checkers > 1)) {
       schedule.strategy = Strategy::Ranges;
       return;
     }

@@ -34,7 +34,7 @@ struct Thresholds {
   // Threads.
 
   // Starting the threads takes a few microseconds, about as long as moving this much.
-  int64_t bytes_per_thread = 64 * kKiB;
+  int64_t bytes_per_thread = 160 * kKiB;
   // Or as counting this many entries of a mask.
   int64_t entries_per_mask_reader = 64 * 1024;
   // Checking is so quick that a thread needs this many positions to be worth starting.
@@ -74,6 +74,8 @@ struct Thresholds {
 
   // A place up to this size is written in cache by one thread sooner than a few can sort it.
   int64_t sort_cached_bytes = 2 * kLine;
+  // A sort starts the threads three times, which a call repays from this size.
+  int64_t min_sorted_bytes = 768 * kKiB;
   // Sorting a position costs about three writes to a cached table, so that few threads lose by it.
   int64_t min_threads_to_sort_cached = 4;
   // The TLB covers a few MiB. Far beyond that nearly every write misses it, and sorting pays on one
