@@ -323,6 +323,8 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
 bool can_scatter(const Problem& problem, const CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
   const Number type = problem.indexed.front().type;
+  // Those loops are built for the baseline, which converts float16 in software.
+  if (problem.number == Number::Half && !problem.update.overwrites()) return false;
   // A scatter loop takes whole rows. Threads never part rows that narrow, but a tile may.
   return problem.in_line && !layout.folds_strips() && problem.indexed.back().type == type &&
          schedule.tile.columns >= layout.row.size &&
