@@ -206,6 +206,13 @@ def test_channels_last_beside_contiguous(threads, dtype, shape):
             expected = pypto.index_put(x, index, values, add)
             assert_same(pypto.index_put(last[0], index, values, add), expected)
             assert_same(pypto.index_put(x, index, last[1], add), expected)
+            transposed = x.flatten(1).T.contiguous().T
+            many = torch.randint(6, [600])
+            rows = values.flatten(1)[many, :200]
+            assert_same(
+                pypto.index_put(transposed[:, :200], many, rows, add),
+                pypto.index_put(x.flatten(1)[:, :200], many, rows, add),
+            )
         read = torch.ops.pypto._index_put_backward(
             last[0], [index], values.shape, True, False, False
         )

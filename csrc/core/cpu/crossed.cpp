@@ -1,5 +1,7 @@
 #include "core/cpu/crossed.h"
 
+#include <numeric>
+
 #include "core/cpu/lookup.h"
 #include "core/cpu/pieces.h"
 #include "core/prefetch.h"
@@ -9,6 +11,8 @@ namespace {
 
 // A few lines of each row of values.
 constexpr int64_t kBatchStrips = 64;
+// How many such rows ahead memory is requested.
+constexpr int64_t kLinesAhead = 4;
 
 struct Batch {
   Piece first;
@@ -21,28 +25,39 @@ struct Batch {
   }
 };
 
+template <class Word, bool Out>
+PYPTO_INLINE void move_word(char* staged, char* value) {
+  Out ? store(value, load<Word>(staged)) : store(staged, load<Word>(value));
+}
+
+// Between stage[strip * length] and values[strip].
+template <class Word, bool Out>
+PYPTO_INLINE void transpose_line(char* stage, char* values, const char* later, int64_t strips,
+                                 int64_t length) {
+  constexpr int64_t kSize = sizeof(Word);
+  for (int64_t at = 0; at < strips * kSize; at += kLine) prefetch(later, at);
+#pragma GCC unroll 8
+  for (int64_t strip = 0; strip < strips; ++strip) {
+    move_word<Word, Out>(stage + strip * length * kSize, values + strip * kSize);
+  }
+}
+
 // Between stage[strip][j] and values[j * step][strip], with the longer dimension innermost.
 template <class Word, bool Out>
-void transpose(char* __restrict stage, char* __restrict values, int64_t step, int64_t strips,
-               int64_t length) {
+void transpose(char* stage, char* values, int64_t step, int64_t strips, int64_t length) {
   constexpr int64_t kSize = sizeof(Word);
-  const auto move = [](char* staged, char* value) {
-    Out ? store(value, load<Word>(staged)) : store(staged, load<Word>(value));
-  };
-  if (strips * kSize < kLine && strips < length) {
-    for (int64_t strip = 0; strip < strips; ++strip) {
-#pragma GCC unroll 4
-      for (int64_t j = 0; j < length; ++j) {
-        move(stage + (strip * length + j) * kSize, values + j * step + strip * kSize);
-      }
+  if (strips * kSize >= kLine || strips >= length) {
+    for (int64_t j = 0; j < length; ++j) {
+      char* const line = values + j * step;
+      transpose_line<Word, Out>(stage + j * kSize, line, beyond(line, kLinesAhead * step), strips,
+                                length);
     }
     return;
   }
-  for (int64_t j = 0; j < length; ++j, values += step, stage += kSize) {
-    for (int64_t at = 0; at < strips * kSize; at += kLine) prefetch(values, 8 * step + at);
-#pragma GCC unroll 8
-    for (int64_t strip = 0; strip < strips; ++strip) {
-      move(stage + strip * length * kSize, values + strip * kSize);
+  for (int64_t strip = 0; strip < strips; ++strip) {
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < length; ++j) {
+      move_word<Word, Out>(stage + (strip * length + j) * kSize, values + j * step + strip * kSize);
     }
   }
 }
@@ -81,6 +96,36 @@ void write_part(const Job& job, char* input, const Block& block, const Batch& ba
   });
 }
 
+// The same for rows of one element, where positions [begin, begin + count) stand in for a row.
+void write_elements(const Job& job, char* input, const Block& block, const Batch& batch,
+                    int64_t begin, int64_t count) {
+  alignas(kLine) char stage[kStageBytes];
+  int64_t numbers[kBlockCapacity];
+  std::iota(numbers, numbers + count, 0);
+  const int64_t size = job.problem.element_bytes();
+  const bool reads = job.problem.update.reads;
+  const Rows<char> values{const_cast<char*>(job.values) + batch.first.values_offset,
+                          block.from + begin, job.values_unit()};
+  const auto move = [&]<bool Out>(std::bool_constant<Out>) {
+    with_word(size, [&]<class Word>(Word) {
+      for (int64_t i = 0; i < count; ++i) {
+        const char* const later = values[std::min(i + kLinesAhead, count - 1)];
+        transpose_line<Word, Out>(stage + i * size, values[i], later, batch.count, count);
+      }
+    });
+  };
+  if (!reads) move(std::false_type{});
+  const Row& row = batch.first.row;
+  const RowsKernel kernel = rows_kernel(job, row, /*stream=*/false);
+  for (int64_t strip = 0; strip < batch.count; ++strip) {
+    Rows<char> to{input + batch.input_offsets[strip], block.to + begin, job.unit_bytes()};
+    Rows<char> from{stage + strip * count * size, numbers, size};
+    if (reads) std::swap(to, from);
+    kernel(to, {from.base, from.numbers, from.scale}, count, row);
+  }
+  if (reads) move(std::true_type{});
+}
+
 }  // namespace
 
 void write_crossed(const Job& job, char* input, const Block& block, Range columns) {
@@ -88,9 +133,12 @@ void write_crossed(const Job& job, char* input, const Block& block, Range column
   const int64_t size = job.problem.element_bytes();
   Batch batch;
   const auto finish = [&] {
-    const int64_t length = batch.first.row.length, room = kStageBytes / size / batch.count;
+    const bool elements = job.layout().row.size == 1;
+    const int64_t length = elements ? block.count : batch.first.row.length;
+    const int64_t room = kStageBytes / size / batch.count;
     for (int64_t begin = 0; begin < length; begin += room) {
-      write_part(job, input, block, batch, begin, std::min(room, length - begin));
+      (elements ? write_elements : write_part)(job, input, block, batch, begin,
+                                               std::min(room, length - begin));
     }
     batch.count = 0;
   };

@@ -14,7 +14,8 @@ namespace pypto::core {
 //     stage[strip][j] = values[j][strip], which reads whole lines and writes within L1
 //     input[strip] <- stage[strip], by a loop for contiguous rows
 //
-// A read does the two steps the other way round.
+// A read does the two steps the other way round. A transposed input has its positions innermost,
+// and those then take the part of j.
 void write_crossed(const Job& job, char* input, const Block& block, Range columns);
 
 }  // namespace pypto::core

@@ -338,8 +338,14 @@ bool is_crossed(const Problem& problem, const CpuSchedule& schedule, const Thres
     return false;
   }
   const Axis &row = layout.row, &strip = layout.strips().back();
-  return row.input_stride == 1 && row.values_stride > 1 && strip.values_stride == 1 &&
-         row.size * strip.size >= t.min_crossed_elements && schedule.tile.columns >= row.size;
+  if (strip.values_stride != 1 || schedule.tile.columns < row.size) return false;
+  // The positions are innermost.
+  if (row.size == 1) {
+    return problem.values_step != 0 &&
+           strip.size * problem.element_bytes() >= t.min_crossed_strip_bytes;
+  }
+  return row.input_stride == 1 && row.values_stride > 1 &&
+         row.size * strip.size >= t.min_crossed_elements;
 }
 
 TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load& load,
@@ -397,7 +403,7 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
       schedule.strategy == Strategy::Serial && !problem.precise &&
       layout.positions <= std::min({schedule.block, schedule.tile.positions, schedule.view});
   schedule.crossed = is_crossed(problem, schedule, t);
-  schedule.scatter = !schedule.one_block && can_scatter(problem, schedule);
+  schedule.scatter = !schedule.one_block && !schedule.crossed && can_scatter(problem, schedule);
   return schedule;
 }
 

@@ -42,13 +42,18 @@ void join_runs(Layout& layout) {
   row.factor_stride = runs.factor_stride;
 }
 
-bool makes_a_good_row(const Axis& axis, const Layout& layout, const Target& target) {
+bool makes_a_good_row(const Axis& axis, const Problem& problem, const Layout& layout,
+                      const Target& target) {
   // An NPU moves only contiguous blocks.
   if (target.npu) return axis.input_stride == 1 && axis.values_stride == 1;
+  const int64_t least = target.thresholds.min_inner_positions;
+  if (axis.input_stride <= layout.unit || layout.positions < least) return true;
   // Where places lie closer together than the elements of one place, as in x[:, index], the
-  // positions belong in the innermost loop.
-  return axis.input_stride <= layout.unit ||
-         layout.positions < target.thresholds.min_inner_positions;
+  // positions belong in the innermost loop. But not if that would be the shorter one, in a table
+  // that stays in cache either way. Nor if most places lie further apart, and a row shares lines.
+  if (axis.size >= layout.positions && layout.span_bytes <= target.buffer_bytes / 4) return true;
+  return axis.size >= least && axis.input_stride < kLine / problem.element_bytes() &&
+         times(layout.places, layout.unit) > times(axis.size, axis.input_stride);
 }
 
 // Whether a place is a row that does not overlap itself, and needs nothing kept for each element.
@@ -123,8 +128,8 @@ Layout make_layout(const Problem& problem, const Target& target) {
               });
     coalesce(layout);
   }
-  if (layout.overlapping ||
-      (layout.strip_rank > 0 && makes_a_good_row(layout.strips().back(), layout, target))) {
+  if (layout.overlapping || (layout.strip_rank > 0 &&
+                             makes_a_good_row(layout.strips().back(), problem, layout, target))) {
     layout.row = layout.strip_axes[--layout.strip_rank];
     join_runs(layout);
   }

@@ -24,6 +24,8 @@ struct Thresholds {
   int64_t interleaved_columns = 256;
   // Transposing a place takes two calls, which this many elements repay.
   int64_t min_crossed_elements = 128;
+  // With fewer strips than this, the lines of values that they share are still in cache for each.
+  int64_t min_crossed_strip_bytes = 2 * kLine;
   // Writing a row costs about as much as this many bytes of a long one, however narrow it is.
   int64_t min_row_cost = 16;
   // Rows up to this size are cheap enough that the indices and the sorting dominate.
