@@ -104,11 +104,34 @@ PYPTO_INLINE void with_later_rows(int64_t count, const Row& row, int64_t bytes, 
 }
 
 template <class Op>
+void weighted_elements(Rows<char> to, Rows<const char> from, Rows<const char> by, int64_t count) {
+  using T = typename Op::Element;
+  for (int64_t i = 0; i < count; ++i) {
+    if (i + kAheadRows < count) {
+      prefetch(to[i + kAheadRows], 0);
+      prefetch(from[i + kAheadRows], 0);
+    }
+    char product[sizeof(T)];
+    Splat<T>{load<T>(by[i])}.template multiply<sizeof(T)>(product, from[i], 0);
+    Op::template apply<sizeof(T)>(to[i], product);
+  }
+}
+
+template <class Op>
 void weighted_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, int64_t count,
                    const Row& row) {
   using T = typename Op::Element;
   const int64_t bytes = row.length * sizeof(T);
+  if (row.length == 1) return weighted_elements<Op>(to, from, by, count);
   const int64_t step = row.factor_step;
+  if constexpr (std::is_same_v<Op, Fold<Sum, float>>) {
+    // The loop over runs below takes more registers than there are, which short rows feel.
+    const auto whole = [&](int64_t i, auto request) __attribute__((always_inline)) {
+      prefetch(by[least(i + kAheadRows, count - 1)], 0);
+      combine_products<Op>(to[i], from[i], Splat<T>{load<T>(by[i])}, 0, bytes, request);
+    };
+    if (step == 0) return with_later_rows(count, row, bytes, whole, to, from);
+  }
   const int64_t run = row.factor_run * sizeof(T);
   const int64_t first_end = step == 0 ? bytes : run - row.factor_phase * sizeof(T);
   const auto write = [&](int64_t i, auto request) __attribute__((always_inline)) {
@@ -126,6 +149,7 @@ template <class Op>
 void multiplied_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, int64_t count,
                      const Row& row) {
   using T = typename Op::Element;
+  if (row.length == 1) return weighted_elements<Op>(to, from, by, count);
   const int64_t bytes = row.length * sizeof(T);
   const auto write = [&](int64_t i, auto request) __attribute__((always_inline)) {
     combine_products<Op>(to[i], from[i], Each<T>{by[i]}, 0, bytes, request);
