@@ -148,7 +148,8 @@ bool sorting_pays(const Problem& problem, const CpuSchedule& schedule, const Loa
       load.touched_bytes <= target.buffer_bytes || sample.local || sample.order != Order::Scattered;
   if (schedule.threads > 1) {
     if (load.total_cost < t.min_sorted_bytes && !problem.precise) return false;
-    const bool quick = in_cache && !problem.update.gather;
+    const bool quick = in_cache && times(problem.gathered_rows, load.row_bytes) <=
+                                       t.sort_gathers_caches * target.buffer_bytes;
     if (load.place_cost > (quick ? t.sort_cached_bytes : t.narrow_bytes)) return true;
     const bool cold = !in_cache && load.touched_bytes >= t.cold_table_bytes;
     return schedule.buckets.sorters >= (cold ? 2 : t.min_threads_to_sort_cached);
@@ -175,13 +176,6 @@ bool rows_join(const Problem& problem, const CpuSchedule& schedule, const Load& 
   }
   return row.size == 1 || (layout.unit == times(row.size, row.input_stride) &&
                            *problem.values_step == times(row.size, row.values_stride));
-}
-
-bool widens_table(const Problem& problem, const Layout& layout, const Load& load,
-                  const Thresholds& t) {
-  return problem.precise && with_precise_type(problem.number, *problem.precise, kExists) &&
-         problem.dense && !problem.negated && load.row_bytes < kLine &&
-         layout.span_bytes / t.widened_per_written <= load.total_cost;
 }
 
 // A private table need not stand for the rows beyond those that the indices touch.
@@ -223,102 +217,155 @@ void share_out_read(const Load& load, const Thresholds& t, CpuSchedule& schedule
   schedule.strategy = by_columns ? Strategy::Columns : Strategy::Positions;
 }
 
-// Sets the strategy, and lowers `threads` to what that strategy can use.
-void choose_strategy(const Problem& problem, const Load& load, const Target& target,
-                     CpuSchedule& schedule) {
-  const Layout& layout = schedule.layout;
-  const Thresholds& t = target.thresholds;
-  const int64_t in_any_case = scratch_bytes(schedule);
-  const auto choose = [&](Strategy strategy) {
-    schedule.strategy = strategy;
-    return scratch_bytes(schedule) == in_any_case || spare_scratch(problem, schedule, t) >= 0;
-  };
-  if (problem.update.reads) return share_out_read(load, t, schedule);
-  if (layout.folded || layout.overlapping) {
-    schedule.threads = 1;
-    return;
-  }
-  const bool has_lines =
-      (problem.laid_out_alike && problem.dense) || problem.mask_line >= t.min_line_positions;
-  if (problem.update.source == Source::Fill && has_lines && !problem.negated &&
-      problem.parts() == 1) {
-    // The work is in the whole mask, however little of it is true.
-    schedule.threads = std::clamp<int64_t>(layout.span_bytes / t.bytes_per_thread, 1, target.cores);
-    schedule.strategy = Strategy::MaskFill;
-    return;
-  }
-  if (schedule.threads == 1 && layout.positions <= schedule.block) return;
+// Sets the strategy, and lowers `threads` to what that strategy can use. Each method takes the
+// strategy that it is named after if that suits the call and fits the promised scratch.
+class Choice {
+ public:
+  Choice(const Problem& problem, const Load& load, const Target& target, CpuSchedule& schedule)
+      : problem_(problem),
+        load_(load),
+        target_(target),
+        t_(target.thresholds),
+        schedule_(schedule),
+        layout_(schedule.layout),
+        threads_(schedule.threads),
+        in_any_case_(scratch_bytes(schedule)) {}
 
-  const int64_t threads = schedule.threads;
-  const Sample& sample = problem.sample;
-  if (widens_table(problem, layout, load, t)) {
-    schedule.threads = 1;
-    schedule.table_bytes = layout.span_bytes;
-    if (choose(Strategy::Widened)) return;
-    schedule.threads = threads;
+  void make() {
+    if (problem_.update.reads) return share_out_read(load_, t_, schedule_);
+    if (layout_.folded || layout_.overlapping) return serial();
+    if (mask_fill() || (threads_ == 1 && layout_.positions <= schedule_.block) || widened()) return;
+    size_private_tables(problem_, schedule_);
+    if (runs() || tables()) return;
+    schedule_.threads = threads_;
+    schedule_.buckets = make_bucket_rule(problem_, schedule_, load_, target_);
+    const bool sorts = sorting_pays(problem_, schedule_, load_, target_);
+    if (threads_ > 1 && (positions(sorts) || long_columns() || ranges(sorts))) return;
+    if (sorts && !has_one_owner() && take(Strategy::Buckets, threads_)) return;
+    if (!short_columns() && !undo()) serial();
   }
-  size_private_tables(problem, schedule);
-  const bool plain_table = problem.dense && !problem.negated && !problem.precise &&
-                           problem.element_bytes() <= 8 && problem.update.factor != Factor::Match;
-  if (threads > 1 && plain_table && !order_matters(problem.update.combine, problem.number)) {
-    // A private table is cleared, read and added once, which a thread's work must outweigh.
-    const int64_t work = load.total_cost / schedule.table_bytes;
-    schedule.threads = std::min(threads, work);
-    // One that is too large for the cache takes longer over each of those.
-    const bool pays = schedule.table_bytes <= target.buffer_bytes
-                          ? schedule.threads * 2 > threads
-                          : work >= threads * t.work_per_large_table;
-    if (pays && choose(Strategy::Tables)) return;
-    schedule.threads = threads;
+
+ private:
+  bool take(Strategy strategy, int64_t threads) {
+    schedule_.strategy = strategy;
+    schedule_.threads = threads;
+    return scratch_bytes(schedule_) == in_any_case_ || spare_scratch(problem_, schedule_, t_) >= 0;
   }
-  if (rows_join(problem, schedule, load)) {
-    schedule.min_run = t.min_run;
+
+  void serial() { take(Strategy::Serial, 1); }
+
+  bool has_plain_table() const {
+    return problem_.dense && !problem_.negated && !problem_.precise &&
+           problem_.element_bytes() <= 8 && problem_.update.factor != Factor::Match;
+  }
+
+  bool has_many_positions() const {
+    return layout_.positions >= t_.positions_per_thread * threads_;
+  }
+
+  // One place that cannot be parted by columns would leave the other threads idle.
+  bool has_one_owner() const {
+    return problem_.sample.order == Order::Constant && !problem_.sample.shares_meet &&
+           layout_.columns <= schedule_.column_group && !problem_.precise;
+  }
+
+  bool mask_fill() {
+    const bool has_lines =
+        (problem_.laid_out_alike && problem_.dense) || problem_.mask_line >= t_.min_line_positions;
+    // The work is in the whole mask, however little of it is true.
+    return problem_.update.source == Source::Fill && has_lines && !problem_.negated &&
+           problem_.parts() == 1 &&
+           take(Strategy::MaskFill,
+                std::clamp<int64_t>(layout_.span_bytes / t_.bytes_per_thread, 1, target_.cores));
+  }
+
+  bool widened() {
+    schedule_.table_bytes = layout_.span_bytes;
+    return problem_.precise && with_precise_type(problem_.number, *problem_.precise, kExists) &&
+           problem_.dense && !problem_.negated && load_.row_bytes < kLine &&
+           layout_.span_bytes / t_.widened_per_written <= load_.total_cost &&
+           take(Strategy::Widened, 1);
+  }
+
+  bool runs() {
+    if (!rows_join(problem_, schedule_, load_)) return false;
+    const bool meet = problem_.sample.shares_meet;
     // Strips can still be shared out, and on many threads so can places.
-    const bool alone =
-        sample.shares_meet && layout.strip_rank == 0 && threads < t.min_threads_to_sort_cached;
-    schedule.threads = alone ? 1 : threads;
-    if ((alone || !sample.shares_meet) && choose(Strategy::Ranges)) return;
-    schedule.min_run = 0;
-    schedule.threads = threads;
+    if (meet && (layout_.strip_rank > 0 || threads_ >= t_.min_threads_to_sort_cached)) return false;
+    // A run goes at the speed of a copy, and not at that of narrow rows.
+    const int64_t bytes = times(layout_.positions * layout_.columns, problem_.element_bytes());
+    const int64_t threads = std::max(bytes / t_.bytes_per_thread, schedule_.checkers);
+    schedule_.min_run = t_.min_run;
+    if (take(Strategy::Ranges, meet ? 1 : std::min(threads, threads_))) return true;
+    schedule_.min_run = 0;
+    return false;
   }
-  schedule.buckets = make_bucket_rule(problem, schedule, load, target);
-  const bool sorts = sorting_pays(problem, schedule, load, target);
-  if (threads > 1) {
-    const bool many_positions = layout.positions >= t.positions_per_thread * threads;
+
+  bool tables() {
+    if (threads_ == 1 || !has_plain_table() ||
+        order_matters(problem_.update.combine, problem_.number)) {
+      return false;
+    }
+    // A private table is cleared, read and added once, which a thread's work must outweigh. One
+    // that is too large for the cache takes longer over that, and long rows less over their work.
+    const int64_t work = load_.total_cost / schedule_.table_bytes;
+    const int64_t tables = std::min(threads_, work);
+    const bool quick = schedule_.table_bytes <= target_.buffer_bytes && load_.narrow;
+    const bool pays = quick ? tables * 2 > threads_ : work >= threads_ * t_.work_per_large_table;
+    return pays && !has_long_columns() && take(Strategy::Tables, tables);
+  }
+
+  bool positions(bool sorts) {
     // Where even one thread would sort, a promise of unique places must not stop several.
-    const bool sorts_for_cache = sorts && load.narrow && schedule.buckets.separate &&
-                                 load.touched_bytes >= t.sort_alone_table_bytes;
-    if (problem.update.unique && many_positions && !sorts_for_cache) {
-      schedule.strategy = Strategy::Positions;
-      return;
-    }
-    const bool long_call = load.total_cost >= t.long_call_bytes && many_positions;
-    const int64_t least = long_call && layout.strip_rank == 0 ? t.long_column_bytes
-                          : layout.row.size == 1              ? kLine
-                                                              : t.column_bytes_per_thread;
-    if (load.place_cost / threads >= least && choose(Strategy::Columns)) return;
-    // A place that cannot be parted by columns would leave the other threads idle.
-    const bool one_owner = sample.order == Order::Constant && !sample.shares_meet &&
-                           layout.columns <= schedule.column_group && !problem.precise;
-    if (one_owner) {
-      schedule.threads = 1;
-    } else if (sample.order != Order::Scattered && !sample.shares_meet &&
-               (sorts || schedule.checkers > 1)) {
-      schedule.strategy = Strategy::Ranges;
-      return;
-    }
+    const bool sorts_for_cache = sorts && load_.narrow && schedule_.buckets.separate &&
+                                 !problem_.sample.local &&
+                                 load_.touched_bytes >= t_.sort_alone_table_bytes;
+    return problem_.update.unique && has_many_positions() && !sorts_for_cache &&
+           take(Strategy::Positions, threads_);
   }
-  if (sorts && schedule.threads == threads && choose(Strategy::Buckets)) return;
-  schedule.threads = std::clamp<int64_t>(load.place_cost / t.least_column_bytes, 1, threads);
-  if (schedule.threads > 1 && choose(Strategy::Columns)) return;
-  // The checkers would share one pass over the indices.
-  const bool copy_is_cheaper = times(schedule.table_bytes, t.undo_passes * schedule.checkers) <=
-                               layout.positions * load.index_bytes;
-  const bool can_fail =
-      !problem.update.skips() && !is_one_mask(problem) && !problem.update.looks_first();
-  if (can_fail && load.narrow && plain_table && copy_is_cheaper && choose(Strategy::Undo)) return;
-  schedule.strategy = Strategy::Serial;
-}
+
+  bool has_long_columns() const {
+    const bool long_call = load_.total_cost >= t_.long_call_bytes && has_many_positions();
+    const int64_t least = long_call && layout_.strip_rank == 0 ? t_.long_column_bytes
+                          : layout_.row.size == 1              ? kLine
+                                                               : t_.column_bytes_per_thread;
+    return load_.place_cost / threads_ >= least;
+  }
+
+  bool long_columns() { return has_long_columns() && take(Strategy::Columns, threads_); }
+
+  bool ranges(bool sorts) {
+    const Sample& sample = problem_.sample;
+    return sample.order != Order::Scattered && !sample.shares_meet && !has_one_owner() &&
+           (sorts || schedule_.checkers > 1) && take(Strategy::Ranges, threads_);
+  }
+
+  bool short_columns() {
+    const int64_t threads = std::min(load_.place_cost / t_.least_column_bytes, threads_);
+    return threads > 1 && take(Strategy::Columns, threads);
+  }
+
+  bool undo() {
+    // The checkers would share one pass over the indices.
+    const bool copy_is_cheaper =
+        times(schedule_.table_bytes, t_.undo_passes * schedule_.checkers) <=
+        layout_.positions * load_.index_bytes;
+    const bool can_fail =
+        !problem_.update.skips() && !is_one_mask(problem_) && !problem_.update.looks_first();
+    return can_fail && load_.narrow && has_plain_table() && copy_is_cheaper &&
+           take(Strategy::Undo, 1);
+  }
+
+  const Problem& problem_;
+  const Load& load_;
+  const Target& target_;
+  const Thresholds& t_;
+  CpuSchedule& schedule_;
+  const Layout& layout_;
+  // The most that the work repays.
+  const int64_t threads_;
+  const int64_t in_any_case_;
+};
 
 bool can_scatter(const Problem& problem, const CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
@@ -395,7 +442,7 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
                     times(layout.positions, load.row_bytes) >= t.min_stream_bytes &&
                     load.row_bytes >= (whole_lines ? kLine : t.min_ragged_stream_row);
   choose_tallying(problem, t, schedule);
-  choose_strategy(problem, load, target, schedule);
+  Choice(problem, load, target, schedule).make();
   if (problem.precise && schedule.strategy != Strategy::Widened) {
     schedule.precise_slots = choose_precise_slots(problem, schedule, t);
   }
