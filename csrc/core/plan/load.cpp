@@ -1,0 +1,38 @@
+#include "core/plan/load.h"
+
+#include "core/plan/loop_choice.h"
+
+namespace pypto::core {
+
+Load measure(const Problem& problem, const Layout& layout, const Thresholds& t) {
+  Load load{};
+  load.row_bytes = layout.row.size * problem.element_bytes();
+  load.place_cost = layout.columns / layout.row.size * std::max(load.row_bytes, t.min_row_cost);
+  load.total_cost = times(layout.positions, load.place_cost);
+  for (const IndexedAxis& axis : problem.indexed) load.index_bytes += axis.index_bytes();
+  const int64_t touched = problem.sample.touched.size();
+  load.touched_bytes = touched >= layout.places
+                           ? layout.span_bytes
+                           : times(touched, ceil_div(layout.span_bytes, layout.places));
+  load.narrow = load.place_cost <= t.narrow_bytes;
+  return load;
+}
+
+bool is_one_mask(const Problem& problem) {
+  return problem.mask_bytes > 0 && problem.indexed.size() == 1;
+}
+
+bool has_fixed_rows(const Problem& problem, const Layout& layout) {
+  const Row row{.length = layout.row.size,
+                .input_step = times(layout.row.input_stride, problem.element_bytes()),
+                .values_step = times(layout.row.values_stride, problem.element_bytes())};
+  return !problem.precise && !problem.negated && !problem.update.derives() &&
+         is_fixed(problem, row);
+}
+
+int64_t spare_scratch(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
+  return schedule.layout.positions * (t.scratch_per_position - problem.mask_bytes) +
+         schedule.threads * t.scratch_per_thread - scratch_bytes(schedule);
+}
+
+}  // namespace pypto::core
