@@ -9,8 +9,9 @@
 namespace pypto::core {
 namespace {
 
-// A few lines of each row of values.
-constexpr int64_t kBatchStrips = 64;
+// A batch takes a few lines of each row of values, or more if it has so few rows.
+constexpr int64_t kUsualStrips = 64;
+constexpr int64_t kBatchStrips = 512;
 // How many such rows ahead memory is requested.
 constexpr int64_t kLinesAhead = 4;
 
@@ -20,7 +21,10 @@ struct Batch {
   int64_t input_offsets[kBatchStrips];
 
   bool takes(const Piece& piece, int64_t size) const {
-    return count < kBatchStrips && piece.row.length == first.row.length &&
+    const int64_t length = first.row.length;
+    const bool has_room = count < kUsualStrips || (length > 1 && count < kBatchStrips &&
+                                                   (count + 1) * length * size <= kStageBytes);
+    return has_room && piece.row.length == length &&
            piece.values_offset == first.values_offset + count * size;
   }
 };
