@@ -50,6 +50,16 @@ Weights::Weights(const FlatCall& call, const Tensor& table, const Options& optio
   } else if (update_.combine == Combine::Product) {
     old_ = keeps_old ? at::where(unselected_, 1, table.to(dtype))
                      : at::ones_symint(table.sym_sizes(), table.options().dtype(dtype));
+    const auto has_zero = [](const Tensor& x) {
+      return x.count_nonzero().item<int64_t>() < x.numel();
+    };
+    // PyTorch counts only the usual dtypes.
+    if (table.element_size() > 1 && !table.is_complex() && is_untracked(old_) &&
+        is_untracked(call.values) && !call.scale.defined() && !has_zero(call.values) &&
+        !has_zero(old_)) {
+      product_ = old_.clone();
+      return;
+    }
     product_ = unless_zero(old_);
     zeros_ = if_zero(old_);
     zero_counts_ = zero_count(old_);
@@ -87,20 +97,24 @@ void Weights::add(const Part& part) {
     return;
   }
   const Tensor terms = terms_of(part);
-  product_ = part.places.put(Combine::Product, product_, unless_zero(terms));
+  product_ =
+      part.places.put(Combine::Product, product_, zeros_.defined() ? unless_zero(terms) : terms);
+  if (!zeros_.defined()) return;
   zeros_ = part.places.put(Combine::Sum, zeros_, if_zero(terms));
   zero_counts_ = part.places.put(Combine::Sum, zero_counts_, zero_count(terms));
 }
 
 Tensor Weights::of_old() const {
   if (!product_.defined()) return old_;
-  return update_.include_self ? others(old_, product_, zeros_, zero_counts_) : unselected_;
+  if (!update_.include_self) return unselected_;
+  return zeros_.defined() ? others(old_, product_, zeros_, zero_counts_) : product_.div(old_);
 }
 
 Tensor Weights::of_terms(const Part& part) const {
   if (is_linear(update_)) return {};
   const Places& places = part.places;
   if (best.defined()) return ties(terms_of(part), places.read(best));
+  if (!zeros_.defined()) return places.read(product_).div(terms_of(part));
   return others(terms_of(part), places.read(product_), places.read(zeros_),
                 places.read(zero_counts_));
 }

@@ -61,7 +61,7 @@ class Weights {
   Tensor old_;
   // For a product: that of each place's operands which are not zero, the sum of those which are,
   // and their number. The sum is 0, but stands for the one other zero where there is just one,
-  // which makes the second derivative right.
+  // which makes the second derivative right. The last two are undefined if no operand is zero.
   Tensor product_;
   Tensor zeros_;
   Tensor zero_counts_;
