@@ -37,6 +37,18 @@ struct Indexing {
   std::optional<Selection<int64_t>> selection = std::nullopt;
 };
 
+// A guess, for an input whose result's strides take longer to work out than a small read does.
+bool reads_little(const Tensor& self, const Indices& indices) {
+  int64_t place = self.numel(), positions = 1;
+  for (int64_t dim = 0; dim < std::min<int64_t>(indices.size(), self.dim()); ++dim) {
+    const Tensor& index = index_at(indices, dim);
+    if (!index.defined()) continue;
+    place /= self.size(dim);
+    positions = std::max(positions, index.numel());
+  }
+  return is_small(core::times(place, positions));
+}
+
 Indexing lower_index(const Tensor& self, const Indices& indices) {
   Verdict verdict = is_usual(self.scalar_type()) ? judge_tensor(self) : kDtype;
   if (verdict == kServed) verdict = judge_indices(indices, /*fills=*/false);
@@ -45,6 +57,7 @@ Indexing lower_index(const Tensor& self, const Indices& indices) {
     if (index.defined()) verdict = judge_tensor(index);
   }
   if (verdict != kServed) return {verdict};
+  if (!self.is_contiguous() && reads_little(self, indices)) return {kSlower};
   try {
     auto selection =
         check_indices<int64_t>(self.sizes(), indices, {.reads = true}, cpu::count_mask);
