@@ -173,6 +173,7 @@ def test_a_negative_storage_offset_is_refused():
 def test_compiled_code_cannot_name_a_view_outside_its_storage(offset, dtype, words):
     storage = Z(4)
     rest = ([index(1)], torch.ones(1), "", True, None, None, False, False, False, "")
+    rest += (None, None, True, True)
     with pytest.raises(RuntimeError, match=words):
         torch.ops.pypto._put_in_view_(storage[1:], [2], [1], offset, dtype, *rest)
     torch.ops.pypto._put_in_view_(storage[1:], [2], [1], 4, "float32", *rest)
