@@ -392,7 +392,8 @@ def check(call, rng, device=None, repeats=1, reached=None):
             reach.take_census()
             assert outcome(put, *arguments, **options) is error
             census = reach.take_census()
-            if ran := reach.strategies(census):
+            # Rows of values that have to be copied first are read by a call of their own.
+            if (ran := reach.strategies(census)) and not census["path", "read"]:
                 assert ran == {pypto.plan(*arguments, "cpu", **options).strategy}
         assert_same(buffer.view(torch.uint8).clone().view(buffer.dtype), expected)
         if reached is not None and not error:

@@ -50,7 +50,7 @@ def draw(rng):
     shape = [rng.choice([2, 3, 5]) for _ in range(rng.randint(1, 3))]
     shape[-1] = rng.choice([shape[-1], 19]) if len(shape) > 1 else shape[-1]
     # The last writers of a few positions in many places are found by hashing.
-    count, shape[0] = rng.choice([(11, shape[0]), (11, shape[0]), (11, shape[0]), (3, 40)])
+    count, shape[0] = rng.choice([(11, shape[0]), (11, shape[0]), (11, shape[0]), (3, 200)])
     indices = [calls.draw_index(rng, [count], shape[0], torch.long, not skip, "many" * skip)]
     while rng.random() < 0.4:
         options = {"skip_out_of_bounds": skip}

@@ -24,7 +24,14 @@ def thresholds(**settings):
 def draw_thresholds(rng):
     """Each becomes 1, its fourth root or its square root, or stays."""
     powers = rng.choices([0, 0.25, 0.5, 1], [2, 4, 3, 2], k=len(USUAL))
-    return {name: int(n**power) for (name, n), power in zip(USUAL.items(), powers, strict=True)}
+    drawn = {name: int(n**power) for (name, n), power in zip(USUAL.items(), powers, strict=True)}
+    # What follows from a sample of the indices needs all of these at once.
+    if rng.random() < 0.3:
+        drawn.update(
+            min_sampled_positions=1, order_samples=3, min_line_positions=3, block_positions=8
+        )
+        drawn.update({name: USUAL[name] for name in ("sample_window", "scratch_per_thread")})
+    return drawn
 
 
 def take_census():

@@ -99,7 +99,8 @@ def test_options_on_the_meta_device():
 
 @pytest.mark.parametrize(("threads", "width"), [(1, 1), (3, 1), (3, 40), (2, 600)])
 def test_precise_sums_that_take_several_passes(threads, width):
-    x, values = torch.randn(1500, width).bfloat16(), torch.randn(4000, width).bfloat16()
+    # Too large a table to be widened whole.
+    x, values = torch.randn(15_000, width).bfloat16(), torch.randn(4000, width).bfloat16()
     index = torch.randint(1500, (4000,))
     scarce = {"scratch_per_position": 13, "scratch_per_thread": 1, "block_positions": 4}
     reach.take_census()

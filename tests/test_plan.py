@@ -89,13 +89,26 @@ def test_a_mask_without_data():
             lambda index: index.sort().values.index_fill(0, torch.tensor([len(index) - 5]), 0),
             "buckets",
         ),
-        (lambda index: index * 0, "serial"),
+        (lambda index: index.sort(descending=True).values, "ranges"),
+        (lambda index: torch.arange(len(index)).roll(7), "ranges"),
+        (lambda index: index * 0, "undo"),
         (lambda index: index.sort().values.to("meta"), "buckets"),
     ],
 )
 def test_a_plan_looks_at_indices_that_have_data(order, strategy):
-    x, index = torch.empty(5000, device="meta"), order(torch.randint(5000, (50_000,)))
+    x, index = torch.empty(50_000, device="meta"), order(torch.randint(50_000, (50_000,)))
     assert pypto.plan(x, index, 1, True, "cpu", cores=4).strategy == strategy
+
+
+def test_a_plan_goes_by_the_part_of_the_table_that_is_touched():
+    x, index = torch.empty(2**24, device="meta"), torch.randint(2**24, (2**20,))
+
+    def strategy(index, **options):
+        return pypto.plan(x, index, 1, True, "cpu", cores=1, **options).strategy
+
+    assert strategy(index) == strategy(index, unique_indices=True) == "buckets"
+    assert strategy(index % 10_000) == "undo"
+    assert strategy(index.sort().values + index % 100 - 100) == "serial"
 
 
 def test_unknown_target():

@@ -16,7 +16,7 @@ torch.set_num_threads({threads})
 pypto_ext.enable()
 table = torch.zeros(4096, dtype=torch.long).share_memory_()
 child = os.fork()
-index = torch.arange(40_960) % 2048 + (2048 if child else 0)
+index = torch.arange(40_960) * 3 % 2048 + (2048 if child else 0)
 ones = torch.ones_like(index)
 for _ in range(3000):
     table.index_put_((index,), ones, accumulate=True)
@@ -37,7 +37,7 @@ def test_two_processes_lose_no_counts(threads, strategy):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_failed_call_takes_back_nothing_of_another_threads(threads):
     table, stop = torch.zeros(1000), threading.Event()
-    bad = torch.cat([torch.arange(200_000) % 500, torch.tensor([1000])])
+    bad = torch.cat([torch.arange(200_000) * 3 % 500, torch.tensor([1000])])
     assert pypto.plan(table, bad, 1, True, "cpu", cores=threads).strategy == "undo"
 
     def fail():
@@ -70,4 +70,5 @@ def test_no_strategy_stores_beside_what_is_selected(capability):
     """The best instruction set that is there takes the place of one that is not."""
     done = python("tests/read_only_worker.py", env={"ATEN_CPU_CAPABILITY": capability})
     strategies = {"serial", "undo", "tables", "columns", "positions", "buckets", "mask_fill"}
+    strategies |= {"widened"}
     assert set(done.stdout.split()) == strategies

@@ -23,17 +23,17 @@ CASES = [
     ("undo", 2, torch.float16, [40, 3], 9000, True, {}),
     ("widened", 2, BF16, [700], 3000, True, {"accumulate_dtype": F32}),
     ("widened", 1, torch.float16, [90, 7], 3000, True, {"accumulate_dtype": F32}),
-    ("tables", 2, torch.int16, [300], 9000, True, {}),
-    ("tables", 3, torch.bool, [5000], 13000, True, {}),
+    ("tables", 2, torch.int16, [300], 30_000, True, {}),
+    ("tables", 3, torch.bool, [5000], 40_000, True, {}),
     ("columns", 3, F32, [20, 9001], 30, True, {}),
     ("columns", 2, BF16, [8, 4099], 50, True, {"accumulate_dtype": F32}),
-    ("positions", 3, torch.uint8, [70000, 256], 900, False, {"unique_indices": True}),
+    ("positions", 3, torch.uint8, [70000, 256], 2000, False, {"unique_indices": True}),
     ("buckets", 3, F32, [9000, 512], 900, False, {}),
-    ("buckets", 5, BF16, [60, 130], 2000, True, {}),
+    ("buckets", 5, BF16, [60, 130], 4000, True, {}),
     ("buckets", 2, BF16, [600, 520], 2000, True, {"accumulate_dtype": F32}),
     ("buckets", 1, F32, [3000, 300], 4000, True, {}),
-    ("buckets", 2, torch.float64, [2**21], 9000, True, {}),
-    ("buckets", 4, torch.int8, [999], 17000, False, {}),
+    ("buckets", 2, torch.float64, [2**21], 50_000, True, {}),
+    ("buckets", 4, torch.int8, [999], 50_000, False, {}),
     ("buckets", 1, F32, [2**23], 2**18, False, {}),
 ]
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]}-{case[3]}")
@@ -45,6 +45,12 @@ def draw_places(draw, places, count):
     if draw == "zipf":
         return (places ** torch.rand(count)).long() - 1
     index = torch.randint(places, (count,))
+    if draw == "ring":
+        return (torch.arange(count) + places // 3) % places
+    if draw == "corner":
+        return torch.randint(places // 8 + 1, (count,)).index_fill_(
+            0, torch.tensor([9]), places - 1
+        )
     if draw == "nearly sorted":
         return index.sort().values.index_fill_(0, torch.tensor([count - 7]), index.min())
     return {"uniform": index, "sorted": index.sort().values, "same": index[:1].repeat(count)}[draw]
@@ -73,7 +79,7 @@ def test_serial_order(case):
 
 
 @each_case
-@pytest.mark.parametrize("draw", ["uniform", "sorted"])
+@pytest.mark.parametrize("draw", ["uniform", "sorted", "ring", "corner"])
 def test_a_late_bad_index_changes_nothing(case, draw):
     x, index, values, add, options = make(case, draw)
     index[-2] = len(x)
@@ -97,7 +103,7 @@ def test_scratch_is_bounded(case):
 @settings(max_examples=120)
 @given(
     st.sampled_from(CASES),
-    st.sampled_from(["uniform", "zipf", "sorted", "nearly sorted", "same"]),
+    st.sampled_from(["uniform", "zipf", "sorted", "nearly sorted", "same", "ring", "corner"]),
     st.sampled_from([1, 2, 3, 8]),
     st.randoms(use_true_random=True),
 )

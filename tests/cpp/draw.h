@@ -25,5 +25,10 @@ inline pypto::core::Target shrunken(const pypto::core::Target& target) {
     const double power = one_of({0.0, 0.25, 0.25, 0.5, 0.5, 1.0});
     settings << name << ' ' << int64_t(std::pow(value, power)) << ' ';
   }
+  // What follows from a sample of the indices needs all of these at once.
+  if (below(4) == 0) {
+    settings << "min_sampled_positions 1 order_samples 3 block_positions 8 sample_window 8 "
+             << "scratch_per_thread " << target.thresholds.scratch_per_thread;
+  }
   return with_settings(target, settings.str());
 }

@@ -90,7 +90,7 @@ int main() {
   std::puts("| rows like | draw | threads | visits per index | busiest thread / mean |");
   work_is_linear_and_even("embedding_grad", Number::Float, 50257, 768, 8192);
   work_is_linear_and_even("graph_sum", Number::Float, 169343, 64, 200000);
-  work_is_linear_and_even("histogram", Number::Float, 65536, 1, 1000000);
+  work_is_linear_and_even("histogram", Number::Float, 65536, 1, 1400000);
   work_is_linear_and_even("confusion", Number::Int64, 22500, 1, 2000000);
   std::puts("ok");
 }
