@@ -43,7 +43,10 @@ STATEMENTS = [
     "x.half().index_add(0, i, v.half(), alpha=0.5)",
     "x.index_copy(0, i[1:], v[1:])",
     "x.index_fill(-1, -i, 7)",
-    "x.index_fill(0, i, v[0, 0])",
+    pytest.param(
+        "x.index_fill(0, i, v[0, 0])",
+        marks=pytest.mark.skipif(torch.__version__ < "2.8", reason="PyTorch mistraces its unique"),
+    ),
     "x.index_reduce(0, i, v, 'prod')",
     "x.index_reduce(0, i, v, 'mean', include_self=False)",
     "x.scatter(0, i[1:, None].expand(2, 5), v[1:])",
@@ -178,6 +181,8 @@ def test_inductors_caches_keep_our_graphs_apart_from_its_own():
 
 
 def test_a_published_model_trains_the_same_on_any_graph():
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("PyTorch Geometric needs TorchScript, which this torch lacks")
     nn = pytest.importorskip("torch_geometric.nn")
     layers = [nn.GATConv(8, 4, heads=4, add_self_loops=False), nn.SAGEConv(16, 3, aggr="max")]
     model = nn.Sequential("x, edges", [(layer, "x, edges -> x") for layer in layers])

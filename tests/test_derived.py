@@ -283,7 +283,7 @@ def test_a_compiled_move_within_a_cache_is_made_in_place():
 
 @pytest.mark.slow
 def test_export(tmp_path):
-    length = torch.export.Dim("length", min=3)
+    length = torch.export.Dim("length", min=3, max=2**40)
     example = tuple(tensor.detach() for tensor in layer_arguments(7))
     program = torch.export.export(Layer(), example, dynamic_shapes=(None, {1: length}, {0: length}))
     for each in (program, program.run_decompositions()):

@@ -63,6 +63,8 @@ def _with_either_error(compiled: Callable[..., Any]) -> Callable[..., Any]:
         except IndexError as error:
             raise BadIndex(*error.args).with_traceback(error.__traceback__) from None
 
+    # Older releases of Dynamo would follow this, and call what we wrap.
+    vars(run).pop("_torchdynamo_orig_callable", None)
     return run
 
 
