@@ -39,7 +39,8 @@ class Contest:
 
 def _flat(result: Any) -> Tensor:
     parts = result if isinstance(result, (tuple, list)) else [result]
-    return torch.cat([part.detach().double().flatten() for part in parts])
+    # A float16 sum may overflow for every contender.
+    return torch.cat([part.detach().nan_to_num().double().flatten() for part in parts])
 
 
 def _check(contest: Contest) -> None:
