@@ -190,8 +190,14 @@ void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row
   }
 }
 
-// From here on the C library's copy is faster, since it need not read the lines that it replaces.
-constexpr int64_t kLibraryCopyBytes = 4 * kKiB;
+// For long rows the C library's copy is faster, since it need not read the lines that it replaces.
+// On Skylake's servers it is the slower at any length.
+bool prefers_library_copy(int64_t bytes) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake")) return false;
+#endif
+  return bytes >= 4 * kKiB;
+}
 
 // A copy may write a byte twice, so a ragged end is one more whole line.
 //
@@ -200,7 +206,7 @@ constexpr int64_t kLibraryCopyBytes = 4 * kKiB;
 //     copy this one
 void read_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t last = row.length * row.input_step - kLine;
-  if (last + kLine >= kLibraryCopyBytes) {
+  if (prefers_library_copy(last + kLine)) {
     for (int64_t i = 0; i < count; ++i) {
       prefetch(from[least(i + 1, count - 1)], 0);
       std::memcpy(to[i], from[i], last + kLine);
