@@ -119,6 +119,7 @@ PYPTO_INLINE void apply_short(char* to, const char* from, int64_t bytes) {
 template <class Op, int Bytes>
 struct Fixed {
   static constexpr int kBytes = Bytes;
+  static constexpr bool kCopies = std::is_same_v<Op, Copy<typename Op::Element>>;
   static PYPTO_INLINE void write(char* to, const char* from, int64_t /*bytes*/ = Bytes) {
     apply_short<Op>(to, from, Bytes);
   }

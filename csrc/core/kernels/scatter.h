@@ -129,7 +129,8 @@ __attribute__((noinline)) int64_t write_plain_groups(const Scatter& job) {
     for (int j = 0; j < kGroup; ++j) {
       if (!operands.plain_offset(i + j, offsets[j])) return i;
     }
-    if (__builtin_expect(offsets[0] == offsets[kGroup - 1], 0) && all_equal(offsets)) {
+    if (!Writer::kCopies && __builtin_expect(offsets[0] == offsets[kGroup - 1], 0) &&
+        all_equal(offsets)) {
       // One place over and over: its sum stays in a register, and waits for no store.
       char row[Writer::kBytes];
       std::memcpy(row, input + offsets[0], sizeof(row));
