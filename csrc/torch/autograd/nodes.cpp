@@ -88,11 +88,14 @@ variable_list IndexPutBackward::apply_with_operands(const Tensor& grad, const In
   const MaybeTensor values_index = saved[2], values_scale = saved[3];
   Options options = options_;
   options.derive(values_index, values_scale);
+  // The operator would have to copy it.
+  const bool passes_on = options.update.only_puts() && !options.update.overwrites();
   const auto gradients = operand_gradients(
       grad, {or_shape(saved[0], grad.sym_sizes()), indices, or_shape(saved[1], shape_), options},
-      {task_should_compute_output(0), task_should_compute_output(1),
+      {task_should_compute_output(0) && !passes_on, task_should_compute_output(1),
        task_should_compute_output(2)});
-  return {gradients.begin(), gradients.end()};
+  return {passes_on && task_should_compute_output(0) ? grad : gradients[0], gradients[1],
+          gradients[2]};
 }
 
 variable_list IndexPutBackward::apply(variable_list&& grads) {
