@@ -133,7 +133,7 @@ void size_private_tables(const Problem& problem, CpuSchedule& schedule) {
   if (problem.sample.touched.end == kHuge || seen > first.size / 4) return;
   // A sample misses the very last of them.
   schedule.table_rows = seen + seen / 2;
-  schedule.table_bytes = *schedule.table_rows * pitch;
+  schedule.table_bytes = times(*schedule.table_rows, pitch);
 }
 
 // No two threads of a read write one element, however they share it out.
