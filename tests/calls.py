@@ -265,6 +265,13 @@ def draw_given(rng, npu):
     if reduce in ("sum", "prod", "mean") and wider and rng.random() < 0.3:
         options["accumulate_dtype"] = rng.choice(wider)
 
+    if not (npu or strict or reduce) and rng.random() < 0.08:
+        # A masked fill of a slice.
+        shape = [rng.choice([2, 5]), rng.choice([3, 17, 70])]
+        layout, indices = Layout(shape, [shape[1] + 1, 1]), [torch.rand(shape) < rng.random()]
+        buffer, selected = random_data([layout.span], dtype), selection(shape, indices)[3]
+        return Call(buffer, layout, indices, random_data([], dtype), False, options, selected)
+
     if not npu and rng.random() < 0.4:
         shape, indices = draw_plain(rng, options)
         selected = selection(shape, indices)[3]
