@@ -15,18 +15,7 @@ from .siblings import is_plain
 from .sizes import all_same, is_expanded_along, is_usually_within, same, same_beside, span_in
 from .views import aten, operand
 
-# These keep the elements and their row-major order.
-_RESHAPES = {
-    aten._unsafe_view.default,
-    aten.alias.default,
-    aten.clone.default,
-    aten.reshape.default,
-    aten.squeeze.default,
-    aten.squeeze.dim,
-    aten.squeeze.dims,
-    aten.unsqueeze.default,
-    aten.view.default,
-}
+_RESHAPES = {*views.RESHAPES, aten.clone.default}
 # The partitioner reads which pass a node belongs to, and whether it is checkpointed.
 _INHERITED = {"partitioner_tag", "recompute", "ac_graph_id", "custom", "stack_trace"}
 _PUT_BACKWARD = torch.ops.pypto._index_put_backward.default

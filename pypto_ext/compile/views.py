@@ -14,17 +14,22 @@ from torch.fx.node import map_arg
 
 aten = torch.ops.aten
 
-# Views of every element, once each.
-REARRANGEMENTS = {
+# Views that keep the elements and their row-major order.
+RESHAPES = {
     aten._unsafe_view.default,
     aten.alias.default,
-    aten.permute.default,
     aten.reshape.default,
     aten.squeeze.default,
     aten.squeeze.dim,
     aten.squeeze.dims,
     aten.unsqueeze.default,
     aten.view.default,
+}
+
+# Views of every element, once each.
+REARRANGEMENTS = {
+    *RESHAPES,
+    aten.permute.default,
     aten.view.dtype,
     aten.view_as_complex.default,
     aten.view_as_real.default,
