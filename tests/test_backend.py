@@ -105,12 +105,12 @@ def test_generated_programs():
 
 def test_a_few_rows_do_not_have_a_whole_table_computed():
     def function(out, x, index):
-        return out.index_add(0, index, x.exp()[index]).index_add(0, index, x[index].sin())
+        return out.index_add(0, index, (x * x)[index]).index_add(0, index, x[index].abs())
 
     graphs = []
     compiled = torch.compile(function, backend=without_codegen(graphs))
     arguments = (torch.zeros(3, 4), torch.randn(1000, 4), T([2, 0]))
-    torch.testing.assert_close(compiled(*arguments), function(*arguments))
+    assert_same(compiled(*arguments), function(*arguments))
     assert largest_operand(graphs) <= 12
 
 
