@@ -49,9 +49,14 @@ bool makes_a_good_row(const Axis& axis, const Problem& problem, const Layout& la
   const int64_t least = target.thresholds.min_inner_positions;
   if (axis.input_stride <= layout.unit || layout.positions < least) return true;
   // Where places lie closer together than the elements of one place, as in x[:, index], the
-  // positions belong in the innermost loop. But not if that would be the shorter one, in a table
-  // that stays in cache either way. Nor if most places lie further apart, and a row shares lines.
-  if (axis.size >= layout.positions && layout.span_bytes <= target.buffer_bytes / 4) return true;
+  // positions belong in the innermost loop. But not if the table stays in cache either way, and a
+  // row is the longer loop or reads values in long runs. Nor if most places lie further apart, and
+  // a row shares lines.
+  const int64_t long_row = axis.values_stride == 1 ? target.thresholds.long_strided_row : kHuge;
+  if (axis.size >= std::min(layout.positions, long_row) &&
+      layout.span_bytes <= target.buffer_bytes / 4) {
+    return true;
+  }
   return axis.size >= least && axis.input_stride < kLine / problem.element_bytes() &&
          times(layout.places, layout.unit) > times(axis.size, axis.input_stride);
 }

@@ -74,6 +74,7 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(widened_per_written),
       PYPTO_NAMED(min_sorted_bytes),
       PYPTO_NAMED(min_crossed_strip_bytes),
+      PYPTO_NAMED(long_strided_row),
       PYPTO_NAMED(tiles_per_core),
       PYPTO_NAMED(max_float_key),
   };

@@ -18,6 +18,8 @@ struct Thresholds {
   int64_t block_positions = kBlockCapacity;
   // Walking the positions innermost pays for a call per strip only with at least this many.
   int64_t min_inner_positions = 16;
+  // In a cached table, a strided row this long costs less than taking values out of order does.
+  int64_t long_strided_row = 128;
   // A grid of positions is read a line at a time if its lines are this long.
   int64_t min_line_positions = 16;
   // Where places interleave, this many elements of each keep the lines that they share in L1.
