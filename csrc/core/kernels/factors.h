@@ -112,7 +112,7 @@ void weighted_elements(Rows<char> to, Rows<const char> from, Rows<const char> by
       prefetch(from[i + kAheadRows], 0);
     }
     char product[sizeof(T)];
-    Splat<T>{load<T>(by[i])}.template multiply<sizeof(T)>(product, from[i], 0);
+    Each<T>{by[i]}.template multiply<sizeof(T)>(product, from[i], 0);
     Op::template apply<sizeof(T)>(to[i], product);
   }
 }
