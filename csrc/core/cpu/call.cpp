@@ -98,7 +98,9 @@ void CpuCall::look_at_indices() {
   if (shares_.empty()) {
     // Any other strategy will find the bad index too.
     problem_.sample = {};
-  } else if (!lie_apart(shares_)) {
+  } else if (lie_apart(shares_)) {
+    return;
+  } else {
     problem_.sample.shares_meet = true;
   }
   plan_again();
