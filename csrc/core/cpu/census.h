@@ -36,6 +36,7 @@ enum class Path : uint8_t {
   Overlapping,
   Crossed,
   MaskLines,
+  StagedPrecise,
 };
 
 inline constexpr const char* kPathNames[] = {
@@ -43,8 +44,9 @@ inline constexpr const char* kPathNames[] = {
     "carried",       "parted_bucket", "several_passes", "no_tally",     "marks",
     "counts",        "hashed_counts", "read",           "few_rows",     "gathered",
     "staged",        "pointers",      "sieve",          "hashed_sieve", "short_lines",
-    "part_of_table", "run",           "overlapping",    "crossed",      "mask_lines"};
-static_assert(std::size(kPathNames) == int(Path::MaskLines) + 1);
+    "part_of_table", "run",           "overlapping",    "crossed",      "mask_lines",
+    "staged_precise"};
+static_assert(std::size(kPathNames) == int(Path::StagedPrecise) + 1);
 
 class Census {
  public:

@@ -6,6 +6,7 @@
 #include "core/cpu/lookup.h"
 #include "core/cpu/sources.h"
 #include "core/cpu/tally.h"
+#include "core/plan/loop_choice.h"
 
 namespace pypto::core {
 namespace {
@@ -28,6 +29,27 @@ Row between(Row row, Side to, Side from) {
   row.values_step = from.step;
   row.negate_values = from.negated;
   return row;
+}
+
+// Makes each row of values contiguous on its way to a kernel that needs that.
+void add_staged(const Job& job, RowsKernel add, Rows<char> sums, Rows<const char> from,
+                int64_t count, const Row& row) {
+  job.note(Path::StagedPrecise);
+  alignas(kLine) char stage[kStageBytes];
+  const int64_t size = job.problem.element_bytes(), bytes = row.length * size;
+  const int64_t room = std::min(count, kStageBytes / bytes);
+  int64_t numbers[kBlockCapacity];
+  std::iota(numbers, numbers + room, 0);
+  Problem copying = job.problem;
+  copying.update = {};
+  const Row staging = between(row, {.step = size}, values_side(row));
+  const RowsKernel copy = rows_kernel(job, copying, staging, /*stream=*/false);
+  for (int64_t first = 0; first < count; first += room) {
+    const int64_t part = std::min(room, count - first);
+    copy({.base = stage, .numbers = numbers, .scale = bytes}, from.after(first), part, staging);
+    add(sums.after(first), {.base = stage, .numbers = numbers, .scale = bytes}, part,
+        between(row, input_side(row), {.step = size}));
+  }
 }
 
 }  // namespace
@@ -101,6 +123,7 @@ void PreciseSums::add(const Block& block, Range columns) {
   for_each_piece(job_, columns, [&](const Piece& piece) {
     const Row& row = piece.row;
     const PreciseKernels kernels = precise_kernels(job_, row);
+    const bool stages = stages_precise_values(job_.problem, row);
     char* const sums = sums_.get() + (piece.column - columns.begin) * sum_bytes;
     kernels.widen({.base = sums, .numbers = fresh, .scale = slot_bytes},
                   {.base = job_.input + piece.input_offset,
@@ -109,8 +132,10 @@ void PreciseSums::add(const Block& block, Range columns) {
                   fresh_count, between(row, {.step = sum_bytes}, input_side(row)));
     sources.for_each_run(
         piece, [&](int64_t first, int64_t count, Rows<const char> from, const Row& given) {
-          kernels.add({.base = sums, .numbers = slots + first, .scale = slot_bytes}, from, count,
-                      between(row, {.step = sum_bytes}, values_side(given)));
+          const Rows<char> to{.base = sums, .numbers = slots + first, .scale = slot_bytes};
+          const Row adding = between(row, {.step = sum_bytes}, values_side(given));
+          if (stages) return add_staged(job_, kernels.add, to, from, count, adding);
+          kernels.add(to, from, count, adding);
         });
   });
 }

@@ -91,7 +91,8 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
 
   schedule.block = std::min(t.block_positions, kBlockCapacity);
   schedule.tile = choose_tile(problem, layout, load, target);
-  if (problem.update.factor == Factor::Given) {
+  if (problem.update.factor == Factor::Given ||
+      (problem.precise && layout.row.values_stride != 1)) {
     schedule.tile.columns = std::min(schedule.tile.columns, kStageBytes / problem.element_bytes());
   }
   schedule.view = problem.view && !layout.folded ? view_positions(problem) : layout.positions;

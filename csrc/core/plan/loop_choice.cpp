@@ -59,10 +59,17 @@ Loop scatter_loop(const Update& update, bool dense) {
   return dense ? Loop::DenseScatter : Loop::Scatter;
 }
 
-Loop precise_loop(const Problem& problem, const Row& row) {
+Loop precise_loop(const Problem& problem, Row row) {
+  row.values_step = problem.element_bytes();
   const bool tuned =
       is_plain(problem, row) && with_precise_type(problem.number, *problem.precise, kExists);
   return tuned ? Loop::Precise : Loop::GeneralPrecise;
+}
+
+bool stages_precise_values(const Problem& problem, const Row& row) {
+  // Products have been staged already.
+  return problem.update.factor == Factor::None && !is_plain(problem, row) &&
+         precise_loop(problem, row) == Loop::Precise;
 }
 
 Loop divide_loop(Number number, const Row& row) {

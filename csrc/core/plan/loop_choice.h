@@ -16,7 +16,9 @@ Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresho
 // For a fixed row. `dense` is as in Loop::DenseScatter.
 Loop scatter_loop(const Update& update, bool dense);
 
-Loop precise_loop(const Problem& problem, const Row& row);
+Loop precise_loop(const Problem& problem, Row row);
+// Whether that loop needs the row of values made contiguous first.
+bool stages_precise_values(const Problem& problem, const Row& row);
 
 // For a row of sums of this type.
 Loop divide_loop(Number number, const Row& row);
