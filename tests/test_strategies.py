@@ -223,3 +223,26 @@ def test_channels_last_beside_contiguous(threads, dtype, shape):
             last[0], [index], values.shape, True, False, False
         )
     assert_same(read, x[index])
+
+
+@pytest.mark.parametrize("dtype", calls.ALL_DTYPES, ids=str)
+@pytest.mark.parametrize("reduce", [None, "sum", "prod"])
+def test_crossed_layouts_move_whole_elements(dtype, reduce):
+    transposed = calls.data_for(reduce, [140, 600], dtype).t()
+    channels_last = calls.data_for(reduce, [3, 9, 20], dtype).mT
+    for x, count in [(transposed, 20), (channels_last, 2)]:
+        index = torch.randint(len(x), [count])
+        values = calls.data_for(reduce, [count, *x.shape[1:]], dtype)
+        expected = oracle(x, [index], values, reduce=reduce)
+        assert_same(pypto.index_put_(x, index, values, reduce=reduce), expected)
+
+
+@pytest.mark.parametrize("dtype", [BF16, torch.float16])
+@pytest.mark.parametrize("reduce", ["sum", "prod", "mean"])
+@pytest.mark.parametrize("width", [5, 100, 9000])
+def test_precise_sums_of_values_that_are_not_contiguous(dtype, reduce, width):
+    x, index = calls.data_for(reduce, [90, width], dtype), torch.randint(3, [7])
+    options = {"reduce": reduce, "accumulate_dtype": F32}
+    for values in [calls.data_for(reduce, shape, dtype).t() for shape in ([width, 7], [1, 7], [])]:
+        expected = oracle(x, [index], values, **options)
+        assert_same(pypto.index_put(x, index, values, **options), expected)

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <stdexcept>
 
 #include "core/floats.h"
 
@@ -76,6 +77,7 @@ constexpr auto with_word(int64_t bytes, Visit visit) {
   if (bytes == 1) return visit(uint8_t{});
   if (bytes == 2) return visit(uint16_t{});
   if (bytes == 4) return visit(uint32_t{});
+  if (bytes > 8) throw std::logic_error("pypto_ext has no word of that size");
   return visit(uint64_t{});
 }
 

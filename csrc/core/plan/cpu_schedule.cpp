@@ -48,7 +48,8 @@ bool can_scatter(const Problem& problem, const CpuSchedule& schedule) {
 
 bool is_crossed(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
   const Layout& layout = schedule.layout;
-  if (layout.folded || layout.strip_rank == 0 || problem.negated || problem.update.derives()) {
+  if (layout.folded || layout.strip_rank == 0 || problem.negated || problem.update.derives() ||
+      problem.element_bytes() > 8) {
     return false;
   }
   const Axis &row = layout.row, &strip = layout.strips().back();
