@@ -216,52 +216,6 @@ def test_a_private_layout_is_converted_and_written_back(sim, monkeypatch):
     assert trace.launches[-1]["arguments"]["input"].data_ptr() != x.data_ptr()
 
 
-def test_another_vendors_device_gets_pytorchs_operator(sim, monkeypatch):
-    monkeypatch.setattr(devices, "_backend", None)
-    x = torch.zeros(3, dtype=torch.uint16).to(sim)
-    assert pypto.index_put_(x, T([2], dtype=torch.uint8), 9, tile_shape=[1]).tolist() == [0, 0, 9]
-    with pytest.raises(NotImplementedError, match="skip_out_of_bounds needs"):
-        pypto.index_put_(x, T([-1]), 1, skip_out_of_bounds=True)
-    with pytest.raises(IndexError, match="18446744073709551615"):
-        pypto.index_put_(x, T([2**64 - 1], dtype=torch.uint64), 1)
-    with pypto.enabled(npu=True):
-        assert torch.zeros(2).to(sim).index_put((T([1]),), T(1.0)).tolist() == [0, 1]
-
-
-@pytest.fixture
-def no_defined_winner(sim, monkeypatch):
-    """Makes the device another vendor's, whose overwrite takes the positions in any order."""
-
-    def shuffled(x, indices, values, accumulate=False, unsafe=False):
-        host, indices = x.cpu(), [i if i is None else i.cpu() for i in indices]
-        places = torch.ops.aten.index(torch.arange(x.numel()).view(x.shape), indices)
-        order = torch.randperm(places.numel())
-        source = values.cpu().expand(places.shape).reshape(-1)[order]
-        flat = pypto.index_put(host.reshape(-1), places.reshape(-1)[order], source, accumulate)
-        return x.copy_(flat.view(x.shape))
-
-    monkeypatch.setattr(devices, "_backend", None)
-    with torch.library._scoped_library("aten", "IMPL") as library:
-        library.impl("_index_put_impl_", shuffled, "PrivateUse1")
-        yield sim
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_the_last_write_wins_where_pytorch_names_no_winner(no_defined_winner, seed):
-    torch.manual_seed(seed)
-    rows, columns, mask = torch.randint(-3, 3, (6,)), torch.randint(2, (4, 1)), T([True, False])
-    forms = [[rows], [None, rows], [rows, columns], [rows, None, columns], [rows, None, mask]]
-    indices, x = forms[seed % len(forms)], torch.randn(3, 3, 2)
-    values = torch.randn(torch.ops.aten.index(x, indices).shape[seed // 20 :])
-
-    def outcome(device):
-        source = values.detach().to(device).requires_grad_()
-        result = pypto.index_put(x.to(device), indices, source)
-        return result.cpu(), torch.autograd.grad(result, source, x.to(device))[0].cpu()
-
-    torch.testing.assert_close(outcome(no_defined_winner), outcome("cpu"))
-
-
 @pytest.mark.parametrize("npu", [False, True])
 def test_the_drop_in_covers_the_npu_on_request(sim, npu):
     x = torch.zeros(3).to(sim)

@@ -85,6 +85,7 @@ TORCH_LIBRARY(pypto, m) {
   m.def(("index_put(Tensor " + kPut + ") -> Tensor").c_str(), tags);
   m.def(("index_update_(Tensor(a!) " + kUpdate + ") -> ()").c_str(), tags);
   m.def(("index_update(Tensor " + kUpdate + ") -> Tensor").c_str(), tags);
+  m.def(("_decomposed(Tensor " + kUpdate + ") -> Tensor").c_str());
   m.def(
       "_index_put_backward(Tensor grad, Tensor?[] indices, SymInt[] values_shape, "
       "bool accumulate, bool skip_out_of_bounds, bool unique_indices) -> Tensor",

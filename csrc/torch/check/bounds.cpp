@@ -41,12 +41,23 @@ void raise_if(const std::optional<BadIndex>& bad, const char* name, bool strict)
 
 // For code that splits one call into others, and so has to check the original itself.
 void check_bounds_operator(c10::IntArrayRef sizes, const Indices& indices, bool strict,
-                           bool skip_out_of_bounds) {
+                           bool skip_out_of_bounds, int64_t first_position, std::string name) {
   if (!strict) warn_if_masklike(sizes, indices);
   const core::Update update =
       update_from_flags(/*accumulate=*/false, strict, skip_out_of_bounds, /*unique_indices=*/false);
   if (update.skips()) return;
-  check_bounds(sizes, check_indices<int64_t>(sizes, indices, update, count_on_device), strict);
+  std::optional<BadIndex> bad =
+      find_bad_index(sizes, check_indices<int64_t>(sizes, indices, update, count_on_device));
+  if (bad) bad->position += first_position;
+  raise_if(bad, name.c_str(), strict);
+}
+
+std::optional<BadIndex> first_bad_row(const Arguments& a, const Selection<int64_t>& selection) {
+  const Tensor* const index = a.options.values_index;
+  if (!index || std::count(selection.shape.begin(), selection.shape.end(), 0) > 0) return {};
+  const int64_t dim = selection.position_dim;
+  return first_bad_entry({.tensor = *index, .dim = dim, .count = 0}, a.values.size(dim),
+                         selection.position_shape(), *selection.update.gather);
 }
 
 }  // namespace
@@ -75,14 +86,15 @@ void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection, b
   raise_if(find_bad_index(sizes, selection), "indices", strict);
 }
 
+bool has_bad_index(const Arguments& a, const Selection<int64_t>& selection) {
+  return find_bad_index(a.self.sizes(), selection) || first_bad_row(a, selection);
+}
+
 void raise_bad_index(const Arguments& a, const Selection<int64_t>& selection) {
   const std::optional<BadIndex> bad = find_bad_index(a.self.sizes(), selection);
-  if (const Tensor* index = a.options.values_index) {
-    const int64_t dim = selection.position_dim;
-    const auto row = first_bad_entry({.tensor = *index, .dim = dim, .count = 0}, a.values.size(dim),
-                                     selection.position_shape(), *selection.update.gather);
-    if (!bad || (row && row->position < bad->position))
-      raise_if(row, "values_index", a.options.strict);
+  const std::optional<BadIndex> row = first_bad_row(a, selection);
+  if (!bad || (row && row->position < bad->position)) {
+    raise_if(row, "values_index", a.options.strict);
   }
   raise_if(bad, "indices", a.options.strict);
   raise_changed_index();
@@ -116,7 +128,8 @@ void warn_if_masklike(c10::IntArrayRef sizes, const Indices& indices) {
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   m.def(
-      "_check_bounds(int[] sizes, Tensor?[] indices, bool strict, bool skip_out_of_bounds) -> ()");
+      "_check_bounds(int[] sizes, Tensor?[] indices, bool strict, bool skip_out_of_bounds, "
+      "int first_position=0, str name='indices') -> ()");
   m.impl("_check_bounds",
          torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, check_bounds_operator));
 }

@@ -23,6 +23,9 @@ PYPTO_API std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes,
 // Raises an IndexError for the first bad index, if there is one.
 void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection, bool strict);
 
+// In the indices or in values_index.
+bool has_bad_index(const Arguments& arguments, const Selection<int64_t>& selection);
+
 // For a kernel that has met a bad index.
 [[noreturn]] PYPTO_API void raise_bad_index(const Arguments& arguments,
                                             const Selection<int64_t>& selection);

@@ -4,7 +4,7 @@
 
 namespace pypto {
 
-// Hands the call to PyTorch's operator, for a device that has no kernel here.
+// Makes the call with PyTorch's operators, for a device that has no kernel here.
 void index_put_foreign_(const Arguments& arguments);
 
 }  // namespace pypto
