@@ -3,33 +3,105 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-Indices = Tensor | Sequence[int] | Sequence[Tensor | Sequence[int] | None]
-Values = Tensor | bool | int | float | complex
+# NumPy's arrays and scalars do as well. It is not imported here, and so not named.
+Indices = Tensor | int | Sequence[Any] | Any
+Values = Tensor | bool | int | float | complex | Any
 
 _NUMBERS = (numbers.Number, torch.SymInt, torch.SymFloat)
 
 
-def _as_index(entry: object) -> Tensor | None:
+def _is_numpy(given: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(given, (numpy.ndarray, numpy.generic))
+
+
+def _from_numpy(name: str, given: Any) -> Tensor:
+    if torch.compiler.is_dynamo_compiling():
+        return torch.as_tensor(given)
+    if given.dtype.kind not in "biufc":
+        raise TypeError(f"{name} is a NumPy array of {given.dtype}; expected numbers")
+    # PyTorch takes no other byte order, read-only memory or stride that runs backwards.
+    needs = ["W", "A"] if all(stride >= 0 for stride in given.strides) else ["W", "A", "C"]
+    native = f"={given.dtype.kind}{given.dtype.itemsize}"
+    array = sys.modules["numpy"].require(given, native, needs).view(native)
+    return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
+
+
+def _is_integer(entry: object) -> bool:
+    return isinstance(entry, (numbers.Integral, torch.SymInt)) and not isinstance(entry, bool)
+
+
+def _is_whole(entry: object) -> bool:
+    return isinstance(entry, slice) and entry.start is entry.stop is entry.step is None
+
+
+def _as_index(entry: Any, name: str = "an index") -> Tensor | None:
     if entry is None or isinstance(entry, Tensor):
         return entry
-    if isinstance(entry, (list, tuple)):
+    if isinstance(entry, (list, tuple, range)):
         return torch.tensor(entry, dtype=None if entry else torch.long)
+    if _is_integer(entry):
+        return torch.scalar_tensor(entry, dtype=torch.long)
+    if _is_numpy(entry):
+        return _from_numpy(name, entry)
+    if _is_whole(entry):
+        return None
+    if isinstance(entry, slice):
+        raise TypeError(
+            f"indices holds {entry}; slice input instead, as in input[2:5], and pass None for "
+            "that dimension"
+        )
     raise TypeError(
-        f"indices holds a {type(entry).__name__}; expected tensors, lists of integers or None"
+        f"indices holds a {type(entry).__name__}; expected tensors, arrays, lists of integers, "
+        "integers or None"
     )
+
+
+def _as_indices(given: Sequence[Any], rank: int) -> list[Tensor | None]:
+    entries = [_as_index(entry) for entry in given if entry is not ...]
+    if len(given) > len(entries) + 1:
+        raise IndexError("indices holds several ellipses; expected at most one")
+    if len(given) > len(entries):
+        at = [entry is ... for entry in given].index(True)
+        masks = [entry for entry in entries if entry is not None and entry.dtype == torch.bool]
+        covered = len(entries) + sum([mask.dim() - 1 for mask in masks])
+        entries[at:at] = [None] * (rank - covered)
+    if any(_is_integer(entry) for entry in given):
+        used = [at for at, entry in enumerate(entries) if entry is not None]
+        has_positions = any(entry is not None and entry.dim() > 0 for entry in entries)
+        if has_positions and used[-1] - used[0] >= len(used):
+            # NumPy would put the positions first, and PyTorch's x[...] need not.
+            raise TypeError(
+                "indices holds an integer, and a whole dimension between two other entries; select "
+                "from input instead, as in input[1], and leave the integer out"
+            )
+    return entries
 
 
 def _as_numbers(name: str, given: Values, input: Tensor) -> Tensor:
     if isinstance(given, Tensor):
         return given
-    if not isinstance(given, _NUMBERS):
-        raise TypeError(f"{name} is a {type(given).__name__}; expected a tensor or a number")
-    return torch.scalar_tensor(given, dtype=input.dtype, device=input.device)
+    if isinstance(given, _NUMBERS):
+        return torch.scalar_tensor(given, dtype=input.dtype, device=input.device)  # type: ignore[arg-type]
+    if _is_numpy(given):
+        return _from_numpy(name, given).to(input.device, input.dtype)
+    raise TypeError(f"{name} is a {type(given).__name__}; expected a tensor, an array or a number")
+
+
+def _is_one_index(indices: object) -> bool:
+    """As in x[[1, 2]], a list of numbers is one index."""
+    if not isinstance(indices, (list, tuple)):
+        return True
+    if isinstance(indices, tuple) or not indices or not isinstance(indices[0], numbers.Integral):
+        return False
+    return all(isinstance(e, int) or getattr(e, "ndim", None) == 0 for e in indices)
 
 
 def as_operands(
@@ -37,34 +109,39 @@ def as_operands(
 ) -> tuple[list[Tensor | None], Tensor]:
     if not isinstance(input, Tensor):
         raise TypeError(f"input is a {type(input).__name__}; expected a tensor")
-    if not isinstance(indices, (Tensor, list, tuple)):
+    known = isinstance(indices, (Tensor, list, tuple, range, slice)) or _is_integer(indices)
+    if not (known or _is_numpy(indices)):
         raise TypeError(f"indices is a {type(indices).__name__}; expected a tensor, tuple or list")
-    # As in x[[1, 2]], a list of integers is one index.
-    if isinstance(indices, Tensor) or (
-        isinstance(indices, list) and indices and isinstance(indices[0], int)
-    ):
-        entries = [_as_index(indices)]
-    else:
-        entries = [_as_index(entry) for entry in indices]
-    return entries, _as_numbers("values", values, input)
+    given: Any = [indices] if _is_one_index(indices) else indices
+    return _as_indices(given, input.dim()), _as_numbers("values", values, input)
 
 
 def as_derivation(
     input: Tensor, values_index: object, values_scale: Values | None
 ) -> tuple[Tensor | None, Tensor | None]:
-    if not (values_index is None or isinstance(values_index, (Tensor, list, tuple))):
+    if not (
+        values_index is None
+        or isinstance(values_index, (Tensor, list, tuple))
+        or _is_numpy(values_index)
+    ):
         raise TypeError(
             f"values_index is a {type(values_index).__name__}; expected a tensor, a list or None"
         )
+    rows = _as_index(values_index, "values_index")
     if values_scale is None:
-        return _as_index(values_index), None
-    whole = not (input.is_floating_point() or input.is_complex())
-    if whole and isinstance(values_scale, float) and not values_scale.is_integer():
+        return rows, None
+    if not (input.is_floating_point() or input.is_complex()) and _has_fraction(values_scale):
         raise RuntimeError(
             f"values_scale is {values_scale}, but input has dtype {input.dtype}; "
             "expected a whole number"
         )
-    return _as_index(values_index), _as_numbers("values_scale", values_scale, input)
+    return rows, _as_numbers("values_scale", values_scale, input)
+
+
+def _has_fraction(scale: Any) -> bool:
+    if isinstance(scale, float):
+        return not scale.is_integer()
+    return _is_numpy(scale) and scale.dtype.kind == "f" and bool((scale % 1 != 0).any())
 
 
 def as_reduction(accumulate: bool, reduce: str | None) -> str | None:

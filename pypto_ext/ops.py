@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from . import tiling
+from . import _tracers, tiling
 from ._arguments import Indices, Values, as_derivation, as_operands, as_reduction
 from ._native import binding
 
@@ -17,11 +17,29 @@ _try_in_place = binding.try_index_put_
 _try_functional = binding.try_index_put
 
 
+def _beside(table: Any, operand: Any) -> Any:
+    """A plain operand is the same on every rank. Only as a DTensor can it take a gradient."""
+    if operand is None or not operand.requires_grad or hasattr(operand, "device_mesh"):
+        return operand
+    from torch.distributed.tensor import DTensor
+
+    return DTensor.from_local(operand, table.device_mesh)
+
+
 def _call(in_place: bool, input: Tensor, indices: Indices, values: Values, *options: Any) -> Tensor:
     """Takes what the binding declines: other argument forms, subclasses, and tracing."""
+    if not is_dynamo_compiling():
+        wrapper = index_put_ if in_place else index_put
+        if (proxy := _tracers.record(wrapper, input, indices, values, *options)) is not None:
+            return proxy
+        if in_place and torch.jit.is_tracing():
+            # That tracer cannot follow an operator that returns nothing.
+            return input.copy_(_call(False, input, indices, values, *options))
     entries, source = as_operands(input, indices, values)
     rows, scale = as_derivation(input, *options[-2:])
-    if not is_dynamo_compiling():
+    if is_dynamo_compiling():
+        tiling.check_default(options[1], input, entries)
+    else:
         direct = _try_in_place if in_place else _try_functional
         if (result := direct(input, entries, source, *options[:-2], rows, scale)) is not None:
             return result
@@ -38,11 +56,7 @@ def _call(in_place: bool, input: Tensor, indices: Indices, values: Values, *opti
     }
     more = {"include_self": include_self, "values_index": rows, "values_scale": scale}
     if hasattr(input, "device_mesh"):
-        from . import _sharded
-
-        table = input if in_place else input.clone()
-        _sharded.index_put_(table, entries, source, {**keywords, **more, "reduce": reduce})
-        return table
+        source, more["values_scale"] = _beside(input, source), _beside(input, scale)
     # A fake tensor's result takes its device from all the operands, which must then agree.
     entries = [
         index if index is None or index.device == input.device else index.to(input.device)
@@ -85,8 +99,9 @@ def index_put_(
         input: shape `[m, n, *rest]`. May be a DTensor.
         indices: one entry for each leading dimension: an integer tensor, a bool mask, or None for
             the whole dimension. The tensors broadcast together, say to `[t]`. A bare tensor is
-            one entry. uint8 entries are positions, not masks.
-        values: a number, or a tensor of input's dtype that broadcasts to the shape of
+            one entry. uint8 entries are positions, not masks. NumPy arrays, integers, `:` and
+            `...` do as well.
+        values: a number, an array, or a tensor of input's dtype that broadcasts to the shape of
             `input[indices]`: `[t, n, *rest]` for one index, `[t, *rest]` for two.
         accumulate: add to the places instead of overwriting them.
         tile_shape: cuts `values` into tiles; 1 to 4 entries. The default is the setting of
@@ -120,9 +135,13 @@ def index_put_(
         values_index,
         values_scale,
     )
-    if is_dynamo_compiling() or _try_in_place(*arguments) is None:
-        _call(True, *arguments)
-    return input
+    if is_dynamo_compiling():
+        return _call(True, *arguments)
+    try:
+        return _call(True, *arguments) if _try_in_place(*arguments) is None else input
+    except RuntimeError as error:
+        tiling.name_the_setting(error, tile)
+        raise
 
 
 def index_put(
@@ -147,5 +166,15 @@ def index_put(
     options = (tile, view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype)
     more = (reduce, include_self, values_index, values_scale)
     arguments = (input, indices, values, accumulate, *options, *more)
-    result = None if is_dynamo_compiling() else _try_functional(*arguments)
-    return _call(False, *arguments) if result is None else result
+    if is_dynamo_compiling():
+        return _call(False, *arguments)
+    try:
+        result = _try_functional(*arguments)
+        return _call(False, *arguments) if result is None else result
+    except RuntimeError as error:
+        tiling.name_the_setting(error, tile)
+        raise
+
+
+_tracers.prepare(index_put_, in_place=True)
+_tracers.prepare(index_put, in_place=False)

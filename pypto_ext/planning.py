@@ -61,7 +61,11 @@ def plan(
     options["values_index"], options["values_scale"] = as_derivation(
         input, options.get("values_index"), options.get("values_scale")
     )
-    text = torch.ops.pypto._plan.default(
-        target, cores or 0, input, entries, source, accumulate, **options
-    )
+    try:
+        text = torch.ops.pypto._plan.default(
+            target, cores or 0, input, entries, source, accumulate, **options
+        )
+    except RuntimeError as error:
+        tiling.name_the_setting(error, options["tile_shape"])
+        raise
     return Plan(**json.loads(text))

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
 
 default_tile: tuple[int, ...] | None = None
 
@@ -32,3 +35,28 @@ def vec_tile_shapes(*shape: int) -> Iterator[None]:
         yield
     finally:
         set_vec_tile_shapes(*before)
+
+
+def _advice() -> str:
+    return (
+        f"The tile is the setting of set_vec_tile_shapes, {get_vec_tile_shapes()}. Pass this call "
+        "its own tile_shape, or make it inside `with vec_tile_shapes():`."
+    )
+
+
+def name_the_setting(error: RuntimeError, tile: object) -> None:
+    """Tells a caller who passed no tile where the one in this error came from."""
+    if tile is not None and tile is default_tile and str(error).startswith("tile_shape"):
+        first = str(error).splitlines()[0]
+        error.args = (f"{first}. {_advice()}",)
+
+
+def check_default(tile: object, input: Tensor, indices: Sequence[Tensor | None]) -> None:
+    """The same for the compiler, whose errors a wrapper cannot catch."""
+    tensors = [index for index in indices if index is not None]
+    if default_tile is None or tile is not default_tile or not tensors:
+        return
+    covered = sum([index.dim() if index.dtype == torch.bool else 1 for index in tensors])
+    positions = max([1 if index.dtype == torch.bool else index.dim() for index in tensors])
+    if len(default_tile) > input.dim() - covered + positions:
+        raise RuntimeError(f"tile_shape has more entries than values has dimensions. {_advice()}")

@@ -194,7 +194,7 @@ def test_absurd_counts_are_refused_before_any_work():
     ("arguments", "named"),
     [
         (([0], [0], 1), "input"),
-        ((Z(3), 0, 1), "indices"),
+        ((Z(3), 0.5, 1), "indices"),
         ((Z(3), ["a"], 1), "indices"),
         ((Z(3), [0], "a"), "values"),
     ],
