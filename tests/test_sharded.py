@@ -9,14 +9,24 @@ from support import LOOPBACK, python
 pytestmark = pytest.mark.slow
 
 
-def test_four_ranks(tmp_path):
+@pytest.mark.parametrize(
+    ("count", "checks"),
+    [
+        (4, "results errors masks traffic"),
+        (4, "gradients"),
+        (2, "compiled traffic"),
+        (8, "traffic"),
+    ],
+)
+def test_ranks(tmp_path, count, checks):
     def rank(number):
-        worker = ("tests/sharded_worker.py", number, 4, tmp_path / "rendezvous")
-        return python(*worker, env=LOOPBACK, check=False, timeout=300)
+        worker = ("tests/sharded_worker.py", number, count, tmp_path / "rendezvous")
+        return python(*worker, *checks.split(), env=LOOPBACK, check=False, timeout=600)
 
-    with ThreadPoolExecutor(4) as pool:
-        ranks = list(pool.map(rank, range(4)))
-    assert [done.returncode for done in ranks] == [0] * 4, "\n".join(d.stderr for d in ranks)
+    with ThreadPoolExecutor(count) as pool:
+        ranks = list(pool.map(rank, range(count)))
+    assert [done.returncode for done in ranks] == [0] * count, "\n".join(d.stderr for d in ranks)
+    print([done.stdout for done in ranks])
 
 
 def test_the_example_under_torchrun():

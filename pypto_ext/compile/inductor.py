@@ -15,12 +15,13 @@ from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch._aot_autograd.schemas import OutputType
 from torch._guards import TracingContext
-from torch._inductor.fx_passes import post_grad
+from torch._inductor.fx_passes import post_grad, reinplace
 from torch._inductor.graph import GraphLowering
 from torch._inductor.ir import ConcatKernel, ExternKernel, NonOwningLayout, TensorBox
 from torch._inductor.lowering import fallback_handler, mutate_to, register_lowering
 from torch._inductor.virtualized import V
-from torch.fx import Graph
+from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
 
 from . import in_place, views
 
@@ -108,6 +109,40 @@ def _aliasing_outputs(graph: Graph) -> set[int]:
     return {first + position for position, kind in enumerate(kinds) if kind in _ALIASING}
 
 
+def _lower_shard_write(shard: TensorBox, *args: Any) -> TensorBox:
+    _mark_mutated(V.graph, shard.get_name())
+    fallback_handler(torch.ops.pypto._shard_update_.default, add_to_fallback_set=False)(
+        shard, *args
+    )
+    return shard
+
+
+@functools.cache
+def _allow_shards_in_place() -> None:
+    """Inductor's own pass is enough for a DTensor's shard, which is a whole input of the graph."""
+    functional = torch.ops.pypto._shard_update.default
+    _library.define(
+        "_shard_write_(Tensor(a!) shard,"
+        + str(functional._schema).split(" shard,")[1].replace("-> Tensor", "-> Tensor(a!)")
+    )
+    _library.impl("_shard_write_", lambda shard, *args: shard, "Meta")
+    write = torch.ops.pypto._shard_write_.default
+    register_lowering(write, type_promotion_kind=None)(_lower_shard_write)
+
+    def is_alone(node: Node) -> bool:
+        shard, *others = (each.meta.get("val") for each in node.all_input_nodes)
+        apart = not any(
+            isinstance(each, Tensor) and torch._C._is_alias_of(each, shard) for each in others
+        )  # type: ignore[arg-type]
+        return (
+            apart
+            and views.is_input(node.all_input_nodes[0])
+            and node.args[0] not in tree_leaves(node.args[1:])
+        )
+
+    reinplace.inplaceable_ops[functional] = reinplace.InplaceableOp(write, 0, is_alone)
+
+
 def install() -> None:
     # Users set the pass hooks in Inductor's config for themselves, and none runs late enough.
     theirs = post_grad.reinplace_inplaceable_ops
@@ -124,6 +159,8 @@ def install() -> None:
         (graph,) = (value for value in (*args, *keywords.values()) if isinstance(value, Graph))
         if not any(getattr(node.target, "namespace", "") == "pypto" for node in graph.nodes):
             return theirs(*args, **keywords)
+        if hasattr(torch.ops.pypto, "_shard_update"):
+            _allow_shards_in_place()
         aliasing_outputs = _aliasing_outputs(graph)
         with V.fake_mode, enable_python_dispatcher():
             in_place.plan(graph, aliasing_outputs)

@@ -20,7 +20,8 @@ _library = torch.library.Library("pypto", "IMPL")
 @functools.cache
 def _cache_tag() -> str:
     digest = hashlib.sha256(_native.build_dir.name.encode())
-    for path in sorted(Path(__file__).parent.glob("*.py")):
+    package = Path(__file__).parent.parent
+    for path in sorted([*package.glob("compile/*.py"), *package.glob("_sharded/*.py")]):
         digest.update(path.read_bytes())
     return f"+pypto_ext-{digest.hexdigest()[:12]}"
 

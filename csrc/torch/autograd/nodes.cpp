@@ -64,7 +64,10 @@ IndexPutBackward::IndexPutBackward(torch::autograd::edge_list edges, const Argum
                                    bool in_place)
     : IndexNode(std::move(edges), a.indices, a.options, a.values.sym_sizes()) {
   const bool linear = is_linear(options_.update);
-  if (linear && !a.options.derives()) return;
+  // A mean's counts have the table's rows, which a sharded tensor must keep to its own.
+  const bool counts_apart =
+      options_.update.averages() && a.self.unsafeGetTensorImpl()->is_python_dispatch();
+  if (linear && !a.options.derives() && !counts_apart) return;
   has_operands_ = true;
   const auto base = [](const Tensor& tensor) {
     return (tensor.is_view() ? tensor._base() : tensor).unsafeGetTensorImpl();

@@ -9,8 +9,6 @@ import importlib
 import importlib.util
 import os
 import sys
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
@@ -46,33 +44,13 @@ def _turn_on() -> None:
     sys.modules["pypto_ext"].enable(**settings["enable"])
 
 
-class _AfterImport:
-    """Finds nothing itself, but has a module's loader call a function when it is done."""
-
-    def __init__(self) -> None:
-        self.waiting = {"torch": _import_ours, "pypto_ext": _turn_on}
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in self.waiting:
-            return None
-        then = self.waiting.pop(name)
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.waiting[name] = then
-        if spec is None or spec.loader is None:
-            return None
-        loader: Any = spec.loader
-        load = loader.exec_module
-
-        def load_and_go_on(module: ModuleType) -> None:
-            load(module)
-            if module.__name__ == name and name in self.waiting:
-                del self.waiting[name]
-                then()
-
-        loader.exec_module = load_and_go_on
-        return spec
+def _watch_imports() -> None:
+    path = os.path.join(_FOLDER, os.pardir, os.pardir, "_after_import.py")
+    spec: Any = importlib.util.spec_from_file_location("pypto_ext._after_import", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.after_import("torch", _import_ours)
+    module.after_import("pypto_ext", _turn_on)
 
 
 def _run_the_one_we_hide() -> None:
@@ -86,5 +64,5 @@ def _run_the_one_we_hide() -> None:
 
 if __name__ == "sitecustomize":
     if _SETTINGS:
-        sys.meta_path.insert(0, _AfterImport())
+        _watch_imports()
     _run_the_one_we_hide()
