@@ -1,6 +1,9 @@
 """A fast, reproducible index_put_ for PyTorch, on CPUs and Ascend NPUs."""
 
-from . import _native, _vmap, compile, npu, sim  # noqa: F401  (each registers its kernels)
+import importlib
+
+from . import _native, _vmap, compile, npu, shipping, sim  # noqa: F401  (each registers its kernels)
+from ._after_import import after_import
 from .drop_in import disable, drop_in_counts, enable, enabled
 from .dtypes import (
     DT_BF16,
@@ -18,9 +21,14 @@ from .dtypes import (
 )
 from .ops import index_put, index_put_
 from .planning import Plan, plan
+from .shipping import decompositions, library_path
 from .tiling import get_vec_tile_shapes, set_vec_tile_shapes, vec_tile_shapes
 
 __version__ = "0.1.0"
+
+shipping.join_onnx()
+# That import takes most of a second, so it is left to those who use it.
+after_import("torch.distributed.tensor", lambda: importlib.import_module("._sharded", __name__))
 
 __all__ = [
     "DT_BF16",
@@ -35,6 +43,7 @@ __all__ = [
     "DT_UINT32",
     "DT_UINT64",
     "Plan",
+    "decompositions",
     "disable",
     "drop_in_counts",
     "enable",
@@ -42,6 +51,7 @@ __all__ = [
     "get_vec_tile_shapes",
     "index_put",
     "index_put_",
+    "library_path",
     "plan",
     "set_vec_tile_shapes",
     "sim",

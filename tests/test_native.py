@@ -4,9 +4,10 @@ import platform
 import shutil
 
 import pytest
+import torch
 from support import ROOT, python, run
 
-from pypto_ext import _native
+import pypto_ext as pypto
 from pypto_ext._builder import recipe, store, toolchain
 
 pytestmark = pytest.mark.slow
@@ -87,8 +88,23 @@ def test_scratch_through_every_allocator(tmp_path):
     assert ran == "buckets columns mask_fill positions ranges serial tables undo widened\n"
 
 
-def test_a_boxed_call(tmp_path):
+def with_torch(folder, name):
     link = [*recipe.torch_libraries("dl"), f"-Wl,-rpath,{recipe.torch_folder('lib')}"]
-    flags = [*recipe.torch_flags(), "-O0", "-fopenmp"]
-    program = build(tmp_path, *flags, TESTS / "boxed_test.cpp", *link)
-    assert "ok" in run(program, _native.build_dir / recipe.LIBRARY).stdout
+    return build(folder, *recipe.torch_flags(), "-O0", "-fopenmp", TESTS / name, *link)
+
+
+def test_a_boxed_call(tmp_path):
+    assert "ok" in run(with_torch(tmp_path, "boxed_test.cpp"), pypto.library_path()).stdout
+
+
+def test_a_package_from_aotinductor(tmp_path):
+    class Sums(torch.nn.Module):
+        def forward(self, x, index, values):
+            return pypto.index_put(x, index, values, True, skip_out_of_bounds=True) * 3
+
+    example = (torch.zeros(3), torch.zeros(4, dtype=torch.long), torch.ones(4))
+    package = torch._inductor.aoti_compile_and_package(
+        torch.export.export(Sums(), example), package_path=f"{tmp_path}/sums.pt2"
+    )
+    program = with_torch(tmp_path, "package_test.cpp")
+    assert run(program, pypto.library_path(), package).stdout == "3 0 6 "

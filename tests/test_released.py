@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-import pypto_ext  # noqa: F401
+import pypto_ext as pypto
 
 T = torch.tensor
 ARCHIVES = sorted(Path(__file__).parent.glob("released/format*/torch*/*.pt2"))
@@ -26,14 +26,20 @@ def test_the_archives_are_there():
 
 
 @pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: "/".join(path.parts[-3:]))
-@pytest.mark.parametrize("backend", [None, pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "backend", [None, "core", pytest.param("inductor", marks=pytest.mark.slow)]
+)
 def test_an_exported_program_opens(path, backend):
     if torch.__version__ < path.parent.name.removeprefix("torch"):
         pytest.skip("PyTorch does not read the archives of its later releases")
     index, result, after, written = RIGHT[path.stem.removesuffix("-decomposed")]
-    module = torch.export.load(path).module()
+    program = torch.export.load(path)
+    if backend == "core":
+        program = program.run_decompositions(pypto.decompositions())
+        assert "pypto" not in program.graph_module.code
+    module = program.module()
     torch.compiler.reset()
-    run = torch.compile(module, backend=backend) if backend else module
+    run = torch.compile(module, backend=backend) if backend == "inductor" else module
     x = T(X)
     assert run(x, T(index), T([[1.0, 2], [3, 4]])).tolist() == result
     assert x.tolist() == after

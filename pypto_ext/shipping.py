@@ -1,0 +1,74 @@
+"""For models that leave Python: our operators in ATen's core ones, and the library's file."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, MutableMapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _native
+from ._builder import recipe
+
+_ops = torch.ops.pypto
+
+
+def library_path() -> Path:
+    """The shared library with our operators, built for the running torch. It needs no Python."""
+    return _native.build_dir / recipe.LIBRARY
+
+
+def _index_update(
+    input: Tensor, indices: Any, values: Tensor, reduce: str | None = None, **options: Any
+) -> Tensor:
+    onnx = sys.modules.get("torch.onnx")
+    rounds = reduce in ("sum", "prod", "mean") and options.get("accumulate_dtype") is None
+    if (
+        rounds
+        and input.dtype in (torch.float16, torch.bfloat16)
+        and onnx
+        and onnx.is_in_onnx_export()
+    ):
+        # ONNX Runtime cannot scatter these with a reduction.
+        options["accumulate_dtype"] = torch.float32
+    return _ops._decomposed.default.decompose(input, indices, values, reduce, **options)
+
+
+def _index_put(
+    input: Tensor, indices: Any, values: Tensor, accumulate: bool = False, **options: Any
+) -> Tensor:
+    return _index_update(input, indices, values, "sum" if accumulate else None, **options)
+
+
+def _put_in_view(*args: Any) -> Tensor:
+    raise NotImplementedError(
+        "input is unfolded or overlaps itself, and a write into that has no form in ATen's core "
+        "operators; write into its base instead"
+    )
+
+
+_TABLE: dict[Any, Callable[..., Tensor]] = {
+    _ops.index_put.default: _index_put,
+    _ops.index_update.default: _index_update,
+    _ops._put_in_view.default: _put_in_view,
+}
+
+
+def decompositions() -> MutableMapping[Any, Callable[..., Any]]:
+    """A table for `ExportedProgram.run_decompositions` that leaves only core ATen operators.
+
+    It is PyTorch's default one, with ours added.
+    """
+    table = torch.export.default_decompositions()
+    table.update(_TABLE)
+    return table
+
+
+def join_onnx() -> None:
+    """The ONNX exporter decomposes what it cannot translate, by PyTorch's global table."""
+    torch._decomp.decomposition_table.update(_TABLE)
+    # Fake tensors take that table's entry over a meta kernel, unless this one names the operator.
+    torch._decomp.meta_table.update({op: op for op in _TABLE})

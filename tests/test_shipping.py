@@ -1,0 +1,119 @@
+"""Models that use the operators, through ONNX, FX and TorchScript."""
+
+import io
+import pickle
+
+import pytest
+import torch
+from support import message, python
+from test_decomposition import REDUCTIONS, Model, example
+
+import pypto_ext as pypto
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+T = torch.tensor
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="it was removed")
+
+
+def through_onnx(model, arguments, dynamic):
+    import onnxruntime
+
+    exported = torch.onnx.export(model.eval(), arguments, dynamo=True, dynamic_shapes=dynamic)
+    session = onnxruntime.InferenceSession(
+        exported.model_proto.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+
+    def run(*tensors):
+        pairs = zip(session.get_inputs(), tensors, strict=True)
+        return torch.from_numpy(session.run(None, {i.name: t.numpy() for i, t in pairs})[0])
+
+    return run
+
+
+ONNX_CASES = [
+    *[(reduce, torch.float32, {}) for reduce in REDUCTIONS],
+    *[(r, torch.int32, {"skip_out_of_bounds": True, "include_self": not r}) for r in REDUCTIONS],
+    ("mean", torch.float16, {"accumulate_dtype": torch.float32, "include_self": False}),
+    ("sum", torch.float32, {"accumulate_dtype": torch.float64, "skip_out_of_bounds": True}),
+    ("sum", torch.float16, {"tile_shape": [2], "view_shape": 3}),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("reduce", "dtype", "options"), ONNX_CASES, ids=str)
+def test_onnx(reduce, dtype, options):
+    model = Model(reduce, **options)
+    rows, count = torch.export.Dim("rows", min=3), torch.export.Dim("count")
+    run = through_onnx(model, example(5, 7, dtype), ({0: rows}, *[{0: count}] * 3))
+    slack = {"rtol": 0.02, "atol": 0.05} if dtype == torch.float16 else {}
+    for sizes in [(5, 7), (3, 12), (40, 2)]:
+        arguments = example(*sizes, dtype, lowest=-3)
+        if reduce in ("amax", "amin") and dtype.is_floating_point:
+            arguments[2][-1, 1] = torch.nan
+        torch.testing.assert_close(run(*arguments), model(*arguments), equal_nan=True, **slack)
+
+
+class Cache(torch.nn.Module):
+    def forward(self, cache, pages, slots, keys):
+        options = {"skip_out_of_bounds": True, "unique_indices": True, "strict": True}
+        pypto.index_put_(cache, (pages, slots), keys, **options)
+        return cache * 2
+
+
+@pytest.mark.slow
+def test_onnx_of_a_padded_cache():
+    count = {0: torch.export.Dim("count")}
+    cache, keys = torch.randn(4, 3, 2), torch.randn(3, 2)
+    first = (cache.clone(), T([0, 1, 2]), T([0, 1, 2]), keys)
+    run = through_onnx(Cache(), first, (None, count, count, count))
+    for pages in ([3, -1, 1], [-1, -1], [4, 0], [2]):
+        arguments = (T(pages), torch.arange(len(pages)), keys[: len(pages)])
+        assert torch.equal(run(cache, *arguments), Cache()(cache.clone(), *arguments))
+
+
+@pytest.mark.parametrize("reduce", [None, "mean"])
+def test_fx(reduce):
+    model, arguments = Model(reduce, skip_out_of_bounds=True), example(5, 7, lowest=-2)
+    traced = torch.fx.symbolic_trace(model)
+    traced.graph.eliminate_dead_code()
+    traced.recompile()
+    assert [node.target for node in traced.graph.nodes].count(pypto.index_put_) == 1
+    for module in (traced, pickle.loads(pickle.dumps(traced))):
+        assert torch.equal(module(*arguments), model(*arguments))
+
+
+@needs_torchscript
+def test_a_torchscript_trace():
+    model = Model("amax", skip_out_of_bounds=True)
+    archive = io.BytesIO()
+    torch.jit.save(torch.jit.trace(model, example(5, 7)), archive)
+    loaded, arguments = torch.jit.load(io.BytesIO(archive.getvalue())), example(9, 4, lowest=-2)
+    assert torch.equal(loaded(*arguments), model(*arguments))
+
+
+@needs_torchscript
+def test_scripting_names_a_way_out_that_works():
+    def with_wrapper(x, index, values):
+        return pypto.index_put_(x, [index], values)
+
+    def with_operator(x, index, values):
+        torch.ops.pypto.index_put_(x, [index], values, True, skip_out_of_bounds=True)
+        return x
+
+    assert "torch.ops.pypto.index_put_(" in message(Exception, torch.jit.script, with_wrapper)
+    scripted = torch.jit.script(with_operator)
+    assert scripted(torch.zeros(2), T([1, 1, -1]), torch.ones(3)).tolist() == [0, 2]
+
+
+@pytest.mark.slow
+def test_a_decomposed_program_loads_without_the_package(tmp_path):
+    model, arguments = Model("mean", skip_out_of_bounds=True), example(5, 7, lowest=-2)
+    program = torch.export.export(model, arguments).run_decompositions(pypto.decompositions())
+    torch.export.save(program, tmp_path / "model.pt2")
+    torch.save((arguments, model(*arguments)), tmp_path / "call.pt")
+    script = (
+        "import sys, torch; arguments, right = torch.load('call.pt');"
+        "torch.testing.assert_close(torch.export.load('model.pt2').module()(*arguments), right);"
+        "print('pypto_ext' in sys.modules)"
+    )
+    assert python("-c", script, cwd=tmp_path).stdout == "False\n"
