@@ -1,4 +1,4 @@
-"""The wrappers under torch.fx.symbolic_trace and torch.jit.script."""
+"""The wrappers under torch.fx.symbolic_trace and TorchScript."""
 
 from __future__ import annotations
 
@@ -23,14 +23,22 @@ def record(wrapper: Callable[..., Any], *arguments: Any) -> Any:
     return proxy.tracer.create_proxy("call_function", wrapper, arguments[:3], keywords)
 
 
-def prepare(wrapper: Any, in_place: bool) -> None:
-    def refuse() -> NoReturn:
-        raise NotImplementedError(
-            f"TorchScript cannot compile pypto_ext.{wrapper.__name__}. Call the operator behind "
-            f"it, torch.ops.pypto.{wrapper.__name__}(input, [index], values), or use "
-            "torch.jit.trace or torch.export."
-        )
+def _refuse(wrapper: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"TorchScript cannot record pypto_ext.{wrapper.__name__}. Use torch.export, or "
+        "torch.onnx.export with dynamo=True. Or script a function that calls the operator, which a "
+        "trace may call too: `indices: list[Optional[Tensor]] = [index]`, then "
+        f"`torch.ops.pypto.{wrapper.__name__}(input, indices, values)`."
+    ) from None
 
-    wrapper.__prepare_scriptable__ = refuse
+
+def refuse_a_trace(wrapper: Any) -> None:
+    """torch.jit.trace fails on a `Tensor?[]` argument of any operator but PyTorch's own."""
+    if torch._C._get_tracing_state():
+        _refuse(wrapper)
+
+
+def prepare(wrapper: Any, in_place: bool) -> None:
+    wrapper.__prepare_scriptable__ = lambda: _refuse(wrapper)
     if in_place:
         torch.fx.node.has_side_effect(wrapper)

@@ -26,20 +26,24 @@ def _beside(table: Any, operand: Any) -> Any:
     return DTensor.from_local(operand, table.device_mesh)
 
 
-def _call(in_place: bool, input: Tensor, indices: Indices, values: Values, *options: Any) -> Tensor:
+def _call(
+    in_place: bool,
+    input: Tensor,
+    indices: Indices,
+    values: Values,
+    *options: Any,
+    tile_is_default: bool = False,
+) -> Tensor:
     """Takes what the binding declines: other argument forms, subclasses, and tracing."""
     if not is_dynamo_compiling():
         wrapper = index_put_ if in_place else index_put
         if (proxy := _tracers.record(wrapper, input, indices, values, *options)) is not None:
             return proxy
-        if in_place and torch.jit.is_tracing():
-            # That tracer cannot follow an operator that returns nothing.
-            return input.copy_(_call(False, input, indices, values, *options))
     entries, source = as_operands(input, indices, values)
     rows, scale = as_derivation(input, *options[-2:])
-    if is_dynamo_compiling():
-        tiling.check_default(options[1], input, entries)
-    else:
+    if tile_is_default:
+        tiling.check_default(input, entries)
+    if not is_dynamo_compiling():
         direct = _try_in_place if in_place else _try_functional
         if (result := direct(input, entries, source, *options[:-2], rows, scale)) is not None:
             return result
@@ -136,10 +140,11 @@ def index_put_(
         values_scale,
     )
     if is_dynamo_compiling():
-        return _call(True, *arguments)
+        return _call(True, *arguments, tile_is_default=tile_shape is None)
     try:
         return _call(True, *arguments) if _try_in_place(*arguments) is None else input
     except RuntimeError as error:
+        _tracers.refuse_a_trace(index_put_)
         tiling.name_the_setting(error, tile)
         raise
 
@@ -167,11 +172,12 @@ def index_put(
     more = (reduce, include_self, values_index, values_scale)
     arguments = (input, indices, values, accumulate, *options, *more)
     if is_dynamo_compiling():
-        return _call(False, *arguments)
+        return _call(False, *arguments, tile_is_default=tile_shape is None)
     try:
         result = _try_functional(*arguments)
         return _call(False, *arguments) if result is None else result
     except RuntimeError as error:
+        _tracers.refuse_a_trace(index_put)
         tiling.name_the_setting(error, tile)
         raise
 

@@ -51,10 +51,10 @@ def name_the_setting(error: RuntimeError, tile: object) -> None:
         error.args = (f"{first}. {_advice()}",)
 
 
-def check_default(tile: object, input: Tensor, indices: Sequence[Tensor | None]) -> None:
+def check_default(input: Tensor, indices: Sequence[Tensor | None]) -> None:
     """The same for the compiler, whose errors a wrapper cannot catch."""
     tensors = [index for index in indices if index is not None]
-    if default_tile is None or tile is not default_tile or not tensors:
+    if default_tile is None or not tensors:
         return
     covered = sum([index.dim() if index.dtype == torch.bool else 1 for index in tensors])
     positions = max([1 if index.dtype == torch.bool else index.dim() for index in tensors])

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from typing import Optional
 
 import pytest
 import torch
@@ -83,26 +84,31 @@ def test_fx(reduce):
 
 
 @needs_torchscript
-def test_a_torchscript_trace():
-    model = Model("amax", skip_out_of_bounds=True)
-    archive = io.BytesIO()
-    torch.jit.save(torch.jit.trace(model, example(5, 7)), archive)
-    loaded, arguments = torch.jit.load(io.BytesIO(archive.getvalue())), example(9, 4, lowest=-2)
-    assert torch.equal(loaded(*arguments), model(*arguments))
+@pytest.mark.parametrize("wrapper", [pypto.index_put_, pypto.index_put])
+@pytest.mark.parametrize("value", [T([1.0]), 1])
+def test_torchscript_names_the_way_out(wrapper, value):
+    def with_wrapper(x, index, values):
+        return wrapper(x, [index], values)
+
+    way_out, x = f"torch.ops.pypto.{wrapper.__name__}(", torch.zeros(2)
+    assert way_out in message(Exception, torch.jit.script, with_wrapper)
+    traced = (lambda x, index: wrapper(x, index, value), (x, T([1])))
+    assert way_out in message(NotImplementedError, torch.jit.trace, *traced)
+    assert not x.any()
 
 
 @needs_torchscript
-def test_scripting_names_a_way_out_that_works():
-    def with_wrapper(x, index, values):
-        return pypto.index_put_(x, [index], values)
-
+def test_the_way_out_of_torchscript_works():
+    @torch.jit.script
     def with_operator(x, index, values):
-        torch.ops.pypto.index_put_(x, [index], values, True, skip_out_of_bounds=True)
+        indices: list[Optional[torch.Tensor]] = [index]  # noqa: UP045
+        torch.ops.pypto.index_put_(x, indices, values, True, skip_out_of_bounds=True)
         return x
 
-    assert "torch.ops.pypto.index_put_(" in message(Exception, torch.jit.script, with_wrapper)
-    scripted = torch.jit.script(with_operator)
-    assert scripted(torch.zeros(2), T([1, 1, -1]), torch.ones(3)).tolist() == [0, 2]
+    first, archive = (torch.zeros(3), T([0]), torch.ones(1)), io.BytesIO()
+    torch.jit.save(torch.jit.trace(lambda x, i, v: with_operator(x * 1, i, v), first), archive)
+    for function in (with_operator, torch.jit.load(io.BytesIO(archive.getvalue()))):
+        assert function(torch.zeros(2), T([1, 1, -1]), torch.ones(3)).tolist() == [0, 2]
 
 
 @pytest.mark.slow

@@ -255,7 +255,8 @@ class Decomposition {
   Tensor keys(const Tensor& table) const {
     Tensor keys;
     for (size_t k = 0; k < columns_.size(); ++k) {
-      const Tensor entries = columns_[k].remainder(table.sym_size(k));
+      // The ONNX exporter takes no dynamic size as a scalar divisor.
+      const Tensor entries = columns_[k].remainder(at::full_like(columns_[k], table.sym_size(k)));
       keys = k == 0 ? entries : keys.mul(table.sym_size(k)).add(entries);
     }
     return inside_.defined() ? at::where(inside_, keys, at::full_like(keys, -1)) : keys;
