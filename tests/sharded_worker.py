@@ -241,6 +241,10 @@ def check_errors(line, square):
     with torch.no_grad():
         pypto.index_put_(torch.nn.Parameter(table), [4], 1)
     assert table.full_tensor().sum() == 2
+    leaf = table.detach().requires_grad_()
+    loss = pypto.index_put(leaf, [1], 2, reduce="prod").square().sum()
+    with pytest.raises((RuntimeError, NotImplementedError)):
+        torch.autograd.grad(torch.autograd.grad(loss, leaf, create_graph=True)[0].sum(), leaf)
 
 
 def main(rank, ranks, rendezvous, *checks):

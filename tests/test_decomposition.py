@@ -39,6 +39,9 @@ def generated(seeds):
         # PyTorch has next to no arithmetic in complex32.
         if call.layout.overlaps or call.buffer.dtype == torch.complex32:
             continue
+        is_float8 = call.buffer.is_floating_point() and call.buffer.element_size() == 1
+        if is_float8 and general(call)["reduce"] in ("sum", "prod", "mean"):
+            call.options["accumulate_dtype"] = call.options.get("accumulate_dtype") or torch.float32
         expected, error = calls.expected_buffer(call)
         options = general(call)
         reached.update(name for name, given in options.items() if torch.is_tensor(given) or given)

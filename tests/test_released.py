@@ -36,7 +36,10 @@ def test_an_exported_program_opens(path, backend):
     program = torch.export.load(path)
     if backend == "core":
         program = program.run_decompositions(pypto.decompositions())
-        assert "pypto" not in program.graph_module.code
+        # PyTorch consults no table for the operator inside an auto_functionalized node.
+        code = program.graph_module.code
+        assert ("pypto" in code) == ("auto_functionalized" in code)
+        assert "pypto" not in code or path.stem.endswith("-decomposed")
     module = program.module()
     torch.compiler.reset()
     run = torch.compile(module, backend=backend) if backend == "inductor" else module

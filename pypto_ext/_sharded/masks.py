@@ -46,7 +46,8 @@ class ShardedMask:
         lines = self.local.reshape(-1).nonzero().view(-1)
         lines //= max(math.prod(shape[last:]), 1)
         own = torch.bincount(lines, minlength=math.prod(shape[:last]))
-        here = (*(slice(s, s + n) for s, n in zip(self.starts[:last], shape, strict=False)), piece)
+        spans = [slice(s, s + n) for s, n in zip(self.starts[:last], shape, strict=False)]
+        here: tuple[slice | int, ...] = (*spans, piece)
         counts = own.new_zeros([*self.sizes[:last], pieces])
         counts[here] = own.view(shape[:last])
         ends = self._summed(counts).view(-1).cumsum(0).view(counts.shape)

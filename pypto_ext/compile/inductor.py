@@ -131,9 +131,8 @@ def _allow_shards_in_place() -> None:
 
     def is_alone(node: Node) -> bool:
         shard, *others = (each.meta.get("val") for each in node.all_input_nodes)
-        apart = not any(
-            isinstance(each, Tensor) and torch._C._is_alias_of(each, shard) for each in others
-        )  # type: ignore[arg-type]
+        aliases = torch._C._is_alias_of  # type: ignore[attr-defined]
+        apart = not any(isinstance(each, Tensor) and aliases(each, shard) for each in others)
         return (
             apart
             and views.is_input(node.all_input_nodes[0])
