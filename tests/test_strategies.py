@@ -246,3 +246,11 @@ def test_precise_sums_of_values_that_are_not_contiguous(dtype, reduce, width):
     for values in [calls.data_for(reduce, shape, dtype).t() for shape in ([width, 7], [1, 7], [])]:
         expected = oracle(x, [index], values, **options)
         assert_same(pypto.index_put(x, index, values, **options), expected)
+
+
+@pytest.mark.parametrize(("heads", "streams"), [(1, False), (64, True)])
+def test_all_strips_count_towards_streaming(heads, streams):
+    cache = torch.empty(heads, 2**19 // heads, 64)
+    reach.take_census()
+    pypto.index_put_(cache, [None, torch.arange(256)], torch.ones(heads, 256, 64))
+    assert bool(reach.take_census()["loop", "streamed"]) == streams

@@ -106,10 +106,11 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
       std::clamp<int64_t>(layout.positions / t.positions_per_checker, 1, target.cores);
   schedule.prefetch = load.touched_bytes > target.buffer_bytes || problem.update.gather;
   const bool whole_lines = load.row_bytes % kLine == 0;
-  schedule.stream = problem.update.overwrites() && !problem.update.reads && !layout.overlapping &&
-                    layout.span_bytes >= t.cold_table_bytes &&
-                    times(layout.positions, load.row_bytes) >= t.min_stream_bytes &&
-                    load.row_bytes >= (whole_lines ? kLine : t.min_ragged_stream_row);
+  schedule.stream =
+      problem.update.overwrites() && !problem.update.reads && !layout.overlapping &&
+      layout.span_bytes >= t.cold_table_bytes &&
+      layout.positions * layout.columns * problem.element_bytes() >= t.min_stream_bytes &&
+      load.row_bytes >= (whole_lines ? kLine : t.min_ragged_stream_row);
   choose_tallying(problem, t, schedule);
   choose_strategy(problem, load, target, schedule);
   if (problem.precise && schedule.strategy != Strategy::Widened) {
