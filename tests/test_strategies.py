@@ -5,6 +5,7 @@ import platform
 
 import calls
 import pytest
+import reach
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
