@@ -1,5 +1,6 @@
 // The simulated NPU: a PrivateUse1 device whose memory is the host's. It has no kernel for our
-// operators; those take the real NPU path. Everything else falls back to the CPU.
+// operators; those take the real NPU path. Everything else falls back to the CPU. Where torch_npu
+// differs from the CPU in a way that has misled us, so does this.
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
@@ -12,9 +13,12 @@
 #include <ATen/ops/view_native.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <cstring>
+
+#include "log.h"
 
 namespace pypto::sim {
 namespace {
@@ -100,8 +104,18 @@ const Tensor& resize_(const Tensor& self, c10::IntArrayRef size, std::optional<a
   return self;
 }
 
+// The fallback's own copies are no part of what a card would do.
+thread_local bool falling_back = false;
+
 Tensor copy_from(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
-  on_host(to).copy_(on_host(from));
+  if (!falling_back) note(from.is_cpu() || to.is_cpu() ? Cost::Wait : Cost::Launch, "copy_");
+  Tensor target = on_host(to);
+  if (!to.is_cpu()) {
+    // As torch_npu 2.9 does.
+    target._set_conj(false);
+    target._set_neg(false);
+  }
+  target.copy_(on_host(from));
   return to;
 }
 
@@ -109,7 +123,16 @@ Tensor copy_from_and_resize(const Tensor& from, const Tensor& to) {
   return copy_from(from, to.resize_(from.sizes()), false);
 }
 
+// torch_npu 2.9 keeps no strides.
+Tensor clone(const Tensor& self, std::optional<at::MemoryFormat> format) {
+  if (format == at::MemoryFormat::Preserve) format.reset();
+  return empty(self.sizes(), self.scalar_type(), {}, {}, {}, format).copy_(self);
+}
+
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  note(op.schema(), *stack);
+  const bool before = std::exchange(falling_back, true);
+  const auto restore = c10::make_scope_exit([&] { falling_back = before; });
   at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
 }
 
@@ -136,6 +159,9 @@ void install() {
   aten.impl("resize_", resize_);
   aten.impl("_copy_from", copy_from);
   aten.impl("_copy_from_and_resize", copy_from_and_resize);
+  // The fallback writes back with it, also into a CPU tensor that had an index on the device.
+  library("aten", c10::DispatchKey::CPU)->impl("_copy_from_and_resize", copy_from_and_resize);
+  aten.impl("clone", clone);
   aten.impl("as_strided", at::native::as_strided_tensorimpl);
   aten.impl("view", at::native::view);
   aten.impl("_reshape_alias", at::native::_reshape_alias);
@@ -144,7 +170,7 @@ void install() {
   aten.impl("view_as_complex", at::native::view_as_complex);
   library("_", c10::DispatchKey::PrivateUse1)
       ->fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>());
-  // copy_from flips signs itself; the fallbacks would call it again without end.
+  // copy_from deals with signs itself; the fallbacks would call it again without end.
   for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     library("aten", key)->impl("_copy_from", torch::CppFunction::makeFallthrough());
   }
