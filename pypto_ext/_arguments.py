@@ -89,7 +89,10 @@ def _as_numbers(name: str, given: Values, input: Tensor) -> Tensor:
     if isinstance(given, Tensor):
         return given
     if isinstance(given, _NUMBERS):
-        return torch.scalar_tensor(given, dtype=input.dtype, device=input.device)  # type: ignore[arg-type]
+        is_eager = type(input) in (Tensor, torch.nn.Parameter) and not torch.compiler.is_compiling()
+        # An NPU's kernel takes a number from the CPU as an argument, which saves a launch.
+        device = "cpu" if input.device.type in ("npu", "npusim") and is_eager else input.device
+        return torch.scalar_tensor(given, dtype=input.dtype, device=device)  # type: ignore[arg-type]
     if _is_numpy(given):
         return _from_numpy(name, given).to(input.device, input.dtype)
     raise TypeError(f"{name} is a {type(given).__name__}; expected a tensor, an array or a number")

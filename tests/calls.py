@@ -243,7 +243,7 @@ def derive(rng, call):
 def draw_call(rng, npu=False):
     """A valid call, but for an index that may be out of bounds."""
     call = draw_given(rng, npu)
-    return derive(rng, call) if not npu and rng.random() < 0.25 else call
+    return derive(rng, call) if rng.random() < 0.25 else call
 
 
 def draw_given(rng, npu):
@@ -253,7 +253,7 @@ def draw_given(rng, npu):
     accumulate = rng.random() < 0.5
     options = {"strict": strict, "skip_out_of_bounds": rng.random() < 0.15}
     reduce = "sum" if accumulate else None
-    if not npu and rng.random() < 0.4:
+    if rng.random() < 0.4:
         accumulate, reduce = False, rng.choice(reductions_of(dtype))
         options.update(reduce=reduce, include_self=rng.random() < 0.5)
     wider = [
@@ -265,14 +265,14 @@ def draw_given(rng, npu):
     if reduce in ("sum", "prod", "mean") and wider and rng.random() < 0.3:
         options["accumulate_dtype"] = rng.choice(wider)
 
-    if not (npu or strict or reduce) and rng.random() < 0.08:
+    if not (strict or reduce) and rng.random() < 0.08:
         # A masked fill of a slice.
         shape = [rng.choice([2, 5]), rng.choice([3, 17, 70])]
         layout, indices = Layout(shape, [shape[1] + 1, 1]), [torch.rand(shape) < rng.random()]
         buffer, selected = random_data([layout.span], dtype), selection(shape, indices)[3]
         return Call(buffer, layout, indices, random_data([], dtype), False, options, selected)
 
-    if not npu and rng.random() < 0.4:
+    if rng.random() < (0.1 if npu else 0.4):
         shape, indices = draw_plain(rng, options)
         selected = selection(shape, indices)[3]
         one_per_row = [selected[0], *[1] * (len(selected) - 1)]
@@ -393,6 +393,7 @@ def check(call, rng, device=None, repeats=1, reached=None):
             buffer = unaligned(buffer)
         put = rng.choice([pypto.index_put_, raw_operator])
         options = {**call.options, **draw_tiling(rng, len(call.selected))}
+        options = {k: moved(v, device) if torch.is_tensor(v) else v for k, v in options.items()}
         input = call.layout.view(buffer)
         arguments = (input, indices, values, call.accumulate)
         with reach.thresholds(**reach.draw_thresholds(rng) if rng.random() < 0.85 else {}):

@@ -145,9 +145,9 @@ def test_padding_needs_no_data(reduce):
 
 
 @pytest.fixture
-def foreign(sim, monkeypatch):
+def foreign(sim):
     """The simulated device with our kernel off, as another vendor's would be."""
-    monkeypatch.setattr(devices, "_backend", None)
+    devices.install(None)
     return sim
 
 

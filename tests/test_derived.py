@@ -116,15 +116,6 @@ def test_the_first_bad_index_is_named_and_nothing_is_written(dst, src, options, 
     assert not x.any()
 
 
-@pytest.mark.parametrize("option", [{"values_index": [0]}, {"values_scale": 2}])
-def test_other_devices_refuse_them(device, option):
-    x = torch.zeros(3).to(device)
-    assert "only on the CPU" in message(NotImplementedError, pypto.plan, x, [1], x[:1], **option)
-    if device.type != "cpu":
-        words = message(NotImplementedError, pypto.index_put_, x, [1], x[:1].clone(), **option)
-        assert "only on the CPU" in words
-
-
 def test_a_plan_needs_only_shapes():
     out, x = torch.empty(2, 20000, 128, device="meta")
     dst, src = torch.empty(2, 400000, dtype=torch.long, device="meta")

@@ -1,83 +1,28 @@
 """What only the NPU path has, on the simulated device."""
 
 import collections
-import contextlib
 import dataclasses
+import itertools
+import json
+import random
+from unittest import mock
 
 import calls
-import numpy as np
 import pytest
+import reach
 import torch
 from bench import workloads
-from oracle import assert_same, oracle
+from npu_trace import tracing
+from oracle import _divide, assert_same, oracle
 from support import python
 
 import pypto_ext as pypto
+from pypto_ext.dtypes import VALUE_DTYPES
 from pypto_ext.npu import devices
 from pypto_ext.planning import NPU_TARGETS
 
 pytestmark = pytest.mark.sim
 T = torch.tensor
-
-
-class Trace:
-    def __init__(self):
-        # For each launch: the kernel's name and arguments; and by program, the addresses of each
-        # store, the elements loaded as blocks, and the scalars loaded.
-        self.launches = []
-
-    @property
-    def kernels(self):
-        return [launch["name"] for launch in self.launches]
-
-    def assert_ownership(self):
-        for launch in self.launches:
-            owned = [np.unique(np.concatenate(each)) for each in launch["stores"].values()]
-            if owned:
-                everything = np.concatenate(owned)
-                assert len(np.unique(everything)) == len(everything), "two cores wrote one element"
-            assert not launch["scalar_stores"], "a scalar store could undo another core's"
-
-
-@contextlib.contextmanager
-def tracing():
-    """The interpreter runs programs in turn and so hides races. This sees who touches what."""
-    from triton.runtime.interpreter import interpreter_builder as builder
-
-    trace, backend = Trace(), devices.current()
-    run, store, load = backend.run, builder.create_masked_store, builder.create_masked_load
-
-    def traced_run(kernel, programs, arguments):
-        launch = {"name": kernel.fn.__name__, "programs": programs, "arguments": arguments}
-        launch.update(stores=collections.defaultdict(list), scalar_stores=0)
-        launch.update(moved=collections.Counter(), scalars=collections.Counter())
-        trace.launches.append(launch)
-        run(kernel, programs, arguments)
-
-    def traced_store(pointers, value, mask, *rest):
-        trace.launches[-1]["stores"][builder.grid_idx[0]].append(pointers.data[mask.data])
-        trace.launches[-1]["scalar_stores"] += pointers.data.size == 1
-        return store(pointers, value, mask, *rest)
-
-    def traced_load(pointers, mask, *rest):
-        kind = "scalars" if pointers.data.size == 1 else "moved"
-        trace.launches[-1][kind][builder.grid_idx[0]] += int(mask.data.sum())
-        return load(pointers, mask, *rest)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backend, "run", traced_run)
-        patch.setattr(builder, "create_masked_store", traced_store)
-        patch.setattr(builder, "create_masked_load", traced_load)
-        yield trace
-
-
-def read_backs(function):
-    with torch.profiler.profile() as profile:
-        function()
-    # The simulator's own operators copy in order to fall back; only ours and the launcher's count.
-    names = ("aten::item", "aten::nonzero", "aten::_to_copy")
-    ours = [e for e in profile.events() if e.cpu_parent and e.cpu_parent.name.startswith("pypto::")]
-    return [event.name for event in ours if event.name in names]
 
 
 @pytest.mark.parametrize("target", NPU_TARGETS)
@@ -94,8 +39,176 @@ def test_each_element_has_one_owner(sim, target, width, unique):
     trace.assert_ownership()
     plan, launch = pypto.plan(x, index, values, True, target, **options), trace.launches[-1]
     assert launch["programs"] == plan.cores > 1
-    if unique:
-        assert [sum(map(len, launch["stores"][core])) for core in range(plan.cores)] == plan.load
+
+
+def boxes(plan):
+    """The offsets into contiguous values of each of the plan's tiles."""
+    offsets = torch.arange(torch.Size(plan.values_shape).numel()).view(plan.values_shape)
+    pieces = [map(slice, [0, *edges], edges) for edges in plan.tile_edges]
+    return [set(offsets[box].flatten().tolist()) for box in itertools.product(*pieces)]
+
+
+@pytest.mark.parametrize("strategy", ["tiles", "matches", "runs"])
+@pytest.mark.parametrize(
+    ("positions", "place", "options"),
+    [
+        ([50], [40], {"tile_shape": [3, 17], "view_shape": 10}),
+        ([50], [40], {"tile_shape": [7], "view_shape": 9}),
+        ([20], [4, 6], {"tile_shape": [3, 3, 4]}),
+        ([5, 7], [8], {"tile_shape": [2, 3], "view_shape": 3}),
+        ([60], [3, 8], {}),
+    ],
+    ids=str,
+)
+def test_the_kernel_obeys_the_plan(sim, strategy, positions, place, options):
+    x, values = torch.zeros(99, *place).to(sim), torch.randn(*positions, *place).to(sim)
+    index = torch.arange(torch.Size(positions).numel()).view(positions)
+    options = {"unique_indices": strategy == "tiles", **options}
+    with reach.thresholds(max_matched_positions=1 if strategy == "runs" else 256):
+        plan = pypto.plan(x, index, values, True, **options)
+        with tracing() as trace:
+            pypto.index_put_(x, index, values, True, **options)
+    loaded = trace.touched("loads", values)
+    assert (plan.strategy, plan.load) == (strategy, list(map(len, loaded)))
+    assert trace.launches[-1]["arguments"]["tiles"] == plan.num_tiles
+    # Runs cut the sorted positions, which here are in row-major order and so in boxes if 1-D.
+    if strategy != "runs" or len(positions) == 1:
+        tiles, cores = boxes(plan), list(map(set, loaded))
+        counts = collections.Counter(
+            next(c for c, own in enumerate(cores) if t <= own) for t in tiles
+        )
+        assert len(counts) == plan.cores and max(counts.values()) - min(counts.values()) <= 1
+
+
+@pytest.mark.parametrize("matched", [1, 256])
+def test_tiles_share_a_hot_place_by_columns(sim, matched):
+    x, values = torch.zeros(2, 192).to(sim), torch.randn(24, 192)
+    call = (torch.ones(24, dtype=torch.long), values.to(sim), True)
+    with reach.thresholds(max_matched_positions=matched), tracing() as trace:
+        pypto.index_put_(x, *call, tile_shape=[2])
+    trace.assert_ownership()
+    assert list(map(len, trace.touched("loads", call[1]))) == [24 * 16] * 12
+    assert_same(x, oracle(torch.zeros(2, 192), [call[0]], values, True))
+
+
+def test_generated_calls_reach_every_variant(sim):
+    reached = set()
+    for seed in range(200):
+        rng = random.Random(seed)
+        call = calls.draw_call(rng, npu=True)
+        with tracing() as trace:
+            try:
+                calls.check(call, rng, sim)
+            except Exception as cause:
+                raise AssertionError(f"seed {seed} failed") from cause
+        # Those that fill an input that overlaps itself may store one value twice.
+        if not call.layout.overlaps:
+            trace.assert_ownership()
+        for arguments in (launch["arguments"] for launch in trace.launches):
+            reached |= {(name, given) for name, given in arguments.items() if name.isupper()}
+            reached.add((arguments["STRATEGY"], arguments["WIDE"]))
+    choices = {
+        "REDUCE": ["overwrite", "sum", "prod", "amax", "amin", "mean"],
+        "KIND": ["signed", "unsigned", "float16", "bfloat16", "float32"],
+        "VALUES": ["splat", "row", "strided"],
+        "SCALE": ["absent", "splat", "row"],
+        "INDICES": [1, 2, 3],
+        **dict.fromkeys(["tiles", "matches", "runs"], (0, 1)),
+        **dict.fromkeys(["SCANS", "CHECKS", "GATHERS", "PRECISE", "NEGATED"], (0, 1)),
+    }
+    assert {(name, each) for name, all in choices.items() for each in all} - reached == set()
+
+
+@pytest.mark.parametrize("reduce", [None, "sum", "prod", "amax", "amin", "mean"])
+@pytest.mark.parametrize("dtype", VALUE_DTYPES, ids=str)
+def test_every_reduction_has_the_cpus_bits(sim, dtype, reduce):
+    x, values = (calls.data_for(reduce, [n, 40], dtype) for n in (3, 7))
+    index, rows = T([2, 0, 2, 2, -1, 0, 2]), torch.randperm(7)
+    scale = calls.data_for("prod", [7, 1], dtype)
+    for own, derives in [(True, False), (False, reduce not in ("amax", "amin"))]:
+        options = {"reduce": reduce, "include_self": own or not reduce, "tile_shape": [4]}
+        results = [
+            pypto.index_put(
+                x.to(where),
+                index,
+                values.to(where),
+                **options,
+                **({"values_index": rows, "values_scale": scale.to(where)} if derives else {}),
+            )
+            for where in (sim, "cpu")
+        ]
+        assert_same(*results)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [(torch.float16, 8195), (torch.bfloat16, 65791)])
+def test_a_mean_rounds_once_whatever_the_count(sim, dtype, count):
+    # Every sum at once, as the old values of a place. The kernel is told of the other terms.
+    x = torch.arange(2**15, dtype=torch.int16).view(dtype).nan_to_num(0, 0)
+    x = torch.cat([x, -x]).view(1, -1)
+    expected = _divide(x, count)
+    assert not torch.equal(expected, (x.float() / count).to(dtype))
+    backend, run = devices.current(), devices.current().run
+    with mock.patch.object(
+        backend, "run", lambda k, n, a: run(k, n, {**a, "include_self": count - 1})
+    ):
+        assert_same(pypto.index_put(x.to(sim), [0], -0.0, reduce="mean"), expected)
+
+
+@pytest.mark.parametrize("reduce", [None, "mean"])
+def test_forms_that_the_kernel_cannot_address(sim, reduce):
+    grid = torch.meshgrid(*[torch.arange(2)] * 4, indexing="ij")
+    sparse = [T([1, 1]).view(2, *[1] * n) for n in range(4)]
+    cases = [
+        (lambda x: x, [T([1, 0, 1])] * 5, [3]),
+        (lambda x: x, sparse, [2, 1, 2, 1, 3]),
+        (lambda x: x[:, :2, :2, :2, :2], [T([1, 1])], [2, 2, 2, 2]),
+        (lambda x: x[:2, :2, :2, :2, :2], [(grid[0] ^ grid[3]).bool()], []),
+        (lambda x: x.view(-1).unfold(0, 3, 1), [T([4, 5, 4])], [3, 3]),
+    ]
+    for view, indices, shape in cases:
+        x, values = torch.randn([3] * 5), torch.randn(shape)
+        moved, tile = x.to(sim), {"tile_shape": [1, 2]} if shape == [3, 3] else {}
+        pypto.index_put_(view(moved), indices, values.to(sim), reduce=reduce, **tile)
+        pypto.index_put_(view(x), indices, values, reduce=reduce)
+        assert_same(moved, x)
+
+
+def test_one_value_is_never_expanded(sim):
+    x, index = torch.zeros(9, 6, 4, 50).to(sim), [T([[1], [2]]).to(sim), T([0, 5, 3]).to(sim)]
+    for values in (T(2.0).to(sim), torch.ones(3, 4, 1).to(sim)):
+        with tracing() as trace:
+            pypto.index_put_(x, index, values, True)
+        assert trace.launches[-1]["arguments"]["values"].data_ptr() == values.data_ptr()
+    assert x.cpu().sum() == 3 * 6 * 200
+
+
+@pytest.mark.parametrize("kernel", [True, False])
+@pytest.mark.parametrize("flip", [torch.conj, torch._neg_view])
+def test_a_flipped_input_keeps_what_is_not_selected(sim, flip, kernel):
+    if not kernel:
+        devices.install(None)
+    x = T([1 + 2j, 3 + 4j]).to(sim)
+    # What misled us: the simulator's copy_ ignores the flip, as torch_npu's does.
+    assert flip(torch.empty_like(x)).copy_(x).tolist() == flip(x).tolist()
+    before = flip(x).tolist()
+    assert pypto.index_put_(flip(x), [1], 5 + 6j).tolist() == [before[0], 5 + 6j]
+    imaginary = T([1 + 2j, 3 + 4j]).to(sim).conj().imag
+    assert pypto.index_put_(imaginary, [1, 1], 1, True).tolist() == [-2, -2]
+
+
+def test_the_functional_form_has_the_meta_kernels_strides(sim):
+    for view in (lambda x: x.permute(2, 0, 1), lambda x: x.permute(1, 2, 0)[::2]):
+        x, meta = (view(torch.zeros(3, 4, 5, device=where)) for where in (sim, "meta"))
+        expected = pypto.index_put(meta, [1], 2).stride()
+        assert pypto.index_put(x, [1], 2).stride() == expected != x.clone().stride()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_drop_in_sums_in_float32_as_cann_does(sim, dtype):
+    count = 1000 if dtype == torch.bfloat16 else 2100
+    x, ones = torch.zeros(2, dtype=dtype).to(sim), torch.ones(count, dtype=dtype).to(sim)
+    with pypto.enabled(npu=True):
+        assert x.index_put_((ones.long(),), ones, True).tolist() == [0, count]
 
 
 def test_the_trace_can_see_a_race(sim):
@@ -134,27 +247,6 @@ def test_no_core_walks_the_whole_index_list(sim):
     assert max(max(launch["scalars"].values(), default=0) for launch in trace.launches) < 2400 / 8
 
 
-def test_a_padded_kv_write_is_one_launch_that_never_waits(sim):
-    cache = torch.zeros(8, 4, 2, 16, dtype=torch.bfloat16, device=sim)
-    keys = torch.randn(3, 3, 2, 16).bfloat16().to(sim)[:, 1]
-    slots = (T([5, -1, 0]).to(sim), T([3, -1, 1]).to(sim))
-
-    def write():
-        pypto.index_put_(cache, slots, keys, skip_out_of_bounds=True, unique_indices=True)
-
-    with tracing() as trace:
-        assert read_backs(write) == []
-    assert trace.kernels == ["write_tiles"]
-    assert_same(cache[5, 3], keys[0].cpu())
-
-
-@pytest.mark.parametrize(("skip", "expected"), [(False, 1), (True, 0)])
-def test_checking_bounds_costs_one_read_back(sim, skip, expected):
-    call = (torch.zeros(9, 9, device=sim), [T([1, 1, 2]).to(sim)] * 2, torch.ones(3).to(sim))
-    reads = read_backs(lambda: pypto.index_put_(*call, True, skip_out_of_bounds=skip))
-    assert reads == ["aten::item"] * expected
-
-
 @pytest.mark.parametrize("options", [{}, {"unique_indices": True}, {"tile_shape": [64]}], ids=str)
 def test_a_new_index_length_needs_no_new_kernel(sim, options):
     def compiled_for(length):
@@ -181,6 +273,19 @@ def test_the_largest_legal_tile_runs_and_the_next_is_refused(sim):
         pypto.index_put_(*call, tile_shape=[1])
 
 
+@pytest.mark.parametrize("count", [3, 300])
+def test_more_places_than_keys(sim, count):
+    x = torch.empty(2**31 + 9, dtype=torch.uint8, device=sim)
+    places = T([2**31 + 1, 2**31 + 2, 1])
+    for add in (False, True):
+        pypto.index_put_(
+            x, places.repeat(count // 3), T([1, 2, 3] * (count // 3)).byte().to(sim), add
+        )
+    assert [x[at].item() for at in places.tolist()] == [
+        n * (1 + count // 3) % 256 for n in (1, 2, 3)
+    ]
+
+
 @pytest.mark.parametrize("unique", [False, True])
 def test_offsets_past_two_to_the_32(sim, unique):
     x = torch.empty(2**26 + 1, 64, dtype=torch.uint8, device=sim)
@@ -203,6 +308,10 @@ def test_dtypes_beyond_pyptos(sim):
 def test_mixed_devices(sim):
     assert pypto.index_put_(torch.zeros(2), T([1]).to(sim), T(5.0).to(sim)).tolist() == [0, 5]
     assert pypto.index_put_(torch.zeros(2).to(sim), T([1]), T(5.0)).tolist() == [0, 5]
+    on_cpu = torch.zeros(2, requires_grad=True)
+    pypto.index_put(on_cpu, T([1]).to(sim), 5).sum().backward()
+    assert on_cpu.grad.tolist() == [1, 0]
+    assert torch.zeros(2).index_put_((T([1]).to(sim),), T(5.0)).tolist() == [0, 5]
     for input, values in [("cpu", sim), (sim, "cpu")]:
         with pytest.raises(RuntimeError, match="expected input's device"):
             pypto.index_put_(torch.zeros(2).to(input), T([0, 1]), torch.ones(2).to(values))
@@ -210,7 +319,9 @@ def test_mixed_devices(sim):
 
 def test_a_private_layout_is_converted_and_written_back(sim, monkeypatch):
     x = torch.zeros(3, 2).to(sim)
-    monkeypatch.setattr(devices.current(), "plain_copy", lambda tensor: tensor.clone())
+    monkeypatch.setattr(
+        devices.current(), "is_private", lambda tensor: tensor.data_ptr() == x.data_ptr()
+    )
     with tracing() as trace:
         assert pypto.index_put_(x, T([1]), 4).tolist() == [[0, 0], [4, 4], [0, 0]]
     assert trace.launches[-1]["arguments"]["input"].data_ptr() != x.data_ptr()
@@ -224,7 +335,7 @@ def test_the_drop_in_covers_the_npu_on_request(sim, npu):
         y = x.index_put((T([0, 0]).to(sim),), T([1.0, 2]).to(sim), True)
         y[T([False, True, False]).to(sim)] = 5
     assert y.tolist() == [3, 5, 1]
-    assert trace.kernels.count("write_runs") == 2 * npu
+    assert trace.kernels.count("write") == 2 * npu
 
 
 @pytest.mark.slow
@@ -247,10 +358,11 @@ def test_it_can_start_after_a_backward_pass():
 
 
 @pytest.mark.slow
-def test_the_check_command():
-    assert (
-        "self-test: 25 of 25 right" in python("-m", "pypto_ext", "check", "--device", "sim").stdout
-    )
+def test_the_check_command(tmp_path):
+    printed = python("-m", "pypto_ext", "check", "--device", "sim", "--json", tmp_path / "report")
+    assert "self-test: 41 of 41 right" in printed.stdout
+    report = json.loads((tmp_path / "report").read_text())["devices"]["sim"]
+    assert report["graph_capture"] == {"skip_out_of_bounds": "right", "the drop-in": "right"}
 
 
 @pytest.mark.slow

@@ -109,15 +109,6 @@ def test_refusals(put, where, dtype, options, kind, words):
     assert words in message(kind, put, x, T([1], device=where), 1, **options)
 
 
-@pytest.mark.parametrize("how", [{"reduce": "amax"}, {"reduce": "sum", "include_self": False}])
-def test_other_devices_refuse_what_they_lack(device, how):
-    x = torch.zeros(3).to(device)
-    assert "only on the CPU" in message(NotImplementedError, pypto.plan, x, [1], 1, **how)
-    if device.type != "cpu":
-        assert "only on the CPU" in message(NotImplementedError, pypto.index_put_, x, [1], 1, **how)
-    assert pypto.index_put_(x, [1, 1], 1, reduce="sum").tolist() == [0, 2, 0]
-
-
 @each_way
 @pytest.mark.parametrize(("shape", "count"), [([500], 70_000), ([3000, 70], 4000), ([2**22], 9000)])
 def test_large_calls_on_any_number_of_threads(how, shape, count):

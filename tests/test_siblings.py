@@ -201,8 +201,7 @@ def test_unknown_operators_are_refused_and_the_first_counts_keep_their_keys():
     for call in (lambda: pypto.enable(operators=["take"]), lambda: pypto.drop_in_counts("take")):
         with pytest.raises(ValueError, match=r"'take'.* index_add"):
             call()
-    assert list(pypto.drop_in_counts())[-1] == "no kernel for the device"
-    assert len(pypto.drop_in_counts()) == 8
+    assert list(pypto.drop_in_counts())[7:] == ["no kernel for the device", "graph capture"]
 
 
 def overlapping():

@@ -58,8 +58,4 @@ struct Update {
   bool skips() const { return outside == Outside::Skip; }
 };
 
-constexpr const char* name_of(Outside outside) {
-  return outside == Outside::Wrap ? "wrap" : outside == Outside::Refuse ? "refuse" : "skip";
-}
-
 }  // namespace pypto::core

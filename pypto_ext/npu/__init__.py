@@ -5,8 +5,6 @@ Neither Triton nor torch_npu is imported until a tensor on such a device arrives
 
 from __future__ import annotations
 
-import json
-
 import torch
 from torch import Tensor
 
@@ -18,21 +16,30 @@ def _target(device: torch.device) -> tuple[str, int]:
     return backend.target(device) if backend else ("", 0)
 
 
+def _backend() -> devices.Backend:
+    backend = devices.current()
+    assert backend is not None, "csrc/torch/npu comes here only where _target named a target"
+    return backend
+
+
+def _capturing(device: torch.device) -> bool:
+    with _backend().activate(device):
+        return _backend().is_capturing()
+
+
 def _plain(tensor: Tensor) -> Tensor | None:
-    backend = devices.current()
-    return backend.plain_copy(tensor) if backend and not tensor.is_cpu else None
+    return _backend().plain_copy(tensor) if _backend().is_private(tensor) else None
 
 
-def _launch(input: Tensor, indices: list[Tensor], values: Tensor, plan: str) -> bool:
-    backend = devices.current()
-    assert backend is not None, "csrc/torch/npu launches only where _target named a target"
+def _launch(tensors: list[Tensor], plan: list[int]) -> int:
     from . import launcher
 
-    with backend.activate(input.device):
-        return launcher.launch(backend.run, input, indices, values, json.loads(plan))
+    with _backend().activate(tensors[0].device):
+        return int(launcher.launch(_backend(), tensors, plan))
 
 
 _library = torch.library.Library("pypto", "IMPL")
 _library.impl("_npu_target", _target, "CompositeExplicitAutograd")
+_library.impl("_npu_capturing", _capturing, "CompositeExplicitAutograd")
 _library.impl("_npu_plain", _plain, "CompositeExplicitAutograd")
 _library.impl("_npu_launch", _launch, "PrivateUse1")

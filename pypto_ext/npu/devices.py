@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -14,11 +15,20 @@ class Backend(Protocol):
     def target(self, device: torch.device) -> tuple[str, int]:
         """The planner's name for the device and its vector cores, or ("", 0) if we cannot run."""
 
-    def plain_copy(self, tensor: Tensor) -> Tensor | None:
-        """A copy laid out as its strides say, if the tensor is in a private layout."""
+    def is_private(self, tensor: Tensor) -> bool:
+        """Whether its memory is laid out otherwise than its strides say."""
+
+    def plain_copy(self, tensor: Tensor) -> Tensor:
+        """A copy that is not."""
 
     def activate(self, device: torch.device) -> AbstractContextManager[Any]:
         """Makes the device current. Kernels run on its current stream."""
+
+    def is_capturing(self) -> bool:
+        """Whether the current stream is being captured into a graph."""
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
+        """Records the work as a graph, and returns what replays it."""
 
     def run(self, kernel: Any, programs: int, arguments: dict[str, Any]) -> None:
         """Launches a Triton kernel."""
@@ -27,9 +37,10 @@ class Backend(Protocol):
 _backend: Backend | None = None
 
 
-def install(backend: Backend) -> None:
+def install(backend: Backend | None) -> None:
     global _backend
     _backend = backend
+    torch.ops.pypto._npu_forget_targets()
 
 
 def current() -> Backend | None:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-import os
+import functools
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
-from triton.runtime.interpreter import InterpretedFunction, TensorHandle
+from triton.runtime import interpreter
 
 
 def _host_pointer(tensor: Tensor) -> Tensor:
@@ -23,37 +24,64 @@ def _host_pointer(tensor: Tensor) -> Tensor:
     return torch.ops.pypto._sim_on_host(tensor).as_strided([1], [1])
 
 
+@functools.cache
+def _interpreted(function: Callable[..., Any]) -> Any:
+    # Triton's own does this at every call, which would take most of the time.
+    interpreter._patch_lang(function)
+    return interpreter.InterpretedFunction(function)
+
+
+def _call(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    return _interpreted(function.fn).rewrite()(*arguments, **keywords)
+
+
 class Interpreter:
+    # The interpreter keeps the running program's number in a global.
+    _lock = threading.Lock()
+
     def __init__(self, target: str) -> None:
         self.name = target
-        # The interpreter keeps the running program's number in a global.
-        self._lock = threading.Lock()
-        # Triton chooses between compiling and interpreting when a kernel is defined.
-        with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
-            kernels = importlib.import_module("pypto_ext.npu.kernels")
-        if not isinstance(kernels.locate, InterpretedFunction):
-            raise RuntimeError(
-                "the NPU kernels were loaded for a card before the simulator started"
-            )
 
     def target(self, device: torch.device) -> tuple[str, int]:
         return self.name, 0
 
-    def plain_copy(self, tensor: Tensor) -> Tensor | None:
-        return None
+    def is_private(self, tensor: Tensor) -> bool:
+        return False
+
+    def plain_copy(self, tensor: Tensor) -> Tensor:
+        return tensor.clone()
 
     def activate(self, device: torch.device) -> AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
+    def is_capturing(self) -> bool:
+        return torch.ops.pypto._sim_is_capturing()
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
+        """This only refuses what a capture would. The work runs now, and again at each replay."""
+
+        def replay() -> None:
+            torch.ops.pypto._sim_capture(True)
+            try:
+                work()
+            finally:
+                torch.ops.pypto._sim_capture(False)
+
+        replay()
+        return replay
+
     def run(self, kernel: Any, programs: int, arguments: dict[str, Any]) -> None:
+        torch.ops.pypto._sim_note_launch(kernel.__name__)
         converted = {}
         for name, value in arguments.items():
             if isinstance(value, Tensor):
                 value = _host_pointer(value)
             elif kernel.fn.__annotations__[name] is tl.int64:
                 # The interpreter ignores the annotation, and would pick 32 bits.
-                value = tl.tensor(TensorHandle(np.array([value], np.int64), tl.int64), tl.int64)
+                handle = interpreter.TensorHandle(np.array([value], np.int64), tl.int64)
+                value = tl.tensor(handle, tl.int64)
             converted[name] = value
-        with self._lock, np.errstate(all="ignore"), warnings.catch_warnings():
+        calls = mock.patch.object(triton.JITFunction, "__call__", _call)
+        with self._lock, calls, np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=DeprecationWarning, module="triton")
-            kernel[(programs,)](**converted)
+            _interpreted(kernel.fn)[(programs,)](**converted)

@@ -1,278 +1,308 @@
-"""The device code, in Triton. The same source runs on a card and in the simulator.
+"""The kernels, in Triton. The same source runs on a card and in the simulator.
+
+Note [Tiles on an NPU], in csrc/core/plan/npu_schedule.h, says who writes what, and
+csrc/torch/npu/launch.cpp gives each parameter by its name.
 
 Every scalar is a 64-bit integer and none is specialised, so offsets are safe past 2^31 and a new
-index length compiles nothing. Every store is a masked block, which the hardware moves as one
-transfer; a scalar store would write back a whole cache line that another core may own.
-
-A *place* is `unit` elements into input for each step of its number. It is made of `strip_count`
-rows of `width` contiguous elements. bfloat16 arrives as int16, with BF16 set.
+index length compiles nothing. Every store is a block, which the hardware moves as one transfer; a
+scalar store would write back a whole cache line that another core may own.
 """
 
+# Parameters that belong together share a line.
+# fmt: off
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import triton
 import triton.language as tl
+from triton.language import constexpr, int64, tensor
+
+from . import addressing, arithmetic
+
+# The int32s in each core's verdict: one cache line.
+VERDICT = constexpr(16)
+# The key of a position that is skipped; a place's follows it. As float32s, keys sort as they do as
+# integers, and on the vector cores. None is subnormal, which might count as zero.
+SKIPPED = constexpr(1 << 23)
 
 
 def _kernel(function: Callable[..., None]) -> Any:
     parameters = inspect.signature(function).parameters.values()
-    names = [p.name for p in parameters if p.annotation is not tl.constexpr]
+    names = [p.name for p in parameters if p.annotation is not constexpr]
     return triton.jit(function, do_not_specialize=names)
 
 
-@triton.jit
-def _widen(row: tl.tensor, BF16: tl.constexpr) -> tl.tensor:
-    """The row in the type in which it is added."""
-    if BF16:
-        wide = (row.to(tl.int32) << 16).to(tl.float32, bitcast=True)
-    elif row.dtype == tl.float16:
-        wide = row.to(tl.float32)
-    else:
-        wide = row
-    return wide
+@_kernel
+def probe(numbers: tensor, count: int64) -> None:
+    """Stores 0, 1, 2 and so on, to show that a kernel can be built and launched."""
+    lanes = tl.arange(0, VERDICT)
+    tl.store(numbers + lanes, lanes, lanes < count.to(tl.int32))
 
 
 @triton.jit
-def _narrow(total: tl.tensor, input: tl.tensor, BF16: tl.constexpr) -> tl.tensor:
-    """Rounds to input's type. bfloat16 is rounded to even by hand, as not every cast does that."""
-    if BF16:
-        bits = total.to(tl.int32, bitcast=True)
-        # A NaN from an addition is quiet. Without its payload, rounding cannot carry out of it.
-        bits = tl.where(total == total, bits, 0x7FC00000)
-        row = ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(tl.int16)
-    else:
-        row = total.to(input.dtype.element_ty)
-    return row
+def _count_outside(places: tensor, count: tensor, SLOTS: constexpr) -> tensor:
+    return tl.sum(tl.where((tl.arange(0, SLOTS) < count.to(tl.int32)) & (places < 0), 1, 0), 0)
 
 
 @triton.jit
-def _strip_offset(
-    table: tl.tensor, strip: tl.tensor, stride: tl.tensor, listed: tl.tensor
-) -> tl.tensor:
-    offset = strip * stride
-    if listed != 0:
-        offset = tl.load(table + strip)
-    return offset
-
-
-@triton.jit
-def _even_edge(total: tl.tensor, parts: tl.tensor, part: tl.tensor) -> tl.tensor:
-    return total // parts * part + tl.minimum(part, total % parts)
+def _report(verdicts: tensor, outside: tensor) -> None:
+    own = verdicts + tl.program_id(0) * VERDICT + tl.arange(0, VERDICT)
+    tl.store(own, tl.full([VERDICT], outside, tl.int32))
 
 
 @_kernel
 def locate(
-    index: tl.tensor,
-    places: tl.tensor,
-    count: tl.int64,
-    size: tl.int64,
-    stride: tl.int64,
-    wrap: tl.int64,
-    bits: tl.int64,
-    cores: tl.int64,
-    BLOCK: tl.constexpr,
+    verdicts: tensor, keys: tensor, low_bits: tensor, shift: int64,
+    positions: int64, locate_cores: int64, middle_size: int64, inner_size: int64,
+    index0: tensor, outer0: int64, middle0: int64, inner0: int64,
+    index1: tensor, outer1: int64, middle1: int64, inner1: int64,
+    index2: tensor, outer2: int64, middle2: int64, inner2: int64,
+    index3: tensor, outer3: int64, middle3: int64, inner3: int64,
+    size0: int64, stride0: int64, wrap0: int64, size1: int64, stride1: int64, wrap1: int64,
+    size2: int64, stride2: int64, wrap2: int64, size3: int64, stride3: int64, wrap3: int64,
+    rows: tensor, row_step: int64, row_count: int64, row_wrap: int64,
+    STRATEGY: constexpr, INDICES: constexpr, GATHERS: constexpr, SLOTS: constexpr, WIDE: constexpr,
 ) -> None:
-    """Adds one index tensor's share to `places`, or makes a place -1 if it is out of bounds.
-
-    `bits` undoes the sign of an unsigned index, and `wrap` is added to a negative one.
-    """
-    lanes = tl.arange(0, BLOCK)
-    for start in range(tl.program_id(0).to(tl.int64) * BLOCK, count, cores * BLOCK):
-        live = lanes < tl.minimum(count - start, BLOCK).to(tl.int32)
-        entries = tl.load(index + start + lanes, mask=live).to(tl.int64) & bits
-        entries = tl.where(entries < 0, entries + wrap, entries)
-        before = tl.load(places + start + lanes, mask=live)
-        inside = (entries >= 0) & (entries < size) & (before >= 0)
-        tl.store(places + start + lanes, tl.where(inside, before + entries * stride, -1), mask=live)
+    """Reports whether any index is outside and, for runs, gives each position its key."""
+    slots = tl.arange(0, SLOTS)
+    outside = 0
+    for first in range(tl.program_id(0).to(int64) * SLOTS, positions, locate_cores * SLOTS):
+        count = tl.minimum(positions - first, SLOTS)
+        places = addressing.places_from(
+            first + count * 0, count, middle_size, inner_size,
+            index0, outer0, middle0, inner0, index1, outer1, middle1, inner1,
+            index2, outer2, middle2, inner2, index3, outer3, middle3, inner3,
+            size0, stride0, wrap0, size1, stride1, wrap1,
+            size2, stride2, wrap2, size3, stride3, wrap3,
+            rows, row_step, row_count, row_wrap, INDICES, GATHERS, SLOTS, WIDE,
+        )
+        outside = outside | _count_outside(places, count, SLOTS)
+        if STRATEGY == "runs":
+            live = slots < count.to(tl.int32)
+            if WIDE:
+                high = places >> shift
+                tl.store(low_bits + first + slots, (places - (high << shift)).to(tl.int32), live)
+                places = high
+            tl.store(keys + first + slots, places.to(tl.int32) + (SKIPPED + 1), live)
+    _report(verdicts, outside)
 
 
 @triton.jit
-def _step(
-    place: tl.tensor, index: tl.tensor, position: tl.tensor, size: tl.tensor, stride: tl.tensor
-) -> tl.tensor:
-    entry = tl.load(index + position).to(tl.int64)
-    return tl.where((entry >= 0) & (entry < size) & (place >= 0), place + entry * stride, -1)
+def _run_at(
+    keys: tensor, positions: tensor, at: tensor, run: tensor, begin: tensor, end: tensor
+) -> tuple[tensor, tensor, tensor, tensor]:
+    """For entry `at` of a tile that has [begin, end) of the sorted keys, and a run from `run`.
+
+    Returns whether the tile's part of the run ends here; if so its place, and otherwise -1; and the
+    whole run's ends.
+    """
+    key = tl.load(keys + at)
+    goes_on = (tl.load(keys + tl.minimum(at + 1, positions - 1)) == key) & (at + 1 < positions)
+    closes = (at + 1 == end) | (goes_on == 0)
+    place = tl.where(closes, key.to(int64) - (SKIPPED + 1), -1)
+    stop = at + 1
+    if (place >= 0) & (run == begin) & (run > 0):
+        if tl.load(keys + (run - 1)) == key:
+            run = addressing.count_below(keys, run, key)
+    if (place >= 0) & goes_on:
+        stop = addressing.count_below(keys, positions, key + 1)
+    return closes, place, run, stop
+
+
+@triton.jit
+def _next_match(same: tensor, after: tensor, SLOTS: constexpr) -> tensor:
+    slots = tl.arange(0, SLOTS)
+    return tl.min(tl.where(same & (slots > after.to(tl.int32)), slots, SLOTS), 0).to(int64)
 
 
 @_kernel
-def write_tiles(
-    input: tl.tensor,
-    values: tl.tensor,
-    input_strips: tl.tensor,
-    values_strips: tl.tensor,
-    index0: tl.tensor,
-    index1: tl.tensor,
-    index2: tl.tensor,
-    index3: tl.tensor,
-    size0: tl.int64,
-    size1: tl.int64,
-    size2: tl.int64,
-    size3: tl.int64,
-    stride0: tl.int64,
-    stride1: tl.int64,
-    stride2: tl.int64,
-    stride3: tl.int64,
-    index_count: tl.int64,
-    view: tl.int64,
-    tile_positions: tl.int64,
-    positions: tl.int64,
-    unit: tl.int64,
-    values_step: tl.int64,
-    width: tl.int64,
-    strip_count: tl.int64,
-    input_stride: tl.int64,
-    values_stride: tl.int64,
-    listed: tl.int64,
-    block_columns: tl.int64,
-    cores: tl.int64,
-    BLOCK: tl.constexpr,
-    ADD: tl.constexpr,
-    BF16: tl.constexpr,
+def write(
+    input: tensor, unit: int64, verdicts: tensor,
+    keys: tensor, order: tensor, low_bits: tensor, shift: int64,
+    tiles: int64, cores: int64, column_group: int64, include_self: int64,
+    positions: int64, middle_size: int64, inner_size: int64, view: int64,
+    length0: int64, tile0: int64, length1: int64, tile1: int64, length2: int64, tile2: int64,
+    columns0: int64, piece0: int64, input_stride0: int64, values_stride0: int64,
+    columns1: int64, piece1: int64, input_stride1: int64, values_stride1: int64,
+    columns2: int64, piece2: int64, input_stride2: int64, values_stride2: int64,
+    columns3: int64, piece3: int64, values_stride3: int64,
+    scale_stride0: int64, scale_stride1: int64, scale_stride2: int64, scale_stride3: int64,
+    index0: tensor, outer0: int64, middle0: int64, inner0: int64,
+    index1: tensor, outer1: int64, middle1: int64, inner1: int64,
+    index2: tensor, outer2: int64, middle2: int64, inner2: int64,
+    index3: tensor, outer3: int64, middle3: int64, inner3: int64,
+    size0: int64, stride0: int64, wrap0: int64, size1: int64, stride1: int64, wrap1: int64,
+    size2: int64, stride2: int64, wrap2: int64, size3: int64, stride3: int64, wrap3: int64,
+    rows: tensor, row_step: int64, row_count: int64, row_wrap: int64,
+    values: tensor, outer_values: int64, middle_values: int64, inner_values: int64,
+    scale: tensor, outer_scale: int64, middle_scale: int64, inner_scale: int64,
+    values_bits: int64, scale_bits: int64,
+    STRATEGY: constexpr, SCANS: constexpr, CHECKS: constexpr,
+    INDICES: constexpr, GATHERS: constexpr, SLOTS: constexpr, WIDE: constexpr,
+    VALUES: constexpr, SCALE: constexpr, BLOCK: constexpr,
+    REDUCE: constexpr, KIND: constexpr, PRECISE: constexpr, NEGATED: constexpr,
 ) -> None:
-    """For places that are all different: each core takes an even run of tiles."""
+    """Writes a core's tiles. With CHECKS it first looks at every index, and may write nothing."""
     lanes = tl.arange(0, BLOCK)
-    per_view = (view + tile_positions - 1) // tile_positions
-    ragged = (positions % view + tile_positions - 1) // tile_positions
-    per_row = (width + block_columns - 1) // block_columns
-    per_place = strip_count * per_row
-    tiles = (positions // view * per_view + ragged) * per_place
-    core = tl.program_id(0).to(tl.int64)
-    for tile in range(_even_edge(tiles, cores, core), _even_edge(tiles, cores, core + 1)):
-        number = tile // per_place
-        view_start = number // per_view * view
-        begin = view_start + number % per_view * tile_positions
-        end = tl.minimum(begin + tile_positions, tl.minimum(view_start + view, positions))
-        strip = tile % per_place // per_row
-        column = tile % per_row * block_columns
-        to = _strip_offset(input_strips, strip, input_stride, listed) + column
-        source = _strip_offset(values_strips, strip, values_stride, listed) + column
-        live = lanes < tl.minimum(width - column, block_columns).to(tl.int32)
-        for position in range(begin, end):
-            place = _step(unit * 0, index0, position, size0, stride0)
-            if index_count > 1:
-                place = _step(place, index1, position, size1, stride1)
-            if index_count > 2:
-                place = _step(place, index2, position, size2, stride2)
-            if index_count > 3:
-                place = _step(place, index3, position, size3, stride3)
-            if place >= 0:
-                target = input + (place * unit + to) + lanes
-                row = tl.load(values + (position * values_step + source) + lanes, mask=live)
-                if ADD:
-                    total = _widen(tl.load(target, mask=live), BF16) + _widen(row, BF16)
-                    row = _narrow(total, input, BF16)
-                tl.store(target, row, mask=live)
+    zero = unit * 0
+    core = tl.program_id(0).to(int64)
+    first_tile = addressing.even_edge(tiles, cores, core)
+    end_tile = addressing.even_edge(tiles, cores, core + 1)
+    if STRATEGY == "matches" or CHECKS:
+        slots = tl.arange(0, SLOTS)
+        places = addressing.places_from(
+            zero, positions, middle_size, inner_size,
+            index0, outer0, middle0, inner0, index1, outer1, middle1, inner1,
+            index2, outer2, middle2, inner2, index3, outer3, middle3, inner3,
+            size0, stride0, wrap0, size1, stride1, wrap1,
+            size2, stride2, wrap2, size3, stride3, wrap3,
+            rows, row_step, row_count, row_wrap, INDICES, GATHERS, SLOTS, WIDE,
+        )
+        if CHECKS:
+            outside = _count_outside(places, positions, SLOTS)
+            _report(verdicts, outside)
+            end_tile = tl.where(outside > 0, first_tile, end_tile)
+    # A key stands for this many places.
+    spread = zero + 1
+    if STRATEGY == "runs" and WIDE:
+        spread = spread << shift
 
+    for tile in range(first_tile, end_tile):
+        rest, row_start, row_length = addressing.piece(zero + tile, columns3, piece3)
+        rest, strip2, strips2 = addressing.piece(rest, columns2, piece2)
+        rest, strip1, strips1 = addressing.piece(rest, columns1, piece1)
+        rest, strip0, strips0 = addressing.piece(rest, columns0, piece0)
+        rest, start2, count2 = addressing.piece(rest, length2, tile2)
+        rest, start1, count1 = addressing.piece(rest, length1, tile1)
+        views, start0, count0 = addressing.piece(rest, view, tile0)
+        start0 += views * view
+        count0 = tl.minimum(count0, length0 - start0)
+        count = count0 * count1 * count2
+        # The positions in the tiles before this one.
+        begin = start0 * length1 * length2 + count0 * (start1 * length2 + count1 * start2)
+        per_row = (row_length + column_group - 1) // column_group
+        groups = strips0 * strips1 * strips2 * per_row
 
-@triton.jit
-def _count_below(
-    places: tl.tensor, positions: tl.tensor, steps: tl.tensor, limit: tl.tensor
-) -> tl.tensor:
-    """How many of the sorted places are below `limit`, by bisection."""
-    low = positions * 0
-    high = positions
-    for _ in range(steps):
-        middle = (low + high) // 2
-        below = (tl.load(places + tl.minimum(middle, positions - 1)) < limit) & (low < high)
-        low = tl.where(below, middle + 1, low)
-        high = tl.where(below, high, middle)
-    return low
+        run = begin
+        for at in range(begin, begin + count):
+            # Of a place's `terms` positions, those from `own` to `own_end` are dealt with here.
+            if STRATEGY == "runs":
+                closes, place, first, stop = _run_at(
+                    keys, positions, zero + at, run, begin, begin + count
+                )
+                terms = stop - first
+                own = run - first
+                own_end = at + 1 - first
+                run = tl.where(closes, zero + at + 1, run)
+            else:
+                position = (start0 * length1 + start1) * length2 + start2 + addressing.offset(
+                    at - begin, count1, count2, length1 * length2, length2, zero + 1
+                )
+                terms = zero + 1
+                own = zero
+                if STRATEGY == "matches":
+                    here = position.to(tl.int32)
+                    found = tl.sum(tl.where(slots == here, places, 0), 0)
+                    same = places == found
+                    terms = tl.sum(tl.where(same, 1, 0), 0).to(int64)
+                    own = tl.sum(tl.where(same & (slots < here), 1, 0), 0).to(int64)
+                    place = found.to(int64)
+                elif SCANS:
+                    entry = tl.load(index0 + addressing.offset(
+                        position, middle_size, inner_size, outer0, middle0, inner0
+                    ))
+                    place = tl.where(entry == 0, -1, addressing.offset(
+                        position, middle_size, inner_size, outer1, middle1, inner1
+                    ))
+                else:
+                    place = addressing.places_from(
+                        position, terms, middle_size, inner_size,
+                        index0, outer0, middle0, inner0, index1, outer1, middle1, inner1,
+                        index2, outer2, middle2, inner2, index3, outer3, middle3, inner3,
+                        size0, stride0, wrap0, size1, stride1, wrap1,
+                        size2, stride2, wrap2, size3, stride3, wrap3,
+                        rows, row_step, row_count, row_wrap, INDICES, GATHERS, 0, WIDE,
+                    )
+                own_end = own + 1
+            low = groups * own // terms
+            high = groups * own_end // terms
 
-
-@triton.jit
-def _cut(
-    places: tl.tensor,
-    positions: tl.tensor,
-    steps: tl.tensor,
-    skipped: tl.tensor,
-    groups: tl.tensor,
-    work: tl.tensor,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The run of one place, and the column group in it, before which lies this much work."""
-    place = tl.load(places + tl.minimum(skipped + work // groups, positions - 1))
-    begin = tl.maximum(_count_below(places, positions, steps, place), skipped)
-    end = _count_below(places, positions, steps, place + 1)
-    return begin, end, (work - (begin - skipped) * groups) // tl.maximum(end - begin, 1)
-
-
-@_kernel
-def write_runs(
-    input: tl.tensor,
-    values: tl.tensor,
-    input_strips: tl.tensor,
-    values_strips: tl.tensor,
-    places: tl.tensor,
-    order: tl.tensor,
-    steps: tl.int64,
-    column_group: tl.int64,
-    positions: tl.int64,
-    unit: tl.int64,
-    values_step: tl.int64,
-    width: tl.int64,
-    strip_count: tl.int64,
-    input_stride: tl.int64,
-    values_stride: tl.int64,
-    listed: tl.int64,
-    block_columns: tl.int64,
-    cores: tl.int64,
-    BLOCK: tl.constexpr,
-    ADD: tl.constexpr,
-    BF16: tl.constexpr,
-    PRECISE: tl.constexpr,
-) -> None:
-    """For places that are sorted stably, with `order` giving their positions.
-
-    The runs of one place are laid end to end, each column group after the other, and every core
-    takes an equal length. So a core has part of one run, then whole runs, then part of another:
-    a hot place is shared by columns, and each element is written once, by one core.
-    """
-    lanes = tl.arange(0, BLOCK)
-    per_row = (width + column_group - 1) // column_group
-    groups = strip_count * per_row
-    skipped = _count_below(places, positions, steps, unit * 0)
-    work = (positions - skipped) * groups
-    core = tl.program_id(0).to(tl.int64)
-    head, head_end, head_group = _cut(
-        places, positions, steps, skipped, groups, _even_edge(work, cores, core)
-    )
-    tail, tail_end, tail_group = _cut(
-        places, positions, steps, skipped, groups, _even_edge(work, cores, core + 1)
-    )
-    head_limit = tl.where(head == tail, tail_group, groups)
-    tail_limit = tl.where(head == tail, 0, tail_group)
-
-    for part in range(3):
-        begin = tl.where(part == 0, head, tl.where(part == 1, head_end, tail))
-        end = tl.where(part == 0, head_end, tl.where(part == 1, tail, tail_end))
-        first = tl.where(part == 0, head_group, 0)
-        limit = tl.where(part == 0, head_limit, tl.where(part == 1, groups, tail_limit))
-        limit = tl.where(begin < end, limit, 0)
-        for strip in range(first // per_row, (limit + per_row - 1) // per_row):
-            to = _strip_offset(input_strips, strip, input_stride, listed)
-            source = _strip_offset(values_strips, strip, values_stride, listed)
-            low = tl.maximum(first - strip * per_row, 0) * column_group
-            high = tl.minimum((limit - strip * per_row) * column_group, width)
-            for column in range(low, high, block_columns):
-                live = lanes < tl.minimum(high - column, block_columns).to(tl.int32)
-                run = begin
-                for at in range(begin, end):
-                    place = tl.load(places + at)
-                    following = tl.load(places + tl.minimum(at + 1, end - 1))
-                    last = (following != place) | (end == at + 1)
-                    if last:
-                        target = input + (place * unit + to + column) + lanes
-                        if ADD:
-                            total = _widen(tl.load(target, mask=live), BF16)
-                            for term in range(run, at + 1):
-                                offset = tl.load(order + term) * values_step + source + column
-                                total += _widen(tl.load(values + offset + lanes, mask=live), BF16)
-                                if not PRECISE:
-                                    total = _widen(_narrow(total, input, BF16), BF16)
-                            row = _narrow(total, input, BF16)
+            for low_part in range(tl.where((place >= 0) & (low < high), spread, 0)):
+                if REDUCE == "overwrite":
+                    if STRATEGY == "tiles":
+                        last = position
+                    elif STRATEGY == "matches":
+                        last = -tl.min(tl.where(same, -slots, 0), 0).to(int64)
+                    elif WIDE:
+                        last = zero - 1
+                        for number in range(first, stop):
+                            source = tl.load(order + number)
+                            last = tl.where(tl.load(low_bits + source) == low_part, source, last)
+                    else:
+                        last = tl.load(order + (stop - 1))
+                for strip in range(low // per_row, (high + per_row - 1) // per_row):
+                    at0 = strip0 + strip // strips2 // strips1
+                    at1 = strip1 + strip // strips2 % strips1
+                    at2 = strip2 + strip % strips2
+                    to = at0 * input_stride0 + at1 * input_stride1 + at2 * input_stride2
+                    to += (place * spread + low_part) * unit
+                    values_at = at0 * values_stride0 + at1 * values_stride1 + at2 * values_stride2
+                    scale_at = at0 * scale_stride0 + at1 * scale_stride1 + at2 * scale_stride2
+                    left = row_start + tl.maximum(low - strip * per_row, 0) * column_group
+                    right = tl.minimum((high - strip * per_row) * column_group, row_length)
+                    right += row_start
+                    for column in range(left, right, BLOCK):
+                        width = tl.minimum(right - column, BLOCK).to(tl.int32)
+                        target = input + (to + column) + lanes
+                        if REDUCE == "overwrite":
+                            if last >= 0:
+                                words = addressing.term(
+                                    last, width, middle_size, inner_size,
+                                    values, outer_values, middle_values, inner_values,
+                                    scale, outer_scale, middle_scale, inner_scale,
+                                    values_stride3, values_bits, scale_stride3, scale_bits,
+                                    rows, row_step, row_wrap,
+                                    values_at + column * values_stride3,
+                                    scale_at + column * scale_stride3,
+                                    VALUES, SCALE, GATHERS, KIND, BLOCK,
+                                )
+                                words = arithmetic.negate_if(words, NEGATED, KIND)
+                                tl.store(target, words, lanes < width)
                         else:
-                            offset = tl.load(order + at) * values_step + source + column
-                            row = tl.load(values + offset + lanes, mask=live)
-                        tl.store(target, row, mask=live)
-                    run = tl.where(last, at + 1, run)
+                            old = tl.load(target, lanes < width, care_padding=False)
+                            old = arithmetic.negate_if(old, NEGATED, KIND)
+                            total = arithmetic.start(old, REDUCE, KIND)
+                            seen = include_self
+                            source = zero - 1
+                            for number in range(terms):
+                                if STRATEGY == "tiles":
+                                    source = position
+                                elif STRATEGY == "matches":
+                                    source = _next_match(same, source, SLOTS)
+                                else:
+                                    source = tl.load(order + (first + number))
+                                belongs = 1
+                                if STRATEGY == "runs" and WIDE:
+                                    belongs = (tl.load(low_bits + source) == low_part).to(tl.int32)
+                                words = addressing.term(
+                                    source, width * belongs, middle_size, inner_size,
+                                    values, outer_values, middle_values, inner_values,
+                                    scale, outer_scale, middle_scale, inner_scale,
+                                    values_stride3, values_bits, scale_stride3, scale_bits,
+                                    rows, row_step, row_wrap,
+                                    values_at + column * values_stride3,
+                                    scale_at + column * scale_stride3,
+                                    VALUES, SCALE, GATHERS, KIND, BLOCK,
+                                )
+                                alone = arithmetic.start(words, REDUCE, KIND)
+                                added = arithmetic.step(total, words, REDUCE, KIND, PRECISE)
+                                added = tl.where(seen == 0, alone, added)
+                                total = tl.where(belongs != 0, added, total)
+                                seen += belongs
+                            if seen > include_self:
+                                result = arithmetic.finish(
+                                    total, seen, old.dtype, REDUCE, KIND, PRECISE
+                                )
+                                result = arithmetic.negate_if(result, NEGATED, KIND)
+                                tl.store(target, result, lanes < width)

@@ -105,6 +105,10 @@ void expect_sound(const Problem& problem, const Target& target, const Plan& plan
   EXPECT(std::accumulate(plan.load.begin(), plan.load.end(), int64_t{0}) == written);
   EXPECT(!plan.load.empty() && std::ssize(plan.load) <= target.cores);
   if (target.npu || !problem.tile) EXPECT(plan.buffer_bytes <= target.buffer_bytes);
+  const auto* npu = std::get_if<NpuSchedule>(&plan.schedule);
+  if (npu && written > 0 && !npu->layout.folded && problem.position_rank <= 3) {
+    EXPECT(npu->tiles == plan.num_tiles);
+  }
   if (!target.npu && written > 0) {
     const int64_t visited = problem.self_overlap ? times(positions, columns) : positions;
     EXPECT(plan.scratch_bytes <= 16 * visited + 2 * kMiB * std::ssize(plan.load));

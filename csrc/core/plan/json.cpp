@@ -30,44 +30,21 @@ std::string list_of_lists(size_t count, Item item) {
   return text + "]";
 }
 
-}  // namespace
-
-std::string to_json(const Problem& problem, const NpuSchedule& s) {
-  const Layout& layout = s.layout;
-  const auto indexed = [&](size_t i) {
-    const IndexedAxis& axis = problem.indexed[i];
-    return Tile{axis.size, layout.units_between(axis)};
-  };
-  const auto strip = [&](size_t i) {
-    const Axis& axis = layout.strips()[i];
-    return Tile{axis.size, axis.input_stride, axis.values_stride};
-  };
+std::string launch_of(const NpuSchedule& s) {
   return Object()
-      .word("combine", name_of(problem.update.combine))
-      .word("outside", name_of(problem.update.outside))
-      .flag("precise", problem.precise.has_value())
-      .flag("sorted", s.sorted)
-      .flag("direct", s.direct)
-      .flag("float_keys", s.float_keys)
-      .flag("folded", layout.folded)
+      .flag("checks", s.checks)
+      .flag("locates", s.locates)
+      .flag("wide", s.wide)
+      .flag("folded", s.layout.folded)
       .number("cores", s.cores)
-      .number("positions", layout.positions)
-      .number("places", layout.places)
-      .number("unit", layout.unit)
-      .number("values_step", problem.values_step.value_or(0))
-      .number("width", layout.row.size)
-      .raw("indexed", list_of_lists(problem.indexed.size(), indexed))
-      .raw("strips", list_of_lists(layout.strips().size(), strip))
-      .number("view", s.view)
-      .number("tile_positions", s.tile_positions)
-      .number("block_columns", s.block_columns)
+      .number("tiles", s.tiles)
       .number("block", s.block)
-      .number("column_group", s.column_group)
-      .number("locate_block", s.locate_block)
       .number("locate_cores", s.locate_cores)
       .number("kernel_bytes", s.kernel_bytes)
       .str();
 }
+
+}  // namespace
 
 std::string to_json(const Problem& problem, const Target& target, const Plan& plan) {
   const auto edges = [&](size_t dim) {
@@ -78,8 +55,8 @@ std::string to_json(const Problem& problem, const Target& target, const Plan& pl
   const auto* npu = std::get_if<NpuSchedule>(&plan.schedule);
   return Object()
       .word("target", target.name)
-      .word("strategy", npu ? (npu->sorted ? "runs" : "tiles")
-                            : name_of(std::get<CpuSchedule>(plan.schedule).strategy))
+      .word("strategy",
+            npu ? name_of(npu->strategy) : name_of(std::get<CpuSchedule>(plan.schedule).strategy))
       .raw("values_shape", to_string(problem.shape))
       .raw("tile_shape", to_string(plan.tile))
       .raw("tile_edges", list_of_lists(plan.tile.size(), edges))
@@ -90,7 +67,7 @@ std::string to_json(const Problem& problem, const Target& target, const Plan& pl
       .number("buffer_bytes", plan.buffer_bytes)
       .number("buffer_capacity", target.buffer_bytes)
       .number("scratch_bytes", plan.scratch_bytes)
-      .raw("launch", npu ? to_json(problem, *npu) : "null")
+      .raw("launch", npu ? launch_of(*npu) : "null")
       .str();
 }
 

@@ -44,8 +44,6 @@ void join_runs(Layout& layout) {
 
 bool makes_a_good_row(const Axis& axis, const Problem& problem, const Layout& layout,
                       const Target& target) {
-  // An NPU moves only contiguous blocks.
-  if (target.npu) return axis.input_stride == 1 && axis.values_stride == 1;
   const int64_t least = target.thresholds.min_inner_positions;
   if (axis.input_stride <= layout.unit || layout.positions < least) return true;
   // Where places lie closer together than the elements of one place, as in x[:, index], the

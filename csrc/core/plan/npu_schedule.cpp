@@ -1,6 +1,8 @@
+// See Note [Tiles on an NPU].
 #include "core/plan/npu_schedule.h"
 
 #include <bit>
+#include <numeric>
 
 namespace pypto::core {
 namespace {
@@ -8,124 +10,233 @@ namespace {
 // What the kernels take of the unified buffer for each element of a block, double buffering and
 // temporaries included. tools/ascend_compile.py holds these against the compiler's own figures.
 constexpr int64_t kCopyBuffers = 4;
-constexpr int64_t kSumBuffers = 8;
-constexpr int64_t kHalfSumBytes = 64;
-constexpr int64_t kLocateBytes = 128;
-// Constants, and the rounding of small buffers to whole blocks.
-constexpr int64_t kFixedBytes = 2 * kKiB;
+constexpr int64_t kReduceBytes = 96;
+constexpr int64_t kDeriveBytes = 64;
+// On an A2, each element of a strided row takes 32 bytes, in every temporary.
+constexpr int64_t kStridedBytes = 512;
+constexpr int64_t kSlots = 256;
+// What turning one index into that many places takes.
+constexpr int64_t kIndexBytes = 20 * kKiB;
+// The places, constants, and the rounding of small buffers to whole blocks.
+constexpr int64_t kFixedBytes = 16 * kKiB;
+// A key is a place's number read as a float32, which has to be finite.
+constexpr int64_t kMaxKey = int64_t{1} << 30;
 
-constexpr int64_t kLocateBlock = 256;
-// The writing kernel has this many index arguments.
-constexpr size_t kMaxDirectIndices = 4;
+bool is_fill(const Problem& problem) { return problem.update.source == Source::Fill; }
+
+size_t shape_dim(const Problem& problem, size_t place_dim) {
+  return place_dim < size_t(problem.position_dim) ? place_dim : place_dim + problem.position_rank;
+}
+
+// The dimensions of a place that are longer than 1, innermost in memory first.
+std::vector<size_t> in_memory_order(const Problem& problem) {
+  std::vector<size_t> dims;
+  for (size_t i = problem.place.size(); i-- > 0;) {
+    if (problem.place[i].size > 1) dims.push_back(i);
+  }
+  // An expanded dimension is no row.
+  std::ranges::stable_sort(dims, {},
+                           [&](size_t i) { return uint64_t(problem.place[i].input_stride - 1); });
+  return dims;
+}
 
 int64_t bytes_per_column(const Problem& problem) {
-  if (problem.update.overwrites()) return kCopyBuffers * problem.element_bytes();
-  // Types narrower than 32 bits are widened, added and narrowed.
-  return problem.element_bytes() < 4 ? kHalfSumBytes : kSumBuffers * problem.element_bytes();
+  const Update& update = problem.update;
+  int64_t bytes = kCopyBuffers * problem.element_bytes();
+  if (!update.overwrites() || update.factor != Factor::None) bytes += kReduceBytes;
+  if (update.averages() || update.factor != Factor::None) bytes += kDeriveBytes;
+  for (const Axis& axis : problem.place) {
+    if (axis.size > 1 && axis.input_stride == 1) {
+      return bytes + kStridedBytes * (axis.values_stride > 1 || axis.factor_stride > 1);
+    }
+  }
+  return bytes;
 }
 
-bool readable_directly(const Problem& problem) {
-  if (problem.indexed.empty() || problem.indexed.size() > kMaxDirectIndices) return false;
-  const int64_t bytes = problem.indexed[0].index_bytes();
-  // The kernel reads them as signed, which must not put a valid uint32 out of bounds.
-  const int64_t largest = bytes == 8 ? kHuge : std::numeric_limits<int32_t>::max();
-  return bytes >= 4 && std::all_of(problem.indexed.begin(), problem.indexed.end(), [&](auto& axis) {
-           return axis.index_bytes() == bytes && axis.size <= largest;
-         });
-}
-
-// Whole rows where they fit, and as many positions as give every core the same number of tiles.
-Tile choose_tile(const Problem& problem, const Layout& layout, int64_t columns,
+// Whole rows where they fit, and as much else as gives every core the same number of tiles.
+Tile choose_tile(const Problem& problem, const Layout& layout, int64_t widest,
                  const Target& target) {
-  const int64_t pieces = std::max<int64_t>(1, ceil_div(layout.columns, columns));
-  const int64_t share = std::max<int64_t>(1, times(layout.positions, pieces) / target.cores);
-  int64_t each = columns * problem.value_bytes;
+  const std::vector<size_t> dims = in_memory_order(problem);
+  int64_t row = 1;
+  for (const size_t i : dims) {
+    if (problem.place[i].input_stride == row) row = times(row, problem.place[i].size);
+  }
+  const int64_t share = std::max<int64_t>(
+      layout.positions * layout.columns / target.cores / target.thresholds.tiles_per_core, 1);
+  Tile columns(problem.shape.size(), 1);
+  int64_t room = std::min(std::max(row, share), widest);
+  for (const size_t i : dims) {
+    room /= columns[shape_dim(problem, i)] = std::min(room, problem.place[i].size);
+  }
+
+  const int64_t width = extent_of(problem, columns).columns;
+  int64_t each = width * problem.value_bytes;
   for (const IndexedAxis& axis : problem.indexed) each += axis.index_bytes();
   const int64_t padding = (std::ssize(problem.indexed) + 1) * target.alignment;
   const int64_t most = std::max<int64_t>(1, (target.buffer_bytes - padding) / each);
-  return tile_within(
-      problem, {.positions = std::clamp<int64_t>(share / target.thresholds.tiles_per_core, 1, most),
-                .columns = columns});
+  Tile tile = tile_within(problem, {.positions = std::min(share / width, most), .columns = 1});
+  for (const size_t i : dims) tile[shape_dim(problem, i)] = columns[shape_dim(problem, i)];
+  return tile;
 }
 
-int64_t position_tiles(const NpuSchedule& s) {
-  const int64_t positions = s.layout.positions;
-  return positions / s.view * ceil_div(s.view, s.tile_positions) +
-         ceil_div(positions % s.view, s.tile_positions);
+Tile given_tile(const Problem& problem, const Target& target) {
+  Tile tile = complete_tile(problem);
+  // How many entries are true is not known, so their number cannot be held against a fill.
+  while (is_fill(problem) && tile[problem.position_dim] > 1 &&
+         tile_bytes(problem, tile, target) > target.buffer_bytes) {
+    tile[problem.position_dim] /= 2;
+  }
+  check_tile_fits(problem, tile, target);
+  return tile;
 }
 
-int64_t column_blocks(const NpuSchedule& s) {
-  return s.layout.columns / s.layout.row.size * ceil_div(s.layout.row.size, s.block_columns);
+// Makes one axis of two, if its pieces are then the same boxes.
+bool join(const AxisCut& outer, AxisCut& inner) {
+  if (inner.tile == inner.size) {
+    inner = {outer.size * inner.size, outer.run * inner.size, outer.tile * inner.size};
+  } else if (inner.tile == 1 && outer.tile == 1) {
+    inner.run = inner.size *= outer.size;
+  } else {
+    return false;
+  }
+  return true;
 }
 
-// The elements in the first `tiles` tiles, in the order in which the kernel numbers them.
-int64_t elements_before(const NpuSchedule& s, int64_t tiles) {
-  const int64_t per_view = ceil_div(s.view, s.tile_positions);
-  const auto start = [&](int64_t tile) {
-    return std::min(tile / per_view * s.view + tile % per_view * s.tile_positions,
-                    s.layout.positions);
-  };
-  const int64_t whole = tiles / column_blocks(s);
-  const int64_t blocks = tiles % column_blocks(s);
-  const int64_t per_row = ceil_div(s.layout.row.size, s.block_columns);
-  const int64_t columns = blocks / per_row * s.layout.row.size + blocks % per_row * s.block_columns;
-  return start(whole) * s.layout.columns + (start(whole + 1) - start(whole)) * columns;
+// As if they were one dimension, in tiles of this many.
+std::array<AxisCut, kNpuAxes> in_line(int64_t positions, int64_t view, int64_t tile) {
+  return {AxisCut{positions, view, tile}};
+}
+
+std::array<AxisCut, kNpuAxes> cut_positions(const Problem& problem, const NpuSchedule& s) {
+  std::vector<AxisCut> cuts;
+  for (int64_t i = problem.position_rank; i-- > 0;) {
+    const int64_t dim = problem.position_dim + i, size = problem.shape[dim];
+    const AxisCut cut{size, std::min(size, i == 0 ? problem.view.value_or(size) : size),
+                      s.tile[dim]};
+    if (size > 1 && (cuts.empty() || !join(cut, cuts.back()))) cuts.push_back(cut);
+  }
+  if (cuts.size() > kNpuAxes) {
+    return in_line(s.layout.positions, view_positions(problem),
+                   extent_of(problem, s.tile).positions);
+  }
+  std::array<AxisCut, kNpuAxes> result;
+  std::ranges::reverse_copy(cuts, result.begin());
+  return result;
+}
+
+// The row first.
+std::vector<ColumnAxis> cut_columns(const Problem& problem, const Tile& tile) {
+  std::vector<ColumnAxis> axes;
+  for (const size_t i : in_memory_order(problem)) {
+    const Axis& dim = problem.place[i];
+    const AxisCut cut{dim.size, dim.size, tile[shape_dim(problem, i)]};
+    if (axes.empty() && dim.input_stride != 1) axes.emplace_back();
+    if (!axes.empty()) {
+      ColumnAxis& inner = axes.back();
+      if (dim.input_stride == times(inner.input_stride, inner.cut.size) &&
+          dim.values_stride == times(inner.values_stride, inner.cut.size) &&
+          dim.factor_stride == times(inner.factor_stride, inner.cut.size) && join(cut, inner.cut)) {
+        continue;
+      }
+    }
+    axes.push_back({cut, dim.input_stride, dim.values_stride, dim.factor_stride});
+  }
+  return axes;
+}
+
+int64_t pieces(const AxisCut& cut) {
+  return cut.size / cut.run * ceil_div(cut.run, cut.tile) + ceil_div(cut.size % cut.run, cut.tile);
+}
+
+// In the order in which the kernel numbers the tiles, outermost first.
+std::vector<AxisCut> all_cuts(const NpuSchedule& s) {
+  std::vector<AxisCut> cuts(s.positions.begin(), s.positions.end());
+  for (const ColumnAxis& axis : s.columns) cuts.push_back(axis.cut);
+  return cuts;
+}
+
+int64_t elements_before(const NpuSchedule& s, int64_t tile) {
+  int64_t before = 0, whole = 1;
+  const std::vector<AxisCut> cuts = all_cuts(s);
+  for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) {
+    const int64_t per_run = ceil_div(cut->run, cut->tile), number = tile % pieces(*cut);
+    const auto start = [&](int64_t n) {
+      return std::min(n / per_run * cut->run + n % per_run * cut->tile, cut->size);
+    };
+    before = start(number) * whole + (start(number + 1) - start(number)) * before;
+    whole *= cut->size;
+    tile /= pieces(*cut);
+  }
+  return tile > 0 ? whole : before;
+}
+
+Layout layout_with(Problem problem, bool self_overlap, const Target& target) {
+  problem.self_overlap = self_overlap;
+  return make_layout(problem, target);
+}
+
+void choose_strategy(const Problem& problem, const Thresholds& t, NpuSchedule& s) {
+  // A fill writes one value, so its order is free.
+  const bool unique = is_fill(problem) || (problem.update.unique && !problem.self_overlap);
+  const bool few = s.layout.positions <= std::min(t.max_matched_positions, kSlots);
+  s.strategy = unique ? NpuStrategy::Tiles : few ? NpuStrategy::Matches : NpuStrategy::Runs;
+  s.checks = !problem.update.skips();
+  s.locates = !few && (s.checks || !unique);
+  const int64_t keys = std::min(t.max_float_key, kMaxKey);
+  s.wide = std::max(s.layout.places, problem.gathered_rows) > keys;
+  while ((s.layout.places - 1) >> s.shift >= keys) ++s.shift;
 }
 
 }  // namespace
 
 NpuSchedule schedule_npu(const Problem& problem, const Target& target) {
   NpuSchedule s{};
-  s.layout = make_layout(problem, target);
-  const Layout& layout = s.layout;
-  const int64_t widest =
-      std::bit_floor(uint64_t((target.buffer_bytes - kFixedBytes) / bytes_per_column(problem)));
-  int64_t columns = std::min(layout.row.size, widest);
-  if (problem.tile) {
-    s.tile = complete_tile(problem);
-    check_tile_fits(problem, s.tile, target);
-    columns = std::min(columns, extent_of(problem, s.tile).columns);
-  } else {
-    s.tile = choose_tile(problem, layout, columns, target);
+  s.layout = layout_with(problem, problem.self_overlap && !is_fill(problem), target);
+  const int64_t bytes = bytes_per_column(problem);
+  const int64_t fixed = kFixedBytes + kIndexBytes * (std::min(problem.indexed.size(), kNpuIndices) +
+                                                     problem.update.gather.has_value());
+  const int64_t widest = std::bit_floor(uint64_t((target.buffer_bytes - fixed) / bytes));
+  s.tile =
+      problem.tile ? given_tile(problem, target) : choose_tile(problem, s.layout, widest, target);
+
+  if (s.layout.columns > 0) {
+    const std::vector<ColumnAxis> axes = cut_columns(problem, s.tile);
+    if (axes.size() > s.columns.size()) s.layout = layout_with(problem, true, target);
+    if (s.layout.folded) {
+      const TileExtent tile = extent_of(problem, s.tile);
+      s.positions = in_line(s.layout.positions, s.layout.positions, tile.positions * tile.columns);
+    } else {
+      s.positions = cut_positions(problem, s);
+      std::ranges::copy(axes, s.columns.rbegin());
+    }
   }
-  s.tile_positions = extent_of(problem, s.tile).positions;
-  s.view = std::max<int64_t>(1, layout.folded ? layout.positions : view_positions(problem));
-  s.block_columns = columns;
+  choose_strategy(problem, target.thresholds, s);
+  s.tiles = 1;
+  for (const AxisCut& cut : all_cuts(s)) s.tiles *= pieces(cut);
+  s.cores = std::min(target.cores, s.tiles);
   // A block is never a single element, which could become a scalar store.
-  s.block = std::bit_ceil(uint64_t(std::max(columns, target.alignment / problem.element_bytes())));
-  // Cores part a hot row at whole lines.
+  s.block = std::bit_ceil(uint64_t(
+      std::clamp(s.columns.back().cut.tile, target.alignment / problem.element_bytes(), widest)));
   s.column_group = kLine / problem.element_bytes();
-
-  s.sorted = !problem.update.unique || layout.folded;
-  s.direct = !s.sorted && problem.update.skips() && readable_directly(problem);
-  s.float_keys = s.sorted && layout.places <= target.thresholds.max_float_key;
-  s.locate_block = kLocateBlock;
-  s.kernel_bytes =
-      kFixedBytes + std::max(s.block * bytes_per_column(problem), kLocateBlock * kLocateBytes);
-  s.cores = s.locate_cores = 1;
-  if (layout.columns == 0) return s;
-
-  const int64_t groups =
-      layout.columns / layout.row.size * ceil_div(layout.row.size, s.column_group);
-  s.cores = std::min(target.cores,
-                     s.sorted ? layout.positions * groups : position_tiles(s) * column_blocks(s));
-  s.locate_cores =
-      std::min(target.cores, ceil_div(extent_of(problem, problem.shape).positions, kLocateBlock));
+  s.slots = kSlots;
+  s.locate_cores = std::clamp<int64_t>(ceil_div(s.layout.positions, kSlots), 1, target.cores);
+  s.kernel_bytes = fixed + s.block * bytes;
   return s;
 }
 
 std::vector<int64_t> npu_load(const NpuSchedule& s) {
   std::vector<int64_t> load(s.cores);
-  if (s.layout.columns == 0) return load;
-  for (int64_t core = 0; core < s.cores; ++core) {
-    if (s.sorted) {
-      load[core] = even_part(s.layout.positions * s.layout.columns, s.cores, core).size();
-    } else {
-      const Range tiles = even_part(position_tiles(s) * column_blocks(s), s.cores, core);
-      load[core] = elements_before(s, tiles.end) - elements_before(s, tiles.begin);
-    }
+  for (int64_t core = 0; core < s.cores && s.layout.columns > 0; ++core) {
+    const Range tiles = even_part(s.tiles, s.cores, core);
+    load[core] = elements_before(s, tiles.end) - elements_before(s, tiles.begin);
   }
   return load;
+}
+
+int64_t scratch_bytes(const NpuSchedule& s) {
+  // The keys before and after sorting and their order; the keys' lost bits; the folded places.
+  const int64_t sorting = s.strategy == NpuStrategy::Runs ? 16 + 4 * s.wide : 0;
+  return times(s.layout.positions, sorting + 8 * s.layout.folded);
 }
 
 }  // namespace pypto::core

@@ -1,4 +1,15 @@
-// How the NPU kernel runs a problem: which kernels, on how many cores, with what blocks.
+// Note [Tiles on an NPU]
+//
+// Each core takes an even run of the plan's tiles, and a tile is a box of values: some positions,
+// and some columns of each. An element must have one writer, which takes its terms in order.
+//
+// - Tiles: no place is selected twice, so a tile writes its own box.
+// - Matches: the places are few enough for every core to hold them all, and to compare.
+// - Runs: the positions are sorted by place, and the tiles cut them in that order.
+//
+// A place that is selected n times is written by the tiles of those positions, each taking 1/n of
+// the box's columns and all n terms. So a tile moves as many elements as it holds, however hot its
+// places are.
 #pragma once
 
 #include "core/plan/layout.h"
@@ -6,36 +17,66 @@
 
 namespace pypto::core {
 
+enum class NpuStrategy : uint8_t { Tiles, Matches, Runs };
+
+constexpr const char* name_of(NpuStrategy strategy) {
+  constexpr const char* kNames[] = {"tiles", "matches", "runs"};
+  return kNames[int(strategy)];
+}
+
+// The kernels take this many indices, and this many axes of positions and of strips.
+inline constexpr size_t kNpuIndices = 4;
+inline constexpr size_t kNpuAxes = 3;
+
+// An axis in pieces of `tile`, which start afresh after every `run`.
+struct AxisCut {
+  int64_t size = 1;
+  int64_t run = 1;
+  int64_t tile = 1;
+};
+
+struct ColumnAxis {
+  AxisCut cut;
+  int64_t input_stride = 1;
+  int64_t values_stride = 1;
+  int64_t factor_stride = 1;
+};
+
 struct NpuSchedule {
+  // It is folded also for a place with more axes than the kernels take.
   Layout layout;
   Tile tile;
-  // The positions are sorted by place, and each core writes whole runs of one place. Otherwise
-  // no place is selected twice, and each core takes whole tiles.
-  bool sorted;
-  // The writing kernel reads the indices itself, so the call is a single launch.
-  bool direct;
-  // Places are sorted as float32, which the vector cores can do; integers go to the slower AI CPU.
-  bool float_keys;
+  NpuStrategy strategy;
+  // An index may be bad, so the host waits for a verdict.
+  bool checks;
+  // A kernel of its own goes over the indices first. Otherwise the call is a single launch.
+  bool locates;
+  // Places do not fit 32 bits. They are sorted without their lowest `shift` bits.
+  bool wide;
+  int64_t shift;
+  // Outermost first. The last of the columns' is the row, which is contiguous in input.
+  std::array<AxisCut, kNpuAxes> positions;
+  std::array<ColumnAxis, kNpuAxes + 1> columns;
+  int64_t tiles;
   int64_t cores;
-  int64_t view;
-  int64_t tile_positions;
-  // The elements of a row that move at once, and the compile-time size of the block that holds
-  // them. Neither depends on the number of positions.
-  int64_t block_columns;
+  // The elements of a row that move at once. It does not depend on the number of positions.
   int64_t block;
-  // When sorted, cores part a row only at multiples of this many elements.
+  // Tiles share a place only at multiples of this many elements.
   int64_t column_group;
-  // The kernel that checks the indices and turns them into places.
-  int64_t locate_block;
+  // The positions that are located at once, and the cores that do it.
+  int64_t slots;
   int64_t locate_cores;
   // The most unified buffer that any of the kernels takes, double buffering included.
   int64_t kernel_bytes;
 };
 
-// Refuses a given tile that does not fit the unified buffer.
+// Refuses a given tile that does not fit the unified buffer. The positions of a masked fill are all
+// the entries of its mask.
 NpuSchedule schedule_npu(const Problem& problem, const Target& target);
 
-// The elements that each core writes. Repeated places move the cuts of a sorted schedule a little.
+// The elements that each core moves, but for the rounding of shares of a place.
 std::vector<int64_t> npu_load(const NpuSchedule& schedule);
+
+int64_t scratch_bytes(const NpuSchedule& schedule);
 
 }  // namespace pypto::core

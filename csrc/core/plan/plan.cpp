@@ -33,9 +33,7 @@ void plan_npu(const Problem& problem, const Target& target, Plan& plan) {
   const NpuSchedule schedule = schedule_npu(problem, target);
   plan.tile = schedule.tile;
   plan.buffer_bytes = schedule.kernel_bytes;
-  // The places; and when sorted, the sorted places and their order.
-  plan.scratch_bytes =
-      times(schedule.layout.positions, schedule.direct ? 0 : (schedule.sorted ? 24 : 8));
+  plan.scratch_bytes = scratch_bytes(schedule);
   plan.load = npu_load(schedule);
   plan.schedule = schedule;
 }

@@ -23,8 +23,7 @@ struct Plan {
 
 Plan make_plan(const Problem& problem, const Target& target);
 
-// The forms in which Python receives a plan: the NPU launcher, and pypto_ext.plan.
-std::string to_json(const Problem& problem, const NpuSchedule& schedule);
+// For pypto_ext.plan.
 std::string to_json(const Problem& problem, const Target& target, const Plan& plan);
 
 }  // namespace pypto::core

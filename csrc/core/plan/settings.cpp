@@ -76,6 +76,7 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(min_crossed_strip_bytes),
       PYPTO_NAMED(long_strided_row),
       PYPTO_NAMED(tiles_per_core),
+      PYPTO_NAMED(max_matched_positions),
       PYPTO_NAMED(max_float_key),
   };
 #undef PYPTO_NAMED

@@ -168,8 +168,10 @@ struct Thresholds {
 
   // With this many tiles each, one more or less leaves the cores nearly even.
   int64_t tiles_per_core = 8;
-  // Places are sorted as float32 up to here. Every integer up to 2^24 is one.
-  int64_t max_float_key = int64_t{1} << 24;
+  // Comparing every pair of this many positions costs less than the launches that a sort takes.
+  int64_t max_matched_positions = 256;
+  // Up to this many places, their numbers are worked out in 32 bits and are the keys of the sort.
+  int64_t max_float_key = int64_t{1} << 30;
 };
 
 }  // namespace pypto::core

@@ -243,17 +243,6 @@ Selection<Int> check_call(const Arguments& a, MaskCounter count, bool warn) {
   return selection;
 }
 
-void refuse_all_but_puts(const Options& options, const char* where) {
-  const core::Update& update = options.update;
-  TORCH_CHECK_NOT_IMPLEMENTED(!options.derives(),
-                              options.values_index ? "values_index" : "values_scale",
-                              " runs only on the CPU; on ", where, ", expected None");
-  TORCH_CHECK_NOT_IMPLEMENTED(update.only_puts(), "reduce='", name_of(update.combine), "'",
-                              update.include_self ? "" : " with include_self=False",
-                              " runs only on the CPU; on ", where,
-                              ", expected a plain sum or none");
-}
-
 void refuse_overlap(const Arguments& a, const Selection<int64_t>& selection) {
   if (selection.fills()) return;
   // Derived values stand for a new tensor.

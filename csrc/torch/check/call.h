@@ -1,6 +1,8 @@
 // The checks on a call's arguments. The meta, CPU and NPU kernels all start here.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include "check/arrangement.h"
 #include "check/sizes.h"
 
@@ -26,7 +28,7 @@ struct Selection : Arrangement {
   }
 };
 
-using MaskCounter = int64_t (*)(const Tensor& mask);
+using MaskCounter = c10::function_ref<int64_t(const Tensor& mask)>;
 inline int64_t count_unknown(const Tensor& /*mask*/) { return kUnknown; }
 // With the device's own operators, which waits for the device.
 PYPTO_API int64_t count_on_device(const Tensor& mask);
@@ -48,9 +50,6 @@ PYPTO_API Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& 
 template <class Int>
 PYPTO_API Selection<Int> check_call(const Arguments& arguments, MaskCounter count,
                                     bool warn = false);
-
-// For a device whose kernel only overwrites and adds, with values as they are given.
-void refuse_all_but_puts(const Options& options, const char* where);
 
 // Raises where PyTorch would for an operand that shares memory with input.
 void refuse_overlap(const Arguments& arguments, const Selection<int64_t>& selection);

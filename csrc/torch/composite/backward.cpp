@@ -3,8 +3,7 @@
 #include "cpu/backward.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/searchsorted.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
@@ -16,19 +15,21 @@ namespace pypto {
 namespace {
 
 // Which positions are the last to select their place. `places` is 1-D, and -1 where skipped.
-Tensor last_writers(Tensor places, int64_t place_count) {
-  const int64_t count = places.numel();
-  if (place_count / cpu::thresholds().max_places_per_position > count) {
-    const Tensor ranks = at::searchsorted(std::get<0>(places.sort()), places);
-    places = ranks.masked_fill_(places.lt(0), -1);
-    place_count = count;
+// An NPU sorts floats on its vector cores and integers on the slow AI CPU, so the places are sorted
+// a digit at a time, each read as a float32 that is neither subnormal nor infinite.
+Tensor last_writers(const Tensor& places, int64_t place_count) {
+  const int64_t base = std::clamp<int64_t>(cpu::thresholds().max_float_key, 2, int64_t{1} << 30);
+  Tensor order, rest = places.add(1);
+  for (int64_t left = place_count; left > 0; left /= base) {
+    const Tensor digits = left < base ? rest : rest.remainder(base);
+    const Tensor keys = digits.add(1 << 23).to(at::kInt).view(at::kFloat);
+    const Tensor step = std::get<1>(keys.sort(/*stable=*/std::optional(true)));
+    order = order.defined() ? order.index_select(0, step) : step;
+    if (left >= base) rest = rest.index_select(0, step).div(base, "floor");
   }
-  const Tensor positions = at::arange(count, places.options());
-  const Tensor writers = places.new_empty({place_count + 1});
-  // Skipped positions share the spare entry at the end.
-  const Indices where{places};
-  index_put_({writers, where, positions, {}});
-  return writers.index(where).eq(positions);
+  const Tensor sorted = places.index_select(0, order);
+  const Tensor last = sorted.ne(at::constant_pad_nd(sorted.slice(0, 1), {0, 1}, -2));
+  return last.scatter(0, order, last);
 }
 
 // grad[indices], from 1-D indices that are in bounds.
@@ -48,10 +49,10 @@ Tensor read_elsewhere(const Tensor& grad, at::TensorList entries,
 }
 
 Tensor gradient_elsewhere(const Tensor& grad, const Selection<int64_t>& selection,
-                          c10::IntArrayRef shape) {
+                          at::TensorList found, c10::IntArrayRef shape) {
   const c10::DimVector sizes = along_indices(grad.sizes(), selection);
   const bool skip = selection.update.skips();
-  std::vector<Tensor> entries = integer_indices(selection, grad.device());
+  std::vector<Tensor> entries = integer_indices(selection, found, grad.device());
   Tensor lost;
   for (size_t k = 0; k < entries.size(); ++k) {
     Tensor& index = entries[k] = entries[k].to(at::kLong).reshape(-1);
@@ -73,9 +74,12 @@ Tensor gradient_elsewhere(const Tensor& grad, const Selection<int64_t>& selectio
 
 Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef values_shape,
                 bool accumulate, bool skip, bool unique) {
+  std::vector<Tensor> found;
+  const auto count = [&](const Tensor& mask) {
+    return grad.is_cpu() ? cpu::count_mask(mask) : found.emplace_back(true_entries(mask)).size(0);
+  };
   const Selection<int64_t> selection = check_indices<int64_t>(
-      grad.sizes(), indices, update_from_flags(accumulate, /*strict=*/false, skip, unique),
-      cpu::count_mask);
+      grad.sizes(), indices, update_from_flags(accumulate, /*strict=*/false, skip, unique), count);
   if (grad.numel() == 0 || c10::multiply_integers(selection.shape) == 0) {
     return at::zeros(values_shape, grad.options());
   }
@@ -83,7 +87,7 @@ Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef val
   const auto shape = values_shape.slice(
       std::max<int64_t>(0, std::ssize(values_shape) - std::ssize(selection.shape)));
   const Tensor result = grad.is_cpu() ? cpu::values_gradient(grad, indices, selection, shape)
-                                      : gradient_elsewhere(grad, selection, shape);
+                                      : gradient_elsewhere(grad, selection, found, shape);
   return result.reshape(values_shape).contiguous();
 }
 

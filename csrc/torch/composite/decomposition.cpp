@@ -11,6 +11,7 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "dtypes.h"
+#include "lower/operands.h"
 #include "registration.h"
 
 namespace pypto {
@@ -22,7 +23,7 @@ using core::Outside;
 
 constexpr int64_t kSignBit = std::numeric_limits<int64_t>::min();
 
-Tensor take(const Tensor& rows, const Tensor& numbers) { return rows.index_select(0, numbers); }
+Tensor rows_at(const Tensor& rows, const Tensor& numbers) { return rows.index_select(0, numbers); }
 
 // One entry for each row, shaped to broadcast against `rows`.
 Tensor as_column(const Tensor& entries, const Tensor& rows) {
@@ -37,10 +38,10 @@ Tensor numbers_like(const Tensor& entries) {
 
 Tensor last_of_equals(const Tensor& keys) {
   const auto [sorted, order] = keys.sort();
-  const Tensor before = take(sorted, numbers_like(keys).sub(1).clamp_min(0));
+  const Tensor before = rows_at(sorted, numbers_like(keys).sub(1).clamp_min(0));
   const Tensor group = sorted.ne(before).to(at::kLong).cumsum(0);
   const Tensor last = at::zeros_like(order).scatter_reduce(0, group, order, "amax");
-  return order.scatter(0, order, take(last, group));
+  return order.scatter(0, order, rows_at(last, group));
 }
 
 // Numbers of `dtype`, or their bits in its signed type, as a type that every runtime reduces.
@@ -171,7 +172,7 @@ class Decomposition {
       rows = at::cat({rows, table.index(first)});
       move_skipped();
     }
-    return {indices(), take(rows, last)};
+    return {indices(), rows_at(rows, last)};
   }
 
  private:
@@ -205,8 +206,7 @@ class Decomposition {
         columns_.push_back(as_entries(index.tensor, a_.self.sym_size(index.dim)));
         continue;
       }
-      const Tensor mask = index.tensor.to(a_.self.device());
-      const Tensor found = (mask.dim() == 0 ? mask.unsqueeze(0) : mask).nonzero();
+      const Tensor found = true_entries(index.tensor.to(a_.self.device()));
       for (int64_t i = 0; i < found.sym_size(1); ++i) columns_.push_back(found.select(1, i));
     }
     columns_ = at::broadcast_tensors(columns_);
@@ -265,14 +265,14 @@ class Decomposition {
   // The entry of the first position that is not skipped, or else the number of positions.
   Tensor first_inside(const Tensor& entries) const {
     const Tensor first = inside_.to(at::kLong).cumsum(0).eq(0).to(at::kLong).sum({0}, true);
-    return take(at::cat({entries, first}), first);
+    return rows_at(at::cat({entries, first}), first);
   }
 
   void move_skipped() {
     const Tensor numbers = numbers_like(inside_);
     const Tensor stand_ins = at::where(inside_, numbers, first_inside(numbers));
     for (Tensor& column : columns_) {
-      column = take(at::cat({column, column.new_zeros({1})}), stand_ins);
+      column = rows_at(at::cat({column, column.new_zeros({1})}), stand_ins);
     }
   }
 

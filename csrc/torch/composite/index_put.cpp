@@ -7,6 +7,7 @@
 #include "composite/foreign.h"
 #include "cpu/memory.h"
 #include "lower/operands.h"
+#include "npu/form.h"
 #include "registration.h"
 
 namespace pypto {
@@ -42,7 +43,8 @@ void any_device_(c10::DispatchKeySet /*keys*/, const Arguments& a) { index_put_f
 Tensor functional(c10::DispatchKeySet /*keys*/, const Arguments& a) {
   // Cloning reads input, so it has to be readable first.
   check_tensors<int64_t>(a);
-  const Tensor result = a.self.is_cpu() && cpu::is_large(a.self)
+  const Tensor result = a.self.device().is_privateuseone() ? npu::clone_alike(a.self)
+                        : a.self.is_cpu() && cpu::is_large(a.self)
                             ? cpu::on_huge_pages(at::empty_like(a.self)).copy_(a.self)
                             : a.self.clone(at::MemoryFormat::Preserve);
   index_put_({result, a.indices, a.values, a.options});
@@ -53,6 +55,14 @@ Tensor functional(c10::DispatchKeySet /*keys*/, const Arguments& a) {
 
 void index_put_foreign_(const Arguments& a) {
   if (a.self.is_cpu()) return bring_to_cpu_(a);
+  if (a.self.is_conj() || a.self.is_neg()) {
+    // PyTorch's operators would do the same, with a copy_ that torch_npu gets wrong.
+    check_tensors<int64_t>(a);
+    const Tensor plain = a.self.clone();
+    index_put_foreign_({plain, a.indices, a.values, a.options});
+    npu::unflagged(a.self).copy_(npu::flipped_like(plain, a.self));
+    return;
+  }
   // Counting a mask would wait for the device, and PyTorch checks what depends on the count. So
   // would the warning about uint8, which a call that skips does without.
   const Selection<int64_t> selection =

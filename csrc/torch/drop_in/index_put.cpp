@@ -72,15 +72,20 @@ Tensor& on_cpu(Tensor& self, const Indices& indices, const Tensor& values, bool 
 bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& values,
                   bool accumulate) {
   if (!self.device().is_privateuseone() || self.is_quantized()) return false;
-  const Arguments a{self, indices, values, pytorchs_options(accumulate)};
+  Arguments a{self, indices, values, pytorchs_options(accumulate)};
+  // As CANN's own operator does.
+  if (accumulate && (self.scalar_type() == at::kHalf || self.scalar_type() == at::kBFloat16)) {
+    a.options.accumulate_dtype = at::kFloat;
+  }
   const std::optional<core::Target> target = npu::target_of(self);
   Verdict verdict = target ? classify(a) : kNoKernel;
-  if (verdict == kServed && !npu::takes_dtype(self.scalar_type(), a.options.update)) {
-    verdict = kDtype;
-  }
+  if (verdict == kServed && !npu::takes_dtype(self.scalar_type(), a.options)) verdict = kDtype;
+  if (verdict == kServed && npu::is_capturing(self)) verdict = kCapturing;
   Visit visit(kIndexPut);
-  return serve(visit, a, verdict, count_on_device,
-               [&](Selection<int64_t>& selection) { return npu::run(a, selection, *target); });
+  npu::Masks masks(a);
+  return serve(visit, a, verdict, masks, [&](const Selection<int64_t>& selection) {
+    return npu::run(a, selection, masks, *target);
+  });
 }
 
 // torch_npu's kernels cannot be called by name, so they are left in place, and ours stands just
@@ -118,7 +123,7 @@ Tensor functional_on_npu(c10::DispatchKeySet keys, const Tensor& self, const Ind
   if (passing_on || !self.device().is_privateuseone()) {
     return at::_ops::index_put::redispatch(keys & kBackends, self, indices, values, accumulate);
   }
-  return self.clone(at::MemoryFormat::Preserve).index_put_(indices, values, accumulate);
+  return npu::clone_alike(self).index_put_(indices, values, accumulate);
 }
 
 }  // namespace

@@ -109,17 +109,20 @@ Tensor inside_or_nowhere(const Tensor& index, const c10::SymInt& size, core::Out
   return at::where(entries.ge(0).logical_and(entries.lt(size)), entries, -1);
 }
 
-std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::Device device) {
+Tensor true_entries(const Tensor& mask) {
+  return (mask.dim() == 0 ? mask.unsqueeze(0) : mask).nonzero();
+}
+
+std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::TensorList found,
+                                    at::Device device) {
   std::vector<Tensor> result;
   for (const Index& index : selection.indices) {
-    const Tensor tensor = index.tensor.to(device);
     if (!index.is_mask()) {
-      result.push_back(tensor);
-    } else if (index.dims() == 0) {
-      result.push_back(at::zeros({index.count}, tensor.options().dtype(at::kLong)));
-    } else {
-      for (const Tensor& column : tensor.nonzero().unbind(1)) result.push_back(column);
+      result.push_back(index.tensor.to(device));
+      continue;
     }
+    for (const Tensor& column : found.front().to(device).unbind(1)) result.push_back(column);
+    found = found.slice(1);
   }
   for (Tensor& tensor : result) tensor = tensor.expand(selection.position_shape());
   return result;

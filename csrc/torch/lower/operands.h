@@ -19,9 +19,14 @@ PYPTO_API Tensor apart_from(const Tensor& input, const Tensor& operand);
 // The entries in int64 and counted from the start, with -1 for those that are outside.
 Tensor inside_or_nowhere(const Tensor& index, const c10::SymInt& size, core::Outside outside);
 
+// nonzero(), with one column for a mask that has no dimension.
+Tensor true_entries(const Tensor& mask);
+
 // The index tensors that the selection stands for: one for each dimension that a mask covers, and
-// zeros for a mask that covers none. Each has the positions' shape.
-std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::Device device);
+// zeros for a mask that covers none. Each has the positions' shape. `found` is true_entries of each
+// mask.
+std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::TensorList found,
+                                    at::Device device);
 
 // Of input's sizes or strides, the one that each of those indexes; 1 for a mask that covers none.
 c10::DimVector along_indices(c10::IntArrayRef sizes, const Selection<int64_t>& selection);

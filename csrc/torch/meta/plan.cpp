@@ -43,17 +43,19 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
                                        skip_out_of_bounds, unique_indices, accumulate_dtype);
   set_reduction(options.update, reduce, include_self);
   options.derive(values_index, values_scale);
-  const core::Target named = core::find_target(name, cores);
+  const core::Target named = npu::find_target(name, cores);
   const Arguments given{self, indices, values, options};
-  Selection<int64_t> selection = check_call<int64_t>(given, count_on_device);
+  const auto count = [&](const Tensor& mask) {
+    return named.npu && npu::is_fill(given) ? mask.numel() : count_on_device(mask);
+  };
+  Selection<int64_t> selection = check_call<int64_t>(given, count);
   assume_counts(values, selection);
   if (named.npu) {
     npu::check_dtypes(given);
-    // An NPU works on plain copies of tensors whose signs are flipped.
-    const Tensor input = self.resolve_conj().resolve_neg();
-    const Tensor source =
-        npu::movable_values(values.resolve_conj().resolve_neg(), selection, /*shape_only=*/true);
-    return report(Description(input, source, options, selection, named).problem, named);
+    npu::skip_needless_check(selection);
+    const Tensor source = npu::unflagged(selection.fills() ? values.reshape({}) : values);
+    return report(Description(npu::unflagged(self), source, options, selection, named).problem,
+                  named);
   }
   check_strict_tile(given, selection);
   const core::Machine machine = cores == 0 ? cpu::machine() : cpu::machine(cores);

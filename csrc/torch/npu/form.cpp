@@ -1,43 +1,62 @@
 #include "npu/form.h"
 
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/empty_strided.h>
+
+#include "cpu/machine.h"
 #include "dtypes.h"
-#include "lower/problem.h"
-#include "strides.h"
 
 namespace pypto::npu {
 
-bool takes_dtype(at::ScalarType dtype, const core::Update& update) {
-  // Overwriting only moves words.
-  return update.overwrites() ? c10::elementSize(dtype) <= 8 : is_pypto_dtype(dtype);
+core::Target find_target(std::string_view name, int64_t cores) {
+  core::Target target = core::find_target(name, cores);
+  target.thresholds = cpu::thresholds();
+  return target;
+}
+
+bool takes_dtype(at::ScalarType dtype, const Options& options) {
+  const bool only_moves = options.update.overwrites() && !options.values_scale;
+  return only_moves ? c10::elementSize(dtype) <= 8 : is_pypto_dtype(dtype);
 }
 
 void check_dtypes(const Arguments& a) {
   const Options& options = a.options;
-  refuse_all_but_puts(options, "an NPU");
-  TORCH_CHECK_NOT_IMPLEMENTED(takes_dtype(a.self.scalar_type(), options.update), "input has dtype ",
-                              a.self.scalar_type(), ", which an NPU cannot ",
-                              options.update.overwrites() ? "move" : "add",
+  const char* const verb = !options.update.only_puts()    ? "reduce"
+                           : !options.update.overwrites() ? "add"
+                           : options.values_scale         ? "multiply"
+                                                          : "move";
+  TORCH_CHECK_NOT_IMPLEMENTED(takes_dtype(a.self.scalar_type(), options), "input has dtype ",
+                              a.self.scalar_type(), ", which an NPU cannot ", verb,
                               "; expected an integer, bfloat16, float16 or float32");
   TORCH_CHECK_NOT_IMPLEMENTED(options.accumulate_dtype.value_or(at::kFloat) == at::kFloat,
                               "accumulate_dtype is ", *options.accumulate_dtype,
                               ", which an NPU cannot add; expected float32");
 }
 
-Tensor movable_values(const Tensor& values, const Selection<int64_t>& selection, bool shape_only) {
-  const auto rank = std::ssize(selection.shape);
-  bool contiguous_rows = true;
-  for (int64_t i = std::ssize(selection.place_dims); i-- > 0;) {
-    const int64_t dim = selection.shape_dim(i);
-    if (selection.shape[dim] == 1) continue;
-    // A place that lies outside the positions is walked strip by strip anyway.
-    contiguous_rows =
-        dim < selection.position_dim || strided(values).broadcast_stride(rank, dim) == 1;
-    break;
+bool is_fill(const Arguments& a) {
+  return a.options.update.overwrites() && !a.options.derives() && a.values.numel() == 1 &&
+         Arrangement(a.self.dim(), a.indices).is_one_mask();
+}
+
+void skip_needless_check(Selection<int64_t>& selection) {
+  if (!selection.update.gather && std::ranges::all_of(selection.indices, &Index::is_mask)) {
+    selection.update.outside = core::Outside::Skip;
   }
-  if (contiguous_rows && step_between_positions(values, selection)) return values;
-  if (shape_only) return values.new_empty(selection.shape, values.options().device(at::kMeta));
-  const Tensor source = selection.fills() ? values.reshape({}) : values;
-  return source.expand(selection.shape).contiguous();
+}
+
+Tensor unflagged(const Tensor& tensor) { return flipped_like(tensor, tensor); }
+
+Tensor flipped_like(const Tensor& tensor, const Tensor& like) {
+  const Tensor conjugated = like.is_conj() ? tensor.conj() : tensor;
+  return like.is_neg() ? conjugated._neg_view() : conjugated;
+}
+
+Tensor clone_alike(const Tensor& tensor) {
+  const std::vector<int64_t> strides =
+      tensor.is_non_overlapping_and_dense()
+          ? tensor.strides().vec()
+          : at::infer_dense_strides(tensor.sizes(), tensor.strides());
+  return at::empty_strided(tensor.sizes(), strides, tensor.options()).copy_(tensor);
 }
 
 }  // namespace pypto::npu

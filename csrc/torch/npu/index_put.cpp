@@ -2,78 +2,142 @@
 // the _npu_* operators; so nothing links against CANN.
 #include "npu/index_put.h"
 
+#include <map>
+#include <mutex>
+
 #include "check/bounds.h"
 #include "composite/foreign.h"
-#include "core/plan/plan.h"
 #include "find_operator.h"
 #include "lower/operands.h"
-#include "lower/problem.h"
 #include "npu/form.h"
+#include "npu/launch.h"
 #include "registration.h"
 
 namespace pypto::npu {
 namespace {
 
-// An equal tensor with plain strides and signs, or nothing if this one has them.
-std::optional<Tensor> plain_copy(const Tensor& tensor) {
-  static const auto op = find_operator<std::optional<Tensor>(const Tensor&)>("pypto::_npu_plain");
-  if (tensor.is_neg() || tensor.is_conj()) return tensor.clone();
-  return op.call(tensor);
+// What _npu_launch returns, as in pypto_ext/npu/launcher.py. Only the first has written anything.
+enum class Outcome { Done, BadIndex, PrivateLayout, Capturing };
+
+// What Python has said of each device.
+using Model = std::tuple<std::string, int64_t>;
+std::mutex models_mutex;
+std::map<c10::DeviceIndex, Model> models;
+
+Model model_of(at::Device device) {
+  static const auto op = find_operator<Model(at::Device)>("pypto::_npu_target");
+  if (const std::lock_guard lock(models_mutex); models.contains(device.index())) {
+    return models[device.index()];
+  }
+  if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::PrivateUse1)) return {};
+  // Python must not run under the lock.
+  const Model model = op.call(device);
+  const std::lock_guard lock(models_mutex);
+  return models[device.index()] = model;
 }
 
-Tensor plain(const Tensor& tensor) { return plain_copy(tensor).value_or(tensor); }
+void forget_models() {
+  const std::lock_guard lock(models_mutex);
+  models.clear();
+}
 
-bool launch(const Arguments& a, const Selection<int64_t>& selection, const core::Target& target) {
+void refuse_capture(bool capturing) {
+  TORCH_CHECK(!capturing,
+              "a graph is being captured, and checking the indices would wait for the device; "
+              "expected skip_out_of_bounds=True, which waits for nothing");
+}
+
+Outcome launch(const Operands& operands, const Options& options,
+               const Selection<int64_t>& selection, const core::Target& target) {
   static const auto op =
-      find_operator<bool(const Tensor&, at::TensorList, const Tensor&, std::string)>(
-          "pypto::_npu_launch");
-  // Planning on the shape alone lets a refusal come before any copy of values.
-  const Tensor shape = movable_values(a.values, selection, /*shape_only=*/true);
-  const Description description(a.self, shape, a.options, selection, target);
-  const core::NpuSchedule schedule = core::schedule_npu(description.problem, target);
-  if (schedule.layout.columns == 0) return true;
-  const std::string plan = to_json(description.problem, schedule);
+      find_operator<int64_t(at::TensorList, c10::IntArrayRef)>("pypto::_npu_launch");
+  const std::optional<Launch> planned = plan_launch(operands, options, selection, target);
+  if (planned) return Outcome(op.call(planned->tensors, planned->numbers));
+  // Every entry of values_index is outside values that has no rows.
+  const bool no_rows = operands.rows.defined() && c10::multiply_integers(selection.shape) > 0;
+  return no_rows && !selection.update.skips() ? Outcome::BadIndex : Outcome::Done;
+}
 
-  std::vector<Tensor> indices = integer_indices(selection, a.self.device());
-  for (Tensor& index : indices) index = plain(index).reshape(-1);
-  return op.call(a.self, indices, movable_values(a.values, selection, /*shape_only=*/false), plan);
+Outcome launch_on_plain_copies(Operands operands, const Options& options,
+                               const Selection<int64_t>& selection, const core::Target& target) {
+  static const auto op = find_operator<MaybeTensor(const Tensor&)>("pypto::_npu_plain");
+  const auto make_plain = [](Tensor& tensor) {
+    if (tensor.defined()) tensor = op.call(tensor).value_or(tensor);
+  };
+  const Tensor input = operands.input;
+  for (Tensor* tensor :
+       {&operands.input, &operands.rows, &operands.values.tensor, &operands.scale.tensor}) {
+    make_plain(*tensor);
+  }
+  std::ranges::for_each(operands.indices, make_plain);
+  const Outcome outcome = launch(operands, options, selection, target);
+  TORCH_CHECK(outcome != Outcome::PrivateLayout, "a tensor has a private layout that cannot be ",
+              "converted; expected the ND format");
+  if (outcome == Outcome::Done && !input.is_same(operands.input)) input.copy_(operands.input);
+  return outcome;
+}
+
+bool has_uint8_index(const Indices& indices) {
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const Tensor& index = index_at(indices, i);
+    if (index.defined() && index.scalar_type() == at::kByte) return true;
+  }
+  return false;
 }
 
 void index_put_npu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
   const std::optional<core::Target> target = target_of(a.self);
   if (!target) return index_put_foreign_(a);
-  // A call that skips must never wait for the device, so it does without the uint8 warning.
-  Selection<int64_t> selection =
-      check_call<int64_t>(a, count_on_device, /*warn=*/!a.options.update.skips());
+  // The warning about uint8 waits for the device, which a call that skips must never do.
+  const bool warn = !a.options.update.skips() && has_uint8_index(a.indices);
+  refuse_capture(warn && is_capturing(a.self));
+  Masks masks(a);
+  const Selection<int64_t> selection = check_call<int64_t>(a, masks, warn);
   check_dtypes(a);
-  if (!run(a, selection, *target)) raise_bad_index(a, selection);
+  if (!run(a, selection, masks, *target)) raise_bad_index(a, selection);
 }
 
 }  // namespace
 
 std::optional<core::Target> target_of(const Tensor& tensor) {
-  static const auto op =
-      find_operator<std::tuple<std::string, int64_t>(at::Device)>("pypto::_npu_target");
-  if (!tensor.device().is_privateuseone() ||
-      !op.hasComputedKernelForDispatchKey(c10::DispatchKey::PrivateUse1))
-    return std::nullopt;
-  const auto [name, cores] = op.call(tensor.device());
-  return name.empty() ? std::nullopt : std::optional(core::find_target(name, cores));
+  if (!tensor.device().is_privateuseone()) return std::nullopt;
+  const auto [name, cores] = model_of(tensor.device());
+  return name.empty() ? std::nullopt : std::optional(find_target(name, cores));
 }
 
-bool run(const Arguments& a, Selection<int64_t>& selection, const core::Target& target) {
-  const Tensor values = plain(prepare_operands(a, selection).value_or(a.values));
-  const std::optional<Tensor> copy = plain_copy(a.self);
-  if (!launch({copy.value_or(a.self), a.indices, values, a.options}, selection, target))
-    return false;
-  if (copy) a.self.copy_(*copy);
-  return true;
+bool is_capturing(const Tensor& tensor) {
+  static const auto op = find_operator<bool(at::Device)>("pypto::_npu_capturing");
+  return op.call(tensor.device());
+}
+
+int64_t Masks::operator()(const Tensor& mask) {
+  if (is_fill(a_)) return mask.numel();
+  TORCH_CHECK(mask.is_cpu() || !is_capturing(mask),
+              "a graph is being captured, and counting a mask would wait for the device; expected "
+              "a single value, or integer indices with skip_out_of_bounds=True");
+  return found_.emplace_back(true_entries(mask)).size(0);
+}
+
+bool run(const Arguments& a, const Selection<int64_t>& checked, const Masks& masks,
+         const core::Target& target) {
+  Selection<int64_t> selection = checked;
+  skip_needless_check(selection);
+  const Operands operands = operands_of(a, selection, masks.found());
+  Outcome outcome = launch(operands, a.options, selection, target);
+  if (outcome == Outcome::PrivateLayout) {
+    outcome = launch_on_plain_copies(operands, a.options, selection, target);
+  }
+  refuse_capture(outcome == Outcome::Capturing);
+  return outcome == Outcome::Done;
 }
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   m.def("_npu_target(Device device) -> (str, int)");
+  m.def("_npu_forget_targets() -> ()", forget_models);
+  m.def("_npu_capturing(Device device) -> bool");
   m.def("_npu_plain(Tensor tensor) -> Tensor?");
-  m.def("_npu_launch(Tensor(a!) self, Tensor[] indices, Tensor values, str plan) -> bool");
+  m.def("_npu_fields() -> str[]", launch_fields);
+  m.def("_npu_launch(Tensor(a!)[] tensors, int[] plan) -> int");
 }
 
 TORCH_LIBRARY_IMPL(pypto, PrivateUse1, m) { implement<index_put_npu_>(m); }

@@ -6,11 +6,26 @@
 namespace pypto::npu {
 
 // The NPU that holds this tensor, or nothing if our kernel cannot run there: another vendor's
-// device, or an Ascend card without Triton-Ascend.
+// device, or an Ascend card without a Triton-Ascend that works.
 PYPTO_API std::optional<core::Target> target_of(const Tensor& tensor);
 
+// A graph is being captured on that device, and so nothing may wait for it.
+PYPTO_API bool is_capturing(const Tensor& tensor);
+
+// The MaskCounter of one call. It lists each mask as it counts it, and so waits once for both.
+class Masks {
+ public:
+  explicit Masks(const Arguments& arguments) : a_(arguments) {}
+  PYPTO_API int64_t operator()(const Tensor& mask);
+  at::TensorList found() const { return found_; }
+
+ private:
+  const Arguments& a_;
+  std::vector<Tensor> found_;
+};
+
 // Plans and launches a checked call. Returns false, with input as it was, if an index is bad.
-PYPTO_API bool run(const Arguments& arguments, Selection<int64_t>& selection,
-                   const core::Target& target);
+PYPTO_API bool run(const Arguments& arguments, const Selection<int64_t>& selection,
+                   const Masks& masks, const core::Target& target);
 
 }  // namespace pypto::npu

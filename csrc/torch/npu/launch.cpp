@@ -1,0 +1,275 @@
+#include "npu/launch.h"
+
+#include "lower/problem.h"
+#include "strides.h"
+
+namespace pypto::npu {
+namespace {
+
+using core::kNpuAxes;
+using core::kNpuIndices;
+using core::Number;
+
+// One number for each axis of the positions, outermost first.
+using Steps = std::array<int64_t, kNpuAxes>;
+
+// pypto_ext/npu/launcher.py has the same two lists.
+enum class Kind { Signed, Unsigned, Float16, BFloat16, Float32 };
+enum class Reading { Absent, Number, Splat, Row, Strided };
+
+// What to know of an index's entries.
+struct Entries {
+  int64_t size = 0;
+  int64_t stride = 0;
+  // Added to an entry that reads as negative.
+  int64_t wrap = 0;
+};
+
+// The walks along the positions: the indices', and then these two.
+enum { kValues = kNpuIndices, kScale, kWalks };
+
+struct Addressing {
+  Steps sizes{};
+  std::array<Steps, kWalks> steps{};
+};
+
+struct Fields {
+  core::NpuSchedule schedule{};
+  core::Update update = {};
+  Kind kind = Kind::Signed;
+  bool precise = false;
+  bool negated = false;
+  // The first index is a mask, and the second's steps are those of the places.
+  bool scans = false;
+  int64_t index_count = 0;
+  std::array<Entries, kNpuIndices> indices{};
+  // The stride of values_index is its own.
+  Entries rows{};
+  Addressing addressing{};
+  std::array<Reading, 2> readings{};
+  std::array<int64_t, 2> bits{};
+};
+
+template <class Visit>
+void for_each_field(const Fields& f, Visit visit) {
+  const core::NpuSchedule& s = f.schedule;
+  const auto field = [&](const char* name, auto value, const char* suffix = "") {
+    visit(name, suffix, int64_t(value));
+  };
+  constexpr const char* kDigits[] = {"0", "1", "2", "3"};
+  field("STRATEGY", s.strategy);
+  field("REDUCE", f.update.combine);
+  field("KIND", f.kind);
+  field("VALUES", f.readings[0]);
+  field("SCALE", f.readings[1]);
+  field("PRECISE", f.precise);
+  field("NEGATED", f.negated);
+  field("SCANS", f.scans);
+  field("INDICES", f.index_count);
+  field("GATHERS", f.rows.size > 0);
+  field("CHECKS", s.checks && !s.locates);
+  field("WIDE", s.wide);
+  field("BLOCK", s.block);
+  field("SLOTS", s.slots);
+  field("waits", s.checks);
+  field("locates", s.locates);
+  field("locate_cores", s.locate_cores);
+  field("cores", s.cores);
+  field("tiles", s.tiles);
+  field("positions", s.layout.positions);
+  field("unit", s.layout.unit);
+  field("shift", s.shift);
+  field("column_group", s.column_group);
+  field("include_self", f.update.include_self);
+  field("row_count", f.rows.size);
+  field("row_step", f.rows.stride);
+  field("row_wrap", f.rows.wrap);
+  field("values_bits", f.bits[0]);
+  field("scale_bits", f.bits[1]);
+  field("middle_size", f.addressing.sizes[1]);
+  field("inner_size", f.addressing.sizes[2]);
+  for (size_t k = 0; k < kWalks; ++k) {
+    const char* const suffix = k == kValues ? "_values" : k == kScale ? "_scale" : kDigits[k];
+    field("outer", f.addressing.steps[k][0], suffix);
+    field("middle", f.addressing.steps[k][1], suffix);
+    field("inner", f.addressing.steps[k][2], suffix);
+  }
+  for (size_t k = 0; k < kNpuIndices; ++k) {
+    field("size", f.indices[k].size, kDigits[k]);
+    field("stride", f.indices[k].stride, kDigits[k]);
+    field("wrap", f.indices[k].wrap, kDigits[k]);
+  }
+  field("view", s.positions[0].run);
+  for (size_t k = 0; k < s.positions.size(); ++k) {
+    field("length", s.positions[k].size, kDigits[k]);
+    field("tile", s.positions[k].tile, kDigits[k]);
+  }
+  for (size_t k = 0; k < s.columns.size(); ++k) {
+    field("columns", s.columns[k].cut.size, kDigits[k]);
+    field("piece", s.columns[k].cut.tile, kDigits[k]);
+    field("input_stride", s.columns[k].input_stride, kDigits[k]);
+    field("values_stride", s.columns[k].values_stride, kDigits[k]);
+    field("scale_stride", s.columns[k].factor_stride, kDigits[k]);
+  }
+}
+
+// Joins the dimensions that every walk takes at one step, or gives nothing if too many are left.
+// `stride(walk, dim)` is 0 for a walk that is absent.
+template <class Stride>
+std::optional<Addressing> address(c10::IntArrayRef shape, Stride stride) {
+  Addressing a;
+  size_t axis = kNpuAxes - 1;
+  a.sizes.fill(1);
+  for (Steps& steps : a.steps) steps[axis] = 1;
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    if (shape[dim] == 1) continue;
+    bool continues = a.sizes[axis] > 1;
+    for (size_t k = 0; k < kWalks; ++k) {
+      continues &= stride(k, dim) == a.steps[k][axis] * a.sizes[axis];
+    }
+    if (!continues) {
+      if (a.sizes[axis] > 1 && axis-- == 0) return std::nullopt;
+      for (size_t k = 0; k < kWalks; ++k) a.steps[k][axis] = stride(k, dim);
+    }
+    a.sizes[axis] *= shape[dim];
+  }
+  // So the kernels can tell a contiguous index.
+  while (axis-- > 0) {
+    for (Steps& steps : a.steps) steps[axis] = steps[axis + 1] * a.sizes[axis + 1];
+  }
+  return a;
+}
+
+// The operands broadcast to `shape`, of which the positions are `rank` dimensions from `first`.
+std::optional<Addressing> address(const Operands& o, c10::IntArrayRef shape, int64_t first,
+                                  int64_t rank) {
+  if (o.indices.size() > kNpuIndices) return std::nullopt;
+  return address(shape.slice(first, rank), [&](size_t k, size_t dim) -> int64_t {
+    if (k < kNpuIndices) return k < o.indices.size() ? o.indices[k].stride(dim) : 0;
+    const Tensor& operand = k == kValues ? o.values.tensor : o.scale.tensor;
+    return operand.defined() ? strided(operand).broadcast_stride(shape.size(), first + dim) : 0;
+  });
+}
+
+std::optional<Addressing> address_mask(const Tensor& mask, const core::Problem& problem,
+                                       const core::Layout& layout) {
+  return address(mask.sizes(), [&](size_t k, size_t dim) -> int64_t {
+    return k == 0 ? mask.stride(dim) : k == 1 ? layout.units_between(problem.indexed[dim]) : 0;
+  });
+}
+
+Entries entries_of(const Tensor& index, int64_t size, int64_t stride, core::Outside outside) {
+  if (c10::isSignedType(index.scalar_type())) {
+    return {size, stride, outside == core::Outside::Wrap ? size : 0};
+  }
+  const int64_t bits = 8 * index.element_size();
+  return {size, stride, bits < 64 && size > int64_t{1} << (bits - 1) ? int64_t{1} << bits : 0};
+}
+
+// Calls that need not tell two dtypes apart share a kernel.
+Kind kind_of(const core::Problem& problem, at::ScalarType dtype) {
+  using core::Combine;
+  const Combine combine = problem.update.combine;
+  if (combine == Combine::Overwrite && problem.update.factor == core::Factor::None) {
+    return Kind::Signed;
+  }
+  if (c10::isFloatingType(dtype)) {
+    return dtype == at::kHalf    ? Kind::Float16
+           : dtype == at::kFloat ? Kind::Float32
+                                 : Kind::BFloat16;
+  }
+  const bool has_order =
+      combine == Combine::Max || combine == Combine::Min || combine == Combine::Mean;
+  return has_order && !c10::isSignedType(dtype) ? Kind::Unsigned : Kind::Signed;
+}
+
+Reading reading_of(const Operand& operand, int64_t stride) {
+  if (!operand.tensor.defined()) return Reading::Absent;
+  if (operand.bits) return Reading::Number;
+  return stride == 0 ? Reading::Splat : stride == 1 ? Reading::Row : Reading::Strided;
+}
+
+// Lists what the kernels cannot address, which changes the operands.
+void address_all(Fields& f, Operands& o, const core::Problem& problem,
+                 const Selection<int64_t>& selection) {
+  const core::Layout& layout = f.schedule.layout;
+  const auto as_given = [&] {
+    return address(o, selection.shape, selection.position_dim, selection.position_rank);
+  };
+  std::optional<Addressing> found;
+  if (!layout.folded) {
+    found = selection.fills() ? address_mask(o.indices[0], problem, layout) : as_given();
+  }
+  f.scans = found && selection.fills();
+  if (found) {
+    for (size_t k = 0; k < o.indices.size() && !f.scans; ++k) {
+      const core::IndexedAxis& axis = problem.indexed[k];
+      f.indices[k] =
+          entries_of(o.indices[k], axis.size, layout.units_between(axis), problem.update.outside);
+    }
+  } else {
+    list_places(o, problem, layout);
+    if (layout.folded) fold(o, problem, selection);
+    found = layout.folded ? address(o, layout.positions, 0, 1) : as_given();
+    f.indices[0] = {.size = layout.places, .stride = 1};
+  }
+  f.addressing = found.value();
+  f.index_count = o.indices.size();
+  if (o.rows.defined()) {
+    f.rows = entries_of(o.rows, problem.gathered_rows, layout.positions > 1 ? o.rows.stride(0) : 1,
+                        *problem.update.gather);
+    f.addressing.steps[kValues].back() = o.values.tensor.stride(selection.position_dim);
+  }
+}
+
+}  // namespace
+
+std::optional<Launch> plan_launch(Operands o, const Options& options, Selection<int64_t> selection,
+                                  const core::Target& target) {
+  const auto describe = [&] {
+    selection.factors = o.scale.tensor;
+    return std::make_unique<Description>(o.input, o.values.tensor, options, selection, target);
+  };
+  std::unique_ptr<Description> description = describe();
+  Fields f{.schedule = core::schedule_npu(description->problem, target),
+           .update = selection.update,
+           .negated = o.negated};
+  if (f.schedule.layout.columns == 0 || (o.rows.defined() && o.values.tensor.numel() == 0)) {
+    return std::nullopt;
+  }
+  if (!address({.input = {}, .values = o.values, .scale = o.scale}, selection.shape,
+               selection.position_dim, selection.position_rank)) {
+    line_up(o.values.tensor, selection);
+    line_up(o.scale.tensor, selection);
+    description = describe();
+    f.schedule = core::schedule_npu(description->problem, target);
+  }
+  const core::Problem& problem = description->problem;
+  address_all(f, o, problem, selection);
+  f.kind = kind_of(problem, o.input.scalar_type());
+  f.precise = problem.precise.has_value();
+  // A row of one element is read as any other.
+  const core::ColumnAxis& row = f.schedule.columns.back();
+  f.readings = {reading_of(o.values, row.values_stride), reading_of(o.scale, row.factor_stride)};
+  f.bits = {o.values.bits.value_or(0), o.scale.bits.value_or(0)};
+
+  Launch launch{.tensors = {as_words(o.input), o.values.tensor, o.scale.tensor, o.rows},
+                .numbers = {}};
+  o.indices.resize(kNpuIndices);
+  launch.tensors.insert(launch.tensors.end(), o.indices.begin(), o.indices.end());
+  for (Tensor& tensor : launch.tensors) {
+    tensor = tensor.defined() ? as_words(tensor) : launch.tensors[0];
+  }
+  for_each_field(f, [&](const char*, const char*, int64_t n) { launch.numbers.push_back(n); });
+  return launch;
+}
+
+std::vector<std::string> launch_fields() {
+  std::vector<std::string> names;
+  for_each_field({}, [&](const char* name, const char* suffix, int64_t) {
+    names.push_back(std::string(name).append(suffix));
+  });
+  return names;
+}
+
+}  // namespace pypto::npu

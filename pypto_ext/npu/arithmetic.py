@@ -1,0 +1,161 @@
+"""Device code: the reductions, with the CPU's bits.
+
+Elements are loaded and stored as signed integers, *words*. KIND says what they stand for: "signed",
+"unsigned", "float16", "bfloat16" or "float32". A *total* is what a reduction carries along.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def widen(words: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
+    """The numbers, in a type of at least 32 bits. An unsigned one keeps its word's sign."""
+    if KIND == "bfloat16":
+        wide = (words.to(tl.int32) << 16).to(tl.float32, bitcast=True)
+    elif KIND == "float16":
+        wide = words.to(tl.float16, bitcast=True).to(tl.float32)
+    elif KIND == "float32":
+        wide = words.to(tl.float32, bitcast=True)
+    elif words.dtype == tl.int64:
+        wide = words
+    else:
+        wide = words.to(tl.int32)
+    return wide
+
+
+@triton.jit
+def narrow(wide: tl.tensor, WORD: tl.constexpr, KIND: tl.constexpr) -> tl.tensor:
+    """Rounds or wraps. bfloat16 is rounded to even by hand, as not every cast does that."""
+    if KIND == "bfloat16":
+        # A NaN from arithmetic is quiet. Without its payload, rounding cannot carry out of it.
+        bits = tl.where(wide == wide, wide.to(tl.int32, bitcast=True), 0x7FC00000)
+        words = ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(tl.int16)
+    elif KIND == "float16":
+        words = wide.to(tl.float16).to(tl.int16, bitcast=True)
+    elif KIND == "float32":
+        words = wide.to(tl.int32, bitcast=True)
+    else:
+        words = wide.to(WORD)
+    return words
+
+
+@triton.jit
+def _flip_sign_bit(words: tl.tensor) -> tl.tensor:
+    bits: tl.constexpr = words.dtype.primitive_bitwidth
+    return words ^ tl.full([], -(2 ** (bits - 1)), words.dtype)
+
+
+@triton.jit
+def negate_if(words: tl.tensor, NEGATED: tl.constexpr, KIND: tl.constexpr) -> tl.tensor:
+    if NEGATED:
+        if KIND == "signed" or KIND == "unsigned":
+            words = (-widen(words, KIND)).to(words.dtype)
+        else:
+            words = _flip_sign_bit(words)
+    return words
+
+
+@triton.jit
+def multiply(words: tl.tensor, factors: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
+    return narrow(widen(words, KIND) * widen(factors, KIND), words.dtype, KIND)
+
+
+@triton.jit
+def start(words: tl.tensor, REDUCE: tl.constexpr, KIND: tl.constexpr) -> tl.tensor:
+    """The total of one term. An extreme stays a word, and so keeps its bits."""
+    if REDUCE == "amax" or REDUCE == "amin":
+        total = words
+    else:
+        total = widen(words, KIND)
+    return total
+
+
+@triton.jit
+def _ordered(words: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
+    if KIND == "unsigned":
+        words = _flip_sign_bit(words)
+    return widen(words, KIND)
+
+
+@triton.jit
+def step(
+    total: tl.tensor,
+    words: tl.tensor,
+    REDUCE: tl.constexpr,
+    KIND: tl.constexpr,
+    PRECISE: tl.constexpr,
+) -> tl.tensor:
+    if REDUCE == "amax" or REDUCE == "amin":
+        old = _ordered(total, KIND)
+        new = _ordered(words, KIND)
+        if REDUCE == "amax":
+            stays = new <= old
+        else:
+            stays = new >= old
+        if old.dtype == tl.float32:
+            stays = stays | (old != old)
+        total = tl.where(stays, total, words)
+    else:
+        if REDUCE == "prod":
+            total = total * widen(words, KIND)
+        else:
+            total = total + widen(words, KIND)
+        if KIND == "float16" or KIND == "bfloat16":
+            if not PRECISE:
+                total = widen(narrow(total, words.dtype, KIND), KIND)
+    return total
+
+
+@triton.jit
+def _divide_for_16_bits(total: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """A quotient that rounds to 16 bits as the exact one does.
+
+    It could only round otherwise from halfway, where it has at most 12 bits. Its products with the
+    count's two halves are then exact, and the remainder says which way to move it.
+    """
+    quotient = tl.div_rn(total, count.to(tl.float32))
+    low = count % 4096
+    rest = total - quotient * (count - low).to(tl.float32) - quotient * low.to(tl.float32)
+    rest = tl.where(total < 0, -rest, rest)
+    bits = quotient.to(tl.int32, bitcast=True)
+    nudge = tl.where(rest > 0, 1, tl.where(rest < 0, -1, 0))
+    return tl.where((bits & 4095) == 0, bits + nudge, bits).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _divide_words(words: tl.tensor, count: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
+    """Rounds down."""
+    whole = words.to(tl.int64)
+    if KIND == "signed":
+        quotient = whole // count
+        quotient = tl.where(quotient * count > whole, quotient - 1, quotient)
+    elif words.dtype == tl.int64:
+        even = ((whole >> 1) & 0x7FFFFFFFFFFFFFFF) // count * 2
+        quotient = tl.where(whole - even * count >= count, even + 1, even)
+    else:
+        quotient = (whole & ((1 << words.dtype.primitive_bitwidth) - 1)) // count
+    return quotient
+
+
+@triton.jit
+def finish(
+    total: tl.tensor,
+    count: tl.tensor,
+    WORD: tl.constexpr,
+    REDUCE: tl.constexpr,
+    KIND: tl.constexpr,
+    PRECISE: tl.constexpr,
+) -> tl.tensor:
+    """The words to store, from the total of `count` terms."""
+    if REDUCE == "amax" or REDUCE == "amin":
+        words = total
+    elif REDUCE != "mean":
+        words = narrow(total, WORD, KIND)
+    elif total.dtype != tl.float32:
+        words = _divide_words(total.to(WORD), count, KIND).to(WORD)
+    elif KIND == "float32" or PRECISE:
+        words = narrow(tl.div_rn(total, count.to(tl.float32)), WORD, KIND)
+    else:
+        words = narrow(_divide_for_16_bits(total, count), WORD, KIND)
+    return words
