@@ -1,7 +1,11 @@
 """Our use of torch_npu: its names against its wheels, our logic against a stand-in, and a card."""
 
+import argparse
 import ast
+import contextlib
 import importlib
+import importlib.machinery
+import json
 import os
 import re
 import sys
@@ -13,6 +17,8 @@ from unittest import mock
 import pytest
 import torch
 from support import ROOT, python
+
+from pypto_ext.cli import check
 
 WHEELS = sorted(Path(os.environ.get("PYPTO_EXT_TORCH_NPU_WHEELS", "/nonexistent")).glob("*.whl"))
 SOURCE = (ROOT / "pypto_ext/npu/ascend.py").read_text()
@@ -35,7 +41,7 @@ def defines(wheel, name):
 @pytest.mark.parametrize("path", WHEELS, ids=lambda path: path.name.split("-")[1])
 def test_every_name_is_in_the_wheel(path):
     names = set(re.findall(r"\btorch_npu\.([\w.]+)\(", SOURCE)) | {"npu.synchronize"}
-    assert len(names) >= 7
+    assert len(names) >= 11
     with zipfile.ZipFile(path) as wheel:
         assert [name for name in names if not defines(wheel, name)] == []
         assert not defines(wheel, "npu.no_such_name") and not defines(wheel, "no_such_name")
@@ -59,17 +65,31 @@ def test_no_other_file_uses_torch_npu():
     assert users == ["ascend.py"]
 
 
+CARDS = [torch.device("cpu", number) for number in (0, 1)]
+
+
 @pytest.fixture
 def card(monkeypatch):
-    """A stand-in for torch_npu, and the backend on top of it."""
+    """Stand-ins for torch_npu and Triton-Ascend, and the backend on top of them."""
     properties = types.SimpleNamespace(name="Ascend910B3", vector_core_num=40)
-    fake = types.SimpleNamespace(
-        npu=types.SimpleNamespace(get_device_properties=lambda _: properties)
+    npu = types.SimpleNamespace(
+        get_device_properties=lambda _: properties,
+        device=lambda _: contextlib.nullcontext(),
+        is_current_stream_capturing=lambda: False,
     )
-    monkeypatch.setitem(sys.modules, "torch_npu", fake)
-    monkeypatch.setitem(sys.modules, "triton.backends.ascend", types.ModuleType("ascend"))
+    launch = mock.Mock(
+        side_effect=lambda numbers, count: numbers[:count].copy_(torch.arange(count))
+    )
+    fakes = {
+        "torch_npu": types.SimpleNamespace(npu=npu),
+        "triton.backends.ascend": types.ModuleType("ascend"),
+        "pypto_ext.npu.kernels": types.SimpleNamespace(probe={(1,): launch}),
+    }
+    for name, fake in fakes.items():
+        monkeypatch.setitem(sys.modules, name, fake)
     module = importlib.reload(importlib.import_module("pypto_ext.npu.ascend"))
-    return types.SimpleNamespace(backend=module.Ascend(), properties=properties, torch_npu=fake)
+    own = {"properties": properties, "torch_npu": fakes["torch_npu"], "launch": launch}
+    return types.SimpleNamespace(module=module, backend=module.Ascend(), **own)
 
 
 @pytest.mark.parametrize(
@@ -83,18 +103,65 @@ def card(monkeypatch):
 )
 def test_the_model_and_cores_come_from_the_device(card, model, target):
     card.properties.name = model
-    assert card.backend.target(0) == (target, 40)
+    assert [card.backend.target(CARDS[0]) for _ in range(2)] == [(target, 40)] * 2
+    assert card.launch.call_count == 1
 
 
-@pytest.mark.parametrize("cause", ["Triton-Ascend cannot be imported", "no plan for Ascend310P3"])
-def test_falling_back_warns_once(card, monkeypatch, cause):
-    if "Triton" in cause:
+@pytest.mark.parametrize(
+    "cause",
+    ["cannot be imported", "no plan for Ascend310P3", "OSError: no launcher", r"gave \[0, 0, 0"],
+)
+def test_falling_back_warns_once_and_check_gives_the_cause(card, monkeypatch, capsys, cause):
+    if "imported" in cause:
         monkeypatch.setitem(sys.modules, "triton.backends.ascend", None)
-    else:
+    elif "plan" in cause:
         card.properties.name = "Ascend310P3"
+    else:
+        card.launch.side_effect = OSError("no launcher") if "launcher" in cause else None
     with pytest.warns(UserWarning, match=cause) as caught:
-        assert [card.backend.target(device) for device in (0, 0, 1)] == [("", 0)] * 3
+        assert [card.backend.target(CARDS[number]) for number in (0, 0, 1)] == [("", 0)] * 3
     assert len(caught) == 1
+    assert run_check(card, monkeypatch) == 1
+    assert re.search(f"npu: not available: .*{cause}", capsys.readouterr().out)
+
+
+def test_the_probe_reads_nothing_back_during_a_capture(card):
+    card.torch_npu.npu.is_current_stream_capturing = lambda: True
+    # A captured launch does not run.
+    card.launch.side_effect = None
+    assert card.backend.target(CARDS[0]) == ("a2", 40)
+
+
+def run_check(card, monkeypatch, report=None):
+    card.torch_npu.__spec__ = importlib.machinery.ModuleSpec("torch_npu", None)
+    monkeypatch.setattr(card.module, "current_card", lambda: CARDS[0])
+    monkeypatch.setattr(check.devices, "current", lambda: card.backend)
+    return check.main(argparse.Namespace(device="npu", json=report))
+
+
+@pytest.mark.slow
+def test_the_report_for_a_card(card, monkeypatch, tmp_path):
+    def scatter(table, rows, values):
+        assert rows.shape == (len(values), 1)
+        if len(values) > 64:
+            raise RuntimeError("not on this model")
+
+    card.torch_npu.npu_scatter_nd_update_ = scatter
+    # This graph records nothing, so its replay leaves the table empty.
+    card.torch_npu.npu.NPUGraph = mock.Mock()
+    card.torch_npu.npu.graph = contextlib.nullcontext
+    assert run_check(card, monkeypatch, tmp_path / "report") == 1
+    report = json.loads((tmp_path / "report").read_text())["devices"]["npu"]
+    assert report["failures"] == [] and set(report["graph_capture"].values()) == {"wrong result"}
+    decode, prefill, strided, half, _ = report["milliseconds"].values()
+    assert list(decode) == ["pypto", "pypto, one launch", "index_put_", "npu_scatter_nd_update_"]
+    assert all(time > 0 for times in (decode, strided, half) for time in times.values())
+    assert prefill["npu_scatter_nd_update_"] == "RuntimeError: not on this model"
+
+
+def test_the_extra_leaves_the_users_stack_alone():
+    extra = re.search(r"^npu = (.*)", (ROOT / "pyproject.toml").read_text(), re.M)[1]
+    assert "triton-ascend" in extra and not re.search(r"[=<>]|torch", extra)
 
 
 @pytest.mark.parametrize(("layout", "private"), [("ND", False), ("NCHW", False), ("NZ", True)])
@@ -103,9 +170,9 @@ def test_only_a_private_layout_is_cast(card, layout, private):
     tensor = torch.arange(6).view(2, 3).t()
     card.torch_npu.get_npu_format = mock.Mock(return_value=numbers[layout])
     cast = card.torch_npu.npu_format_cast = mock.Mock()
-    assert card.backend.plain_copy(tensor) is (cast.return_value if private else None)
-    assert cast.call_count == private
+    assert card.backend.is_private(tensor) == private
     if private:
+        assert card.backend.plain_copy(tensor) is cast.return_value
         given, to = cast.call_args.args
         assert to == numbers["ND"] and given.is_contiguous() and torch.equal(given, tensor)
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import importlib.metadata
 import importlib.util
+import json
 import platform
-import time
-from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -15,7 +16,7 @@ import pypto_ext
 
 from .. import _native
 from ..npu import devices
-from . import self_test
+from . import self_test, trials
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--device",
         choices=["cpu", "npu", "sim"],
         help="test this one in full and, unless simulated, time it beside PyTorch's own operator",
+    )
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="write all of it to this file too"
     )
 
 
@@ -40,8 +44,10 @@ def _find_npu() -> torch.device:
 
     device = ascend.current_card()
     backend = devices.current()
-    if not backend or not backend.target(device)[0]:
-        raise RuntimeError("there is a card, but our kernel cannot run on it (see the warning)")
+    if not isinstance(backend, ascend.Ascend):
+        raise RuntimeError("torch_npu does not hold the PrivateUse1 device")
+    if not backend.target(device)[0]:
+        raise RuntimeError(f"our kernel cannot run on the card, because {backend.causes[device]}")
     return device
 
 
@@ -59,48 +65,54 @@ def _describe(device: torch.device) -> str:
     return f"{device}, target {target}" + (f", {cores} vector cores" if cores else "")
 
 
-def _time(device: torch.device) -> None:
-    wait = torch.get_device_module(device).synchronize
-    puts: list[Callable[..., object]] = [pypto_ext.index_put_, torch.Tensor.index_put_]
-    jobs = {
-        "KV cache, 4096 tokens": (torch.bfloat16, 65536, 1024, torch.randperm(65536)[:4096], False),
-        "embedding gradient": (torch.float32, 50257, 768, torch.randint(50257, (8192,)), True),
-    }
-    for name, (dtype, rows, width, index, add) in jobs.items():
-        table = torch.zeros(rows, width, dtype=dtype, device=device)
-        call = (table, (index.to(device),), torch.ones_like(table[: len(index)]), add)
-        best = [float("inf")] * 2
-        for _ in range(10):
-            for which, put in enumerate(puts):
-                wait()
-                start = time.perf_counter()
-                put(*call)
-                wait()
-                best[which] = min(best[which], time.perf_counter() - start)
-        ours, theirs = best
-        print(
-            f"  {name}: {ours * 1e3:.2f} ms; PyTorch's {theirs * 1e3:.2f} ms ({theirs / ours:.1f}x)"
-        )
+def _time(name: str, device: torch.device) -> dict[str, Any]:
+    peer = None
+    if name == "npu":
+        from ..npu import ascend
+
+        peer = ascend.scatter_rows_
+    timings = {}
+    for job, times in trials.timings(device, peer):
+        timings[job] = times
+        shown = (f"{who} {t if isinstance(t, str) else f'{t:.3f} ms'}" for who, t in times.items())
+        print(f"  {job}: {'; '.join(shown)}", flush=True)
+    return timings
+
+
+def _check(name: str, full: bool) -> dict[str, Any]:
+    try:
+        device = _find(name)
+    except (ImportError, RuntimeError) as error:
+        print(f"{name}: not available: {error}")
+        return {"not_available": str(error), "failed": full}
+    report: dict[str, Any] = {"device": _describe(device)}
+    print(f"{name}: {report['device']}", flush=True)
+    # The simulator is too slow for calls of real size.
+    count, failures = self_test.run(device, full=full, large=name != "sim")
+    print(*(f"  FAILED {failure}\n" for failure in failures), sep="", end="")
+    print(f"  self-test: {count - len(failures)} of {count} right")
+    report.update(cases=count, failures=failures, failed=bool(failures))
+    if full and name != "sim" and not failures:
+        report["milliseconds"] = _time(name, device)
+    # Last, since a capture that fails may leave the device unusable.
+    if full and name != "cpu" and (backend := devices.current()):
+        report["graph_capture"] = dict(trials.captures(device, backend))
+        for way, outcome in report["graph_capture"].items():
+            print(f"  {'' if outcome == 'right' else 'FAILED '}graph capture, {way}: {outcome}")
+            report["failed"] |= outcome != "right"
+    return report
 
 
 def main(arguments: argparse.Namespace) -> int:
     print(f"pypto_ext {pypto_ext.__version__}, built in {_native.build_dir}")
     print(f"Python {platform.python_version()} on {platform.machine()}, torch {torch.__version__}")
-    print(f"torch_npu {_version('torch_npu')}, triton-ascend {_version('triton-ascend')}")
-    failed = False
-    for name in [arguments.device] if arguments.device else ["cpu", "npu", "sim"]:
-        try:
-            device = _find(name)
-        except (ImportError, RuntimeError) as error:
-            print(f"{name}: not available: {error}")
-            failed |= arguments.device is not None
-            continue
-        print(f"{name}: {_describe(device)}", flush=True)
-        # The simulator is too slow for calls of real size.
-        count, failures = self_test.run(device, full=bool(arguments.device), large=name != "sim")
-        print(*(f"  FAILED {failure}\n" for failure in failures), sep="", end="")
-        print(f"  self-test: {count - len(failures)} of {count} right")
-        failed |= bool(failures)
-        if arguments.device and name != "sim" and not failures:
-            _time(device)
-    return int(failed)
+    vendors = {package: _version(package) for package in ("torch_npu", "triton-ascend")}
+    print(", ".join(map(" ".join, vendors.items())))
+    names = [arguments.device] if arguments.device else ["cpu", "npu", "sim"]
+    reports = {name: _check(name, full=bool(arguments.device)) for name in names}
+    if arguments.json:
+        versions = {"pypto_ext": pypto_ext.__version__, "python": platform.python_version()}
+        versions.update(torch=torch.__version__, **vendors)
+        whole = {"versions": versions, "machine": platform.machine(), "devices": reports}
+        arguments.json.write_text(json.dumps(whole, indent=2) + "\n")
+    return int(any(report["failed"] for report in reports.values()))

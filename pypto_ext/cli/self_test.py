@@ -1,4 +1,4 @@
-"""Calls whose right answers come from a plain loop on the CPU."""
+"""Calls whose right answers come from the CPU: a plain loop, or for reductions our kernel."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ class _Case(NamedTuple):
     options: dict[str, Any]
 
 
-def _cases(full: bool, large: bool) -> Iterator[_Case]:
+def _cases(device: torch.device, full: bool, large: bool) -> Iterator[_Case]:
     dtypes = VALUE_DTYPES if full else (torch.int32, torch.bfloat16, torch.float32)
     index_dtypes = itertools.cycle(INDEX_DTYPES)
     # Narrow rows put several cores' places in one line, which is where a race would show.
-    sizes = [(3, 4000), (1000, 500)] if large else [(3, 9)]
+    sizes = [(3, 4000), (1000, 500), (70, 200)] if large else [(3, 9)]
     for dtype, (width, positions), add in itertools.product(dtypes, sizes, (False, True)):
         yield _Case(dtype, next(index_dtypes), width, positions, add, {})
     for width, positions in sizes:
@@ -35,6 +35,10 @@ def _cases(full: bool, large: bool) -> Iterator[_Case]:
         yield _Case(torch.float16, torch.int32, width, min(positions, 100), False, one_launch)
         precise = {"accumulate_dtype": torch.float32, "tile_shape": [3, 50], "view_shape": 7}
         yield _Case(torch.bfloat16, torch.int64, width, positions, True, precise)
+    if full and device.type != "cpu":
+        some = (torch.int32, torch.float16, torch.bfloat16, torch.float32)
+        for dtype, reduce in itertools.product(some, ("prod", "amax", "amin", "mean")):
+            yield _Case(dtype, torch.int64, *sizes[-1], False, {"reduce": reduce})
 
 
 def _same(a: Tensor, b: Tensor) -> bool:
@@ -42,6 +46,8 @@ def _same(a: Tensor, b: Tensor) -> bool:
 
 
 def _is_right(case: _Case, device: torch.device) -> bool:
+    if "reduce" in case.options:
+        return _agrees_with_the_cpu(case, device)
     rows = 100
     # Integers are worked out in int64 and cut to size, which is what wrapping gives.
     exact = case.dtype if case.dtype.is_floating_point else torch.int64
@@ -63,6 +69,21 @@ def _is_right(case: _Case, device: torch.device) -> bool:
     return _same(result, expected.to(case.dtype))
 
 
+def _agrees_with_the_cpu(case: _Case, device: torch.device) -> bool:
+    shapes = [(20, case.width), (case.positions, case.width), (case.positions, 1)]
+    table, values, scale = ((torch.randn(s) * 1.5).to(case.dtype) for s in shapes)
+    index, rows = (torch.randint(n, (case.positions,)) for n in (20, case.positions))
+
+    def result(where: torch.device) -> Tensor:
+        derived = {"values_index": rows.to(where), "values_scale": scale.to(where)}
+        call = (table.to(where), index.to(where), values.to(where))
+        return pypto_ext.index_put(*call, **derived, **case.options)
+
+    # Only the payload of a NaN may differ.
+    ours, expected = (result(d).cpu().nan_to_num(7) for d in (device, torch.device("cpu")))
+    return _same(ours, expected)
+
+
 def _bad_index_is_harmless(device: torch.device) -> bool:
     table = torch.zeros(4, device=device)
     try:
@@ -75,7 +96,7 @@ def _bad_index_is_harmless(device: torch.device) -> bool:
 def run(device: torch.device, full: bool, large: bool) -> tuple[int, list[str]]:
     """Returns the number of cases, and a line for each that failed."""
     torch.manual_seed(0)
-    cases: list[_Case | None] = [*_cases(full, large), None]
+    cases: list[_Case | None] = [*_cases(device, full, large), None]
     failures = []
     for case in cases:
         try:
