@@ -1,7 +1,6 @@
-"""Takes every variant of the NPU kernels through Ascend's compiler, for all four targets.
+"""Takes the NPU kernels through Ascend's compiler, for all four targets.
 
-The launches come from the real planner and launcher, on meta tensors. bishengir-compile lowers
-each as far as it can without CANN: through buffer placement and pipe synchronisation. Needs
+The launches come from real calls on the simulated device, and are recorded instead of run. Needs
 triton-ascend and ascendnpu-ir.
 """
 
@@ -10,44 +9,28 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import functools
-import importlib.util
 import itertools
-import math
 import multiprocessing
-import os
 import re
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import ascend_lowering as lowering
 import torch
+import triton
+import triton.language as tl
+from ascend_lowering import TARGETS, CompileError
 
 import pypto_ext
 from pypto_ext.dtypes import INDEX_DTYPES, VALUE_DTYPES
-from pypto_ext.npu import kernels, launcher
+from pypto_ext.npu import devices, kernels
 
-TARGETS = {
-    "a2": "Ascend910B1",
-    "a3": "Ascend910_9382",
-    "950pr": "Ascend950PR_9589",
-    "950dt": "Ascend950DT_9582",
-}
-_POINTERS = {
-    torch.int8: "*i8",
-    torch.int16: "*i16",
-    torch.int32: "*i32",
-    torch.int64: "*i64",
-    torch.float16: "*fp16",
-    torch.float32: "*fp32",
-}
-
-
-class CompileError(Exception):
-    pass
+Call = dict[str, Any]
+_REDUCTIONS = (None, "sum", "prod", "amax", "amin", "mean")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,68 +44,90 @@ class Variant:
 
     def __str__(self) -> str:
         types = dict(self.signature)
-        pointers = [types[name] for name in ("input", "index", "index0") if name in types]
-        constants = [f"{name}={value}" for name, value in self.constants]
+        pointers = [types[name] for name in ("input", "index0") if name in types]
+        constants = [f"{name}={value}" for name, value in self.constants if value]
         return " ".join([self.target, self.kernel, *pointers, *constants])
 
 
-def variants_of(target: str, *call: Any, **options: Any) -> dict[Variant, int]:
-    """The kernels that a call launches, each with the planner's figure for its buffers."""
-    input, indices, values, accumulate = call
-    plan = pypto_ext.plan(input, indices, values, accumulate, target, **options)
-    assert plan.launch and plan.launch["kernel_bytes"] <= plan.buffer_bytes <= plan.buffer_capacity
-    figure = plan.launch["kernel_bytes"]
-    found = {}
-
-    def record(kernel: Any, programs: int, arguments: dict[str, Any]) -> None:
-        signature, constants = [], []
-        for parameter in kernel.params:
-            name, value = parameter.name, arguments[parameter.name]
-            if parameter.is_constexpr:
-                constants.append((name, value))
-            else:
-                assert parameter.do_not_specialize
-                signature.append((name, parameter.annotation_type or _POINTERS[value.dtype]))
-        found[Variant(target, kernel.__name__, tuple(signature), tuple(constants))] = figure
-
-    # Skipping launches the same kernels, and needs no data to read back.
-    launcher.launch(record, input, indices, values, {**plan.launch, "outside": "skip"})
-    return found
+def variant_of(target: str, kernel: Any, arguments: dict[str, Any]) -> Variant:
+    signature, constants = [], []
+    for parameter in kernel.params:
+        name, value = parameter.name, arguments[parameter.name]
+        if parameter.is_constexpr:
+            constants.append((name, value))
+        else:
+            assert parameter.do_not_specialize
+            signature.append((name, parameter.annotation_type or f"*i{8 * value.itemsize}"))
+    return Variant(target, kernel.__name__, tuple(signature), tuple(constants))
 
 
-def _largest_tile(target: str, dtype: torch.dtype) -> int:
-    """The widest row that the unified buffer's rule admits, beside one block of indices."""
-    one = torch.empty(1, device="meta")
-    capacity = pypto_ext.plan(one, one.long(), one, target=target).buffer_capacity
-    return (capacity - 32) // dtype.itemsize
+def _calls(device: torch.device) -> Iterator[Call]:
+    """Every dtype with every reduction, and every other choice with the greediest of those."""
+    empty = functools.partial(torch.empty, device=device)
 
+    def call(
+        dtype: torch.dtype,
+        reduce: str | None,
+        *,
+        count: int = 300,
+        width: int = 1 << 15,
+        table: tuple[int, ...] = (4,),
+        index: torch.dtype = torch.long,
+        **options: Any,
+    ) -> Call:
+        return {
+            "input": empty(*table, width, dtype=dtype),
+            "indices": [empty(count, dtype=index)] * len(table),
+            "values": empty(width, dtype=dtype),
+            "reduce": reduce,
+            **options,
+        }
 
-def _calls(target: str) -> Iterator[dict[Variant, int]]:
-    def call(dtype: torch.dtype, index: torch.dtype, width: int, add: bool, **options: Any) -> Any:
-        empty = functools.partial(torch.empty, device="meta")
-        table, values = empty(100, width, dtype=dtype), empty(500, width, dtype=dtype)
-        return variants_of(target, table, [empty(500, dtype=index)], values, add, **options)
-
+    for dtype, reduce in itertools.product(VALUE_DTYPES, _REDUCTIONS):
+        yield call(dtype, reduce)
+    for dtype, reduce in itertools.product(VALUE_DTYPES, (None, "sum")):
+        yield call(dtype, reduce, count=9, width=1)
+    for dtype, reduce in itertools.product((torch.float16, torch.bfloat16), ("sum", "mean")):
+        yield call(dtype, reduce, accumulate_dtype=torch.float32)
     for index in INDEX_DTYPES:
-        yield call(torch.float32, index, 768, False)
-    for dtype, add in itertools.product(VALUE_DTYPES, (False, True)):
-        largest = _largest_tile(target, dtype)
-        # The smallest block, an ordinary row, and the largest legal tile.
-        for width, tile in ((1, None), (768, None), (largest, [1, largest])):
-            each = functools.partial(call, dtype, width=width, add=add, tile_shape=tile)
-            yield each(torch.long)
-            yield each(torch.long, unique_indices=True)
-            yield each(torch.int, unique_indices=True, skip_out_of_bounds=True)
-            if add and dtype in (torch.float16, torch.bfloat16):
-                yield each(torch.long, accumulate_dtype=torch.float32)
+        for count, unique in itertools.product((9, 300), (False, True)):
+            yield call(torch.bfloat16, None, count=count, index=index, unique_indices=unique)
+    for dtype in VALUE_DTYPES:
+        yield call(dtype, "sum", values_scale=empty(300, 1, dtype=dtype))
+        yield call(dtype, None, values=empty(1 << 15, 2, dtype=dtype)[:, 0])
+    for dtype, reduce in [(torch.int8, None), (torch.bfloat16, "mean"), (torch.int64, "mean")]:
+        each = functools.partial(call, dtype, reduce)
+        rows, scale = empty(2, 1 << 15, dtype=dtype), empty(1 << 15, 2, dtype=dtype)
+        for count in (9, 300):
+            gathered = {"values": rows, "values_index": empty(count, dtype=torch.long)}
+            yield each(count=count, table=(2, 2, 2, 2), values_scale=rows[0], **gathered)
+            yield each(count=count, skip_out_of_bounds=True, values=1, values_scale=2)
+            yield each(count=count, values_scale=scale[:, 0], unique_indices=True)
+            # More places than 32-bit keys can tell apart. No page of it is touched.
+            far = empty(2**30 + 9, dtype=torch.int8 if reduce is None else torch.bfloat16)
+            yield each(count=count, input=far, values=1)
+        yield each(input=torch._neg_view(rows), values_scale=2)
+        yield each(indices=[empty(4, dtype=torch.bool)], values=1, reduce=None)
 
 
 def all_variants(targets: list[str]) -> dict[Variant, int]:
+    """The kernels that the calls launch, each with the planner's least figure for its buffers."""
     found: dict[Variant, int] = {}
+
+    def record(target: str, figure: int, kernel: Any, _: int, arguments: dict[str, Any]) -> None:
+        torch.ops.pypto._sim_on_host(arguments["verdicts"]).zero_()
+        variant = variant_of(target, kernel, arguments)
+        found[variant] = min(figure, found.get(variant, figure))
+
     for target in targets:
-        for variants in _calls(target):
-            for variant, figure in variants.items():
-                found[variant] = min(figure, found.get(variant, figure))
+        for call in _calls(pypto_ext.sim.enable(target)):
+            plan = pypto_ext.plan(**call, target=target)
+            assert plan.launch and plan.buffer_bytes <= plan.buffer_capacity
+            run = functools.partial(record, target, plan.launch["kernel_bytes"])
+            with mock.patch.object(devices.current(), "run", run):
+                pypto_ext.index_put_(**call)
+        numbers = {"numbers": torch.empty(16, dtype=torch.int32), "count": 3}
+        found[variant_of(target, kernels.probe, numbers)] = 1024
     return found
 
 
@@ -132,123 +137,78 @@ def _without_target(variant: Variant) -> Variant:
 
 @functools.lru_cache(1)
 def _to_linalg(variant: Variant) -> str:
-    from triton._C.libtriton import ir
-    from triton.backends.ascend import compiler
-    from triton.compiler import ASTSource
-
-    options = compiler.NPUOptions()
-    context = ir.context()
-    ir.load_dialects(context)
     kernel = getattr(kernels, variant.kernel)
-    source = ASTSource(kernel, dict(variant.signature), dict(variant.constants))
-    metadata = dataclasses.asdict(options)
-    module = compiler.make_ttir(source.make_ir(options, {}, {}, context), metadata, options)
-    try:
-        return compiler.ttir_to_linalg(module, metadata, options, named_ops=True)
-    except subprocess.CalledProcessError as error:
-        raise CompileError(error.stderr.decode()) from None
+    return lowering.to_linalg(kernel, dict(variant.signature), dict(variant.constants))
 
 
-def lower(variant: Variant) -> str:
-    """Returns the module after buffer placement."""
-    package = importlib.util.find_spec("ascendnpuir")
-    assert package and package.origin, "pip install ascendnpu-ir"
-    programs = Path(package.origin).parent / "bin"
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder) / "kernel.mlir"
-        source.write_text(_to_linalg(_without_target(variant)))
-        # A 950's compiler takes the missing last stage for a reason to run four more times. Tuning
-        # mode stops that, but says nothing of a failure, so the usual mode then has its turn.
-        for mode in (["--enable-tuning-mode=true"], []):
-            done = subprocess.run(
-                [
-                    programs / "bishengir-compile",
-                    source,
-                    f"--target={TARGETS[variant.target]}",
-                    "--enable-hfusion-compile=true",
-                    "--enable-triton-kernel-compile=true",
-                    "--enable-auto-multi-buffer=true",
-                    f"--save-temps={folder}",
-                    *mode,
-                ],
-                cwd=folder,
-                env={**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"},
-                capture_output=True,
-                text=True,
-                check=False,
-            )
-            # It always exits with 1, for want of hivmc, the last stage, which ships only in CANN.
-            if modules := list(Path(folder).rglob("module.hivm.opt.mlir")):
-                return modules[0].read_text()
-        raise CompileError(done.stderr)
-
-
-def buffer_bytes(module: str) -> int:
-    """The end of the highest buffer that the compiler placed in the unified buffer."""
-    constant = r"(%\w+) = (?:arith.constant |llvm.mlir.constant\()(\d+) : i64"
-    placed = r"pointer_cast\(([^)]*)\) : memref<((?:\d+x)*)[a-z]+(\d+)[^\n]*address_space<ub>"
-    ends = []
-    for function in module.split("func.func "):
-        constants = dict(re.findall(constant, function))
-        for addresses, shape, bits in re.findall(placed, function):
-            size = math.prod(map(int, shape.split("x")[:-1])) * int(bits)
-            ends += [int(constants[name]) + -(-size // 8) for name in addresses.split(", ")]
-    if not ends:
-        raise CompileError("the module places no buffer")
-    return max(ends)
-
-
-def examine(item: tuple[Variant, int]) -> tuple[int, str | None]:
+def examine(compiler: Path, item: tuple[Variant, int]) -> tuple[int, str | None]:
     """Returns the compiler's buffer figure, and what is wrong with the variant, if anything."""
     variant, figure = item
+    constants = dict(variant.constants)
     try:
-        module = lower(variant)
-        used = buffer_bytes(module)
+        linalg = _to_linalg(_without_target(variant))
+        module = lowering.place_buffers(linalg, variant.target, compiler)
+        used = lowering.buffer_bytes(module)
     except CompileError as error:
         return 0, f"does not compile: {error}"
     if used > figure:
         return used, f"takes {used} bytes of unified buffer, but the planner says {figure}"
+    # A core's verdict is the only store with no mask.
+    if lowering.whole_block_stores(linalg) != (
+        variant.kernel == "locate" or constants.get("CHECKS", 0)
+    ):
+        return used, "has a masked store that became a whole-block store"
     if re.search(r"memref\.store [^\n]*address_space<gm>", module):
         return used, "makes a scalar store to memory"
-    # Only places and offsets, which are i32 or i64 and never floats or bytes, are read singly.
-    if re.search(r"memref\.load [^\n]*x(f\d+|i8|i16)\b[^\n]*address_space<gm>", module):
-        return used, "reads a row one element at a time"
-    if not all(re.search(rf"hivm\.hir\.{op} |@{op}_(gm|ubuf)", module) for op in ("load", "store")):
+    if not re.search(r"hivm\.hir\.store |@store_(gm|ubuf)", module):
         return used, "moves no block"
+    if constants.get("VALUES") == "row" and not re.search(r"memref\.copy [^\n]*memref<\?x", linalg):
+        return used, "reads a row one element at a time"
+    if re.search(r"\b(math\.fma|\w+\.v(fma|mla|madd|muladd))\b", module):
+        return used, "fuses a product with a sum"
     return used, None
 
 
-def oversize_fails(target: str) -> bool:
-    """Shows that the check can fail: a block larger than the buffer must not compile."""
-    variant = next(v for v in next(_calls(target)) if v.kernel == "write_runs")
-    constants = {**dict(variant.constants), "BLOCK": 1 << 17}
-    try:
-        lower(dataclasses.replace(variant, constants=tuple(constants.items())))
-    except CompileError as error:
-        return "ub overflow" in str(error)
-    return False
+@triton.jit
+def _every_other(numbers: tl.tensor) -> None:
+    lanes = tl.arange(0, 16)
+    tl.store(numbers + lanes, lanes, lanes % 2 == 0)
+
+
+def missed_faults(compiler: Path, variant: Variant) -> list[str]:
+    """Shows that the checks can fail."""
+    missed = []
+    if not lowering.whole_block_stores(lowering.to_linalg(_every_other, {"numbers": "*i32"}, {})):
+        missed.append("a store with an irregular mask is not noticed")
+    constants = {**dict(variant.constants), "BLOCK": 1 << 18}
+    oversize = dataclasses.replace(variant, constants=tuple(constants.items()))
+    if "ub overflow" not in (examine(compiler, (oversize, 1 << 30))[1] or ""):
+        missed.append(f"{variant.target}: an oversize block compiles")
+    return missed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--only", default="", metavar="REGEX", help="variants to compile")
+    parser.add_argument("--compiler", type=Path, help="another release's bishengir-compile")
     parser.add_argument("--verbose", action="store_true", help="print every variant")
     arguments = parser.parse_args()
-    items = [
-        item
-        for item in all_variants(arguments.targets).items()
-        if re.search(arguments.only, str(item[0]))
-    ]
+    compiler = arguments.compiler or lowering.installed_compiler()
+    variants = all_variants(arguments.targets)
+    items = [item for item in variants.items() if re.search(arguments.only, str(item[0]))]
     # The targets share the first stages of one variant, if one worker takes them in a row.
     items.sort(key=lambda item: str(_without_target(item[0])))
-    faults = [
-        f"{t}: an oversize block compiles" for t in arguments.targets if not oversize_fails(t)
+    controls = [
+        next(v for v in variants if (v.target, v.kernel) == (target, "write"))
+        for target in arguments.targets
     ]
     highest = 0.0
     # A forked worker would wait for MLIR's threads, which it does not inherit.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        results = pool.map(examine, items, chunksize=len(arguments.targets))
+        faults = [*itertools.chain(*pool.map(functools.partial(missed_faults, compiler), controls))]
+        each = functools.partial(examine, compiler)
+        results = pool.map(each, items, chunksize=len(arguments.targets))
         for (variant, figure), (used, fault) in zip(items, results, strict=True):
             highest = max(highest, used / figure)
             if arguments.verbose:

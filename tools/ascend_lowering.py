@@ -1,0 +1,103 @@
+"""Lowers one Triton kernel with Ascend's compiler, and reads what comes out.
+
+bishengir-compile goes as far as it can without CANN: through buffer placement and pipe
+synchronisation. Every target is given the options that Triton-Ascend 3.2.0 uses for an A2.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+import math
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+TARGETS = {
+    "a2": "Ascend910B1",
+    "a3": "Ascend910_9382",
+    "950pr": "Ascend950PR_9589",
+    "950dt": "Ascend950DT_9582",
+}
+
+
+class CompileError(Exception):
+    pass
+
+
+def to_linalg(kernel: Any, signature: dict[str, str], constants: dict[str, Any]) -> str:
+    """Triton-Ascend's stages, which are the same for every target."""
+    from triton._C.libtriton import ir
+    from triton.backends.ascend import compiler
+    from triton.compiler import ASTSource
+
+    options = compiler.NPUOptions()
+    context = ir.context()
+    ir.load_dialects(context)
+    source = ASTSource(kernel, signature, constants)
+    metadata = dataclasses.asdict(options)
+    module = compiler.make_ttir(source.make_ir(options, {}, {}, context), metadata, options)
+    try:
+        return compiler.ttir_to_linalg(module, metadata, options, named_ops=True)
+    except subprocess.CalledProcessError as error:
+        raise CompileError(error.stderr.decode()) from None
+
+
+def installed_compiler() -> Path:
+    package = importlib.util.find_spec("ascendnpuir")
+    assert package and package.origin, "pip install ascendnpu-ir"
+    return Path(package.origin).parent / "bin" / "bishengir-compile"
+
+
+def place_buffers(linalg: str, target: str, compiler: Path) -> str:
+    """Returns the module after buffer placement."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder) / "kernel.mlir"
+        source.write_text(linalg)
+        # A 950's compiler takes the missing last stage for a reason to run four more times. Tuning
+        # mode stops that, but says nothing of a failure, so the usual mode then has its turn.
+        for mode in (["--enable-tuning-mode=true"], []):
+            done = subprocess.run(
+                [
+                    compiler,
+                    source,
+                    f"--target={TARGETS[target]}",
+                    "--enable-hfusion-compile=true",
+                    "--enable-triton-kernel-compile=true",
+                    "--enable-auto-multi-buffer=true",
+                    f"--save-temps={folder}",
+                    *mode,
+                ],
+                cwd=folder,
+                env={**os.environ, "PATH": f"{compiler.parent}{os.pathsep}{os.environ['PATH']}"},
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+            # It always exits with 1, for want of hivmc, the last stage, which ships only in CANN.
+            if modules := list(Path(folder).rglob("module.hivm.opt.mlir")):
+                return modules[0].read_text()
+        raise CompileError(done.stderr)
+
+
+def buffer_bytes(module: str) -> int:
+    """The end of the highest buffer that the compiler placed in the unified buffer."""
+    constant = r"(%\w+) = (?:arith.constant |llvm.mlir.constant\()(\d+) : i64"
+    placed = r"pointer_cast\(([^)]*)\) : memref<((?:\d+x)*)[a-z]+(\d+)[^\n]*address_space<ub>"
+    ends = []
+    for function in module.split("func.func "):
+        constants = dict(re.findall(constant, function))
+        for addresses, shape, bits in re.findall(placed, function):
+            size = math.prod(map(int, shape.split("x")[:-1])) * int(bits)
+            ends += [int(constants[name]) + -(-size // 8) for name in addresses.split(", ")]
+    if not ends:
+        raise CompileError("the module places no buffer")
+    return max(ends)
+
+
+def whole_block_stores(linalg: str) -> int:
+    """Stores of a fixed length. Triton-Ascend makes one of a mask that it cannot parse."""
+    return len(re.findall(r"materialize_in_destination [^\n]* memref<\d", linalg))
