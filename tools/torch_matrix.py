@@ -6,6 +6,7 @@ From PyPI, each release on x86-64 is a CUDA build of several GB.
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 import venv
@@ -26,20 +27,41 @@ def environment(version: str, folder: Path, *packages: str) -> Path:
     return python
 
 
-def passes(version: str, folder: Path) -> bool:
-    python = environment(version, folder, "-e", ".[test]")
-    tests = ["pytest", "-q", "-n", "auto", "-m", "not (sim or npu)"]
-    return subprocess.run([python, "-m", *tests], cwd=ROOT, check=False).returncode == 0
+def passes(version: str, folder: Path, simulator: bool) -> bool:
+    if simulator:
+        python = environment(version, folder / "sim", "-e", ".[test]")
+        # Triton-Ascend installs as `triton`, where a CUDA build of torch has brought its own.
+        subprocess.run([python, "-m", "pip", "uninstall", "--quiet", "--yes", "triton"], check=True)
+        install = ["pip", "install", "--quiet", "--no-deps", "triton-ascend==3.2.0"]
+        subprocess.run([python, "-m", *install, "numpy<2.4", "pybind11"], check=True)
+    else:
+        python = environment(version, folder, "-e", ".[test]")
+    # Ascend's compiler gets the same kernels from any torch.
+    chosen = ["-m", "sim", "-k", "not compiler"] if simulator else ["-m", "not (sim or npu)"]
+    tests = [python, "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", *chosen]
+    env = {**os.environ, "PYPTO_EXT_REQUIRE_SIM": "1" * simulator}
+    return subprocess.run(tests, cwd=ROOT, env=env, check=False).returncode == 0
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("versions", nargs="*", default=["2.7.1", "2.16.0"])
     parser.add_argument("--folder", type=Path, default=FOLDER)
+    parser.add_argument(
+        "--sim",
+        nargs="*",
+        default=["2.7.1"],
+        metavar="VERSION",
+        help="those of the versions that also run the simulator's tests (default: 2.7.1)",
+    )
     arguments = parser.parse_args()
-    results = {v: passes(v, arguments.folder.absolute()) for v in arguments.versions}
-    for version, passed in results.items():
-        print(f"torch {version}: {'passed' if passed else 'FAILED'}")
+    folder, results = arguments.folder.absolute(), {}
+    for version in arguments.versions:
+        results[version] = passes(version, folder, simulator=False)
+        if version in arguments.sim:
+            results[f"{version}, simulator"] = passes(version, folder, simulator=True)
+    for name, passed in results.items():
+        print(f"torch {name}: {'passed' if passed else 'FAILED'}")
     sys.exit(not all(results.values()))
 
 
