@@ -95,19 +95,22 @@ def _calls(device: torch.device) -> Iterator[Call]:
     for dtype in VALUE_DTYPES:
         yield call(dtype, "sum", values_scale=empty(300, 1, dtype=dtype))
         yield call(dtype, None, values=empty(1 << 15, 2, dtype=dtype)[:, 0])
-    for dtype, reduce in [(torch.int8, None), (torch.bfloat16, "mean"), (torch.int64, "mean")]:
+    greediest = [(dtype, "mean") for dtype in (torch.int8, torch.bfloat16, torch.int64)]
+    for dtype, reduce in [(torch.int8, None), *greediest]:
         each = functools.partial(call, dtype, reduce)
         rows, scale = empty(2, 1 << 15, dtype=dtype), empty(1 << 15, 2, dtype=dtype)
         for count in (9, 300):
             gathered = {"values": rows, "values_index": empty(count, dtype=torch.long)}
             yield each(count=count, table=(2, 2, 2, 2), values_scale=rows[0], **gathered)
+            gathered["values"] = scale.T
+            yield each(count=count, table=(2, 2, 2, 2), values_scale=scale[:, 0], **gathered)
             yield each(count=count, skip_out_of_bounds=True, values=1, values_scale=2)
             yield each(count=count, values_scale=scale[:, 0], unique_indices=True)
             # More places than 32-bit keys can tell apart. No page of it is touched.
             far = empty(2**30 + 9, dtype=torch.int8 if reduce is None else torch.bfloat16)
             yield each(count=count, input=far, values=1)
         yield each(input=torch._neg_view(rows), values_scale=2)
-        yield each(indices=[empty(4, dtype=torch.bool)], values=1, reduce=None)
+        yield call(dtype, None, indices=[empty(4, dtype=torch.bool)], values=1)
 
 
 def all_variants(targets: list[str]) -> dict[Variant, int]:

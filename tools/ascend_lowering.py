@@ -23,6 +23,12 @@ TARGETS = {
     "950dt": "Ascend950DT_9582",
 }
 
+# hivmc, the last stage, ships only in CANN. This stands in for it, and keeps what it is given.
+_LAST_STAGE = """#!/bin/sh
+for word; do case $word in *.hivm.opt.mlir) cp "$word" "${0%/*}/placed.mlir";; esac; done
+exit 1
+"""
+
 
 class CompileError(Exception):
     pass
@@ -57,7 +63,12 @@ def place_buffers(linalg: str, target: str, compiler: Path) -> str:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "kernel.mlir"
         source.write_text(linalg)
-        # A 950's compiler takes the missing last stage for a reason to run four more times. Tuning
+        for name in ("hivmc", "hivmc-a5"):
+            (Path(folder) / name).write_text(_LAST_STAGE)
+            (Path(folder) / name).chmod(0o755)
+        placed = Path(folder) / "placed.mlir"
+        path = os.pathsep.join([folder, str(compiler.parent), os.environ["PATH"]])
+        # A 950's compiler takes a failed last stage for a reason to run four more times. Tuning
         # mode stops that, but says nothing of a failure, so the usual mode then has its turn.
         for mode in (["--enable-tuning-mode=true"], []):
             done = subprocess.run(
@@ -68,18 +79,16 @@ def place_buffers(linalg: str, target: str, compiler: Path) -> str:
                     "--enable-hfusion-compile=true",
                     "--enable-triton-kernel-compile=true",
                     "--enable-auto-multi-buffer=true",
-                    f"--save-temps={folder}",
                     *mode,
                 ],
                 cwd=folder,
-                env={**os.environ, "PATH": f"{compiler.parent}{os.pathsep}{os.environ['PATH']}"},
+                env={**os.environ, "PATH": path},
                 capture_output=True,
                 text=True,
                 check=False,
             )
-            # It always exits with 1, for want of hivmc, the last stage, which ships only in CANN.
-            if modules := list(Path(folder).rglob("module.hivm.opt.mlir")):
-                return modules[0].read_text()
+            if placed.exists():
+                return placed.read_text()
         raise CompileError(done.stderr)
 
 

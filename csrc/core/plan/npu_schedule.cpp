@@ -13,12 +13,13 @@ constexpr int64_t kCopyBuffers = 4;
 constexpr int64_t kReduceBytes = 96;
 constexpr int64_t kDeriveBytes = 64;
 // On an A2, each element of a strided row takes 32 bytes, in every temporary.
-constexpr int64_t kStridedBytes = 512;
+constexpr int64_t kStridedCopyBytes = 128;
+constexpr int64_t kStridedBytes = 1984;
 constexpr int64_t kSlots = 256;
 // What turning one index into that many places takes.
 constexpr int64_t kIndexBytes = 20 * kKiB;
 // The places, constants, and the rounding of small buffers to whole blocks.
-constexpr int64_t kFixedBytes = 16 * kKiB;
+constexpr int64_t kFixedBytes = 24 * kKiB;
 // A key is a place's number read as a float32, which has to be finite.
 constexpr int64_t kMaxKey = int64_t{1} << 30;
 
@@ -43,11 +44,13 @@ std::vector<size_t> in_memory_order(const Problem& problem) {
 int64_t bytes_per_column(const Problem& problem) {
   const Update& update = problem.update;
   int64_t bytes = kCopyBuffers * problem.element_bytes();
-  if (!update.overwrites() || update.factor != Factor::None) bytes += kReduceBytes;
+  const bool computes = !update.overwrites() || update.factor != Factor::None;
+  if (computes) bytes += kReduceBytes;
   if (update.averages() || update.factor != Factor::None) bytes += kDeriveBytes;
   for (const Axis& axis : problem.place) {
-    if (axis.size > 1 && axis.input_stride == 1) {
-      return bytes + kStridedBytes * (axis.values_stride > 1 || axis.factor_stride > 1);
+    if (axis.size > 1 && axis.input_stride == 1 &&
+        std::max(axis.values_stride, axis.factor_stride) > 1) {
+      return bytes + (computes ? kStridedBytes : kStridedCopyBytes);
     }
   }
   return bytes;
