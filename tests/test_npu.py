@@ -114,7 +114,9 @@ def test_generated_calls_reach_every_variant(sim):
         "SCALE": ["absent", "splat", "row"],
         "INDICES": [1, 2, 3],
         **dict.fromkeys(["tiles", "matches", "runs"], (0, 1)),
-        **dict.fromkeys(["SCANS", "CHECKS", "GATHERS", "PRECISE", "NEGATED"], (0, 1)),
+        **dict.fromkeys(
+            ["SCANS", "INCLUDE_SELF", "CHECKS", "GATHERS", "PRECISE", "NEGATED"], (0, 1)
+        ),
     }
     assert {(name, each) for name, all in choices.items() for each in all} - reached == set()
 

@@ -110,7 +110,8 @@ def test_places_are_worked_out_in_32_bits_and_no_load_fills(sim, dtype):
     ):
         pypto.index_put_(x, index, x[0].clone(), True)
     operands = [each.args[0].data for each in operations.call_args_list]
-    assert {each.itemsize for each in operands if each.size > 1} == {1, 4}
+    assert {each.itemsize for each in operands if each.size > 1} <= {1, 4}
+    assert any(each.size == 256 for each in operands)
     masked = [each.kwargs for each in loads.call_args_list if len(each.args) > 1 or each.kwargs]
     assert masked and all(keywords == {"care_padding": False} for keywords in masked)
 

@@ -94,6 +94,7 @@ def _calls(device: torch.device) -> Iterator[Call]:
             yield call(torch.bfloat16, None, count=count, index=index, unique_indices=unique)
     for dtype in VALUE_DTYPES:
         yield call(dtype, "sum", values_scale=empty(300, 1, dtype=dtype))
+        yield call(dtype, "amax", count=9, include_self=False)
         yield call(dtype, None, values=empty(1 << 15, 2, dtype=dtype)[:, 0])
     greediest = [(dtype, "mean") for dtype in (torch.int8, torch.bfloat16, torch.int64)]
     for dtype, reduce in [(torch.int8, None), *greediest]:

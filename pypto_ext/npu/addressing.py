@@ -51,6 +51,18 @@ def count_below(keys: tensor, count: tensor, limit: tensor) -> tensor:
 
 
 @triton.jit
+def if_negative(numbers: tensor) -> tensor:
+    """-1 or 0. An A2 shifts integers as vectors, and orders them one by one."""
+    bits: constexpr = numbers.dtype.primitive_bitwidth
+    return numbers >> (bits - 1)
+
+
+@triton.jit
+def repeat(bits: tensor, WORD: constexpr, BLOCK: constexpr) -> tensor:
+    return tl.full([BLOCK], bits.to(WORD), WORD)
+
+
+@triton.jit
 def _as_places(entries: tensor, WIDE: constexpr) -> tensor:
     """In the type of places. One too large for that becomes another that is outside."""
     if WIDE:
@@ -86,9 +98,9 @@ def _advance(
             at = offset(first + slot, middle_size, inner_size, outer, middle, inner)
             entry = _as_places(tl.load(index + at), WIDE)
             entries = tl.where(slots == (slot + first * 0).to(tl.int32), entry, entries)
-    entries = tl.where(entries < 0, entries + wrap.to(places.dtype), entries)
-    inside = (entries >= 0) & (entries < size.to(places.dtype)) & (places >= 0)
-    return tl.where(inside, places + entries * stride.to(places.dtype), -1)
+    entries += if_negative(entries) & wrap.to(places.dtype)
+    outside = if_negative(entries | ((size - 1).to(places.dtype) - entries) | places)
+    return (places + entries * stride.to(places.dtype)) | outside
 
 
 @triton.jit
@@ -107,7 +119,7 @@ def places_from(
     if SLOTS == 0:
         places = first * 0
     else:
-        places = _as_places(tl.where(tl.arange(0, SLOTS) < count.to(tl.int32), 0, -1), WIDE)
+        places = _as_places(if_negative(count.to(tl.int32) - 1 - tl.arange(0, SLOTS)), WIDE)
     places = _advance(places, first, count, middle_size, inner_size,
                       index0, outer0, middle0, inner0, size0, stride0, wrap0, SLOTS, WIDE)
     if INDICES > 1:
@@ -132,9 +144,9 @@ def _read(
 ) -> tensor:
     lanes = tl.arange(0, BLOCK)
     if HOW == "number":
-        words = tl.full([BLOCK], bits.to(row.dtype.element_ty), row.dtype.element_ty)
+        words = repeat(bits, row.dtype.element_ty, BLOCK)
     elif HOW == "splat":
-        words = tl.full([BLOCK], tl.load(row), row.dtype.element_ty)
+        words = repeat(tl.load(row), row.dtype.element_ty, BLOCK)
     elif HOW == "row":
         words = tl.load(row + lanes, lanes < width, care_padding=False)
     else:

@@ -63,19 +63,14 @@ def multiply(words: tl.tensor, factors: tl.tensor, KIND: tl.constexpr) -> tl.ten
 
 @triton.jit
 def start(words: tl.tensor, REDUCE: tl.constexpr, KIND: tl.constexpr) -> tl.tensor:
-    """The total of one term. An extreme stays a word, and so keeps its bits."""
-    if REDUCE == "amax" or REDUCE == "amin":
-        total = words
+    """The total of one term. Widening a float16 could change the bits of a NaN that is kept."""
+    if (REDUCE == "amax" or REDUCE == "amin") and KIND == "float16":
+        total = words.to(tl.float16, bitcast=True)
+    elif (REDUCE == "amax" or REDUCE == "amin") and KIND == "unsigned":
+        total = widen(_flip_sign_bit(words), KIND)
     else:
         total = widen(words, KIND)
     return total
-
-
-@triton.jit
-def _ordered(words: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
-    if KIND == "unsigned":
-        words = _flip_sign_bit(words)
-    return widen(words, KIND)
 
 
 @triton.jit
@@ -87,15 +82,14 @@ def step(
     PRECISE: tl.constexpr,
 ) -> tl.tensor:
     if REDUCE == "amax" or REDUCE == "amin":
-        old = _ordered(total, KIND)
-        new = _ordered(words, KIND)
+        new = start(words, REDUCE, KIND)
         if REDUCE == "amax":
-            stays = new <= old
+            stays = new <= total
         else:
-            stays = new >= old
-        if old.dtype == tl.float32:
-            stays = stays | (old != old)
-        total = tl.where(stays, total, words)
+            stays = new >= total
+        if total.dtype.is_floating():
+            stays = stays | (total != total)
+        total = tl.where(stays, total, new)
     else:
         if REDUCE == "prod":
             total = total * widen(words, KIND)
@@ -149,7 +143,12 @@ def finish(
 ) -> tl.tensor:
     """The words to store, from the total of `count` terms."""
     if REDUCE == "amax" or REDUCE == "amin":
-        words = total
+        if KIND == "bfloat16":
+            words = (total.to(tl.int32, bitcast=True) >> 16).to(WORD)
+        elif KIND == "unsigned":
+            words = _flip_sign_bit(total.to(WORD))
+        else:
+            words = total.to(WORD, bitcast=KIND != "signed")
     elif REDUCE != "mean":
         words = narrow(total, WORD, KIND)
     elif total.dtype != tl.float32:

@@ -42,7 +42,7 @@ def probe(numbers: tensor, count: int64) -> None:
 
 @triton.jit
 def _count_outside(places: tensor, count: tensor, SLOTS: constexpr) -> tensor:
-    return tl.sum(tl.where((tl.arange(0, SLOTS) < count.to(tl.int32)) & (places < 0), 1, 0), 0)
+    return (count - SLOTS - tl.sum(addressing.if_negative(places), 0)).to(tl.int32)
 
 
 @triton.jit
@@ -112,15 +112,16 @@ def _run_at(
 
 @triton.jit
 def _next_match(same: tensor, after: tensor, SLOTS: constexpr) -> tensor:
-    slots = tl.arange(0, SLOTS)
-    return tl.min(tl.where(same & (slots > after.to(tl.int32)), slots, SLOTS), 0).to(int64)
+    slots = tl.arange(0, SLOTS).to(tl.float32)
+    later = same & (slots > after.to(tl.float32))
+    return tl.min(tl.where(later, slots, SLOTS * 1.0), 0).to(int64)
 
 
 @_kernel
 def write(
     input: tensor, unit: int64, verdicts: tensor,
     keys: tensor, order: tensor, low_bits: tensor, shift: int64,
-    tiles: int64, cores: int64, column_group: int64, include_self: int64,
+    tiles: int64, cores: int64, column_group: int64, include_self: int64, identity: int64,
     positions: int64, middle_size: int64, inner_size: int64, view: int64,
     length0: int64, tile0: int64, length1: int64, tile1: int64, length2: int64, tile2: int64,
     columns0: int64, piece0: int64, input_stride0: int64, values_stride0: int64,
@@ -141,7 +142,8 @@ def write(
     STRATEGY: constexpr, SCANS: constexpr, CHECKS: constexpr,
     INDICES: constexpr, GATHERS: constexpr, SLOTS: constexpr, WIDE: constexpr,
     VALUES: constexpr, SCALE: constexpr, BLOCK: constexpr,
-    REDUCE: constexpr, KIND: constexpr, PRECISE: constexpr, NEGATED: constexpr,
+    REDUCE: constexpr, INCLUDE_SELF: constexpr, KIND: constexpr, PRECISE: constexpr,
+    NEGATED: constexpr,
 ) -> None:
     """Writes a core's tiles. With CHECKS it first looks at every index, and may write nothing."""
     lanes = tl.arange(0, BLOCK)
@@ -150,7 +152,8 @@ def write(
     first_tile = addressing.even_edge(tiles, cores, core)
     end_tile = addressing.even_edge(tiles, cores, core + 1)
     if STRATEGY == "matches" or CHECKS:
-        slots = tl.arange(0, SLOTS)
+        # An A2 orders floats as vectors, and integers one by one.
+        slots = tl.arange(0, SLOTS).to(tl.float32)
         places = addressing.places_from(
             zero, positions, middle_size, inner_size,
             index0, outer0, middle0, inner0, index1, outer1, middle1, inner1,
@@ -202,7 +205,7 @@ def write(
                 terms = zero + 1
                 own = zero
                 if STRATEGY == "matches":
-                    here = position.to(tl.int32)
+                    here = position.to(tl.float32)
                     found = tl.sum(tl.where(slots == here, places, 0), 0)
                     same = places == found
                     terms = tl.sum(tl.where(same, 1, 0), 0).to(int64)
@@ -233,7 +236,7 @@ def write(
                     if STRATEGY == "tiles":
                         last = position
                     elif STRATEGY == "matches":
-                        last = -tl.min(tl.where(same, -slots, 0), 0).to(int64)
+                        last = -tl.min(tl.where(same, -slots, 0.0), 0).to(int64)
                     elif WIDE:
                         last = zero - 1
                         for number in range(first, stop):
@@ -270,8 +273,11 @@ def write(
                                 words = arithmetic.negate_if(words, NEGATED, KIND)
                                 tl.store(target, words, lanes < width)
                         else:
-                            old = tl.load(target, lanes < width, care_padding=False)
-                            old = arithmetic.negate_if(old, NEGATED, KIND)
+                            if INCLUDE_SELF:
+                                old = tl.load(target, lanes < width, care_padding=False)
+                                old = arithmetic.negate_if(old, NEGATED, KIND)
+                            else:
+                                old = addressing.repeat(identity, input.dtype.element_ty, BLOCK)
                             total = arithmetic.start(old, REDUCE, KIND)
                             seen = include_self
                             source = zero - 1
@@ -285,20 +291,19 @@ def write(
                                 belongs = 1
                                 if STRATEGY == "runs" and WIDE:
                                     belongs = (tl.load(low_bits + source) == low_part).to(tl.int32)
-                                words = addressing.term(
-                                    source, width * belongs, middle_size, inner_size,
-                                    values, outer_values, middle_values, inner_values,
-                                    scale, outer_scale, middle_scale, inner_scale,
-                                    values_stride3, values_bits, scale_stride3, scale_bits,
-                                    rows, row_step, row_wrap,
-                                    values_at + column * values_stride3,
-                                    scale_at + column * scale_stride3,
-                                    VALUES, SCALE, GATHERS, KIND, BLOCK,
-                                )
-                                alone = arithmetic.start(words, REDUCE, KIND)
-                                added = arithmetic.step(total, words, REDUCE, KIND, PRECISE)
-                                added = tl.where(seen == 0, alone, added)
-                                total = tl.where(belongs != 0, added, total)
+                                # A branch would have an A2's compiler give each element 32 bytes.
+                                for _ in range(belongs):
+                                    words = addressing.term(
+                                        source, width, middle_size, inner_size,
+                                        values, outer_values, middle_values, inner_values,
+                                        scale, outer_scale, middle_scale, inner_scale,
+                                        values_stride3, values_bits, scale_stride3, scale_bits,
+                                        rows, row_step, row_wrap,
+                                        values_at + column * values_stride3,
+                                        scale_at + column * scale_stride3,
+                                        VALUES, SCALE, GATHERS, KIND, BLOCK,
+                                    )
+                                    total = arithmetic.step(total, words, REDUCE, KIND, PRECISE)
                                 seen += belongs
                             if seen > include_self:
                                 result = arithmetic.finish(

@@ -19,7 +19,7 @@ constexpr int64_t kSlots = 256;
 // What turning one index into that many places takes.
 constexpr int64_t kIndexBytes = 20 * kKiB;
 // The places, constants, and the rounding of small buffers to whole blocks.
-constexpr int64_t kFixedBytes = 24 * kKiB;
+constexpr int64_t kFixedBytes = 48 * kKiB;
 // A key is a place's number read as a float32, which has to be finite.
 constexpr int64_t kMaxKey = int64_t{1} << 30;
 
@@ -198,7 +198,8 @@ NpuSchedule schedule_npu(const Problem& problem, const Target& target) {
   const int64_t bytes = bytes_per_column(problem);
   const int64_t fixed = kFixedBytes + kIndexBytes * (std::min(problem.indexed.size(), kNpuIndices) +
                                                      problem.update.gather.has_value());
-  const int64_t widest = std::bit_floor(uint64_t((target.buffer_bytes - fixed) / bytes));
+  const int64_t widest =
+      std::bit_floor(uint64_t(std::max((target.buffer_bytes - fixed) / bytes, target.alignment)));
   s.tile =
       problem.tile ? given_tile(problem, target) : choose_tile(problem, s.layout, widest, target);
 
@@ -223,7 +224,8 @@ NpuSchedule schedule_npu(const Problem& problem, const Target& target) {
   s.column_group = kLine / problem.element_bytes();
   s.slots = kSlots;
   s.locate_cores = std::clamp<int64_t>(ceil_div(s.layout.positions, kSlots), 1, target.cores);
-  s.kernel_bytes = fixed + s.block * bytes;
+  // The compiler makes the narrowest block fit, by reusing more.
+  s.kernel_bytes = std::min(fixed + s.block * bytes, target.buffer_bytes);
   return s;
 }
 

@@ -1,5 +1,7 @@
 #include "npu/launch.h"
 
+#include <ATen/ops/scalar_tensor.h>
+
 #include "lower/problem.h"
 #include "strides.h"
 
@@ -37,6 +39,7 @@ struct Fields {
   core::NpuSchedule schedule{};
   core::Update update = {};
   Kind kind = Kind::Signed;
+  int64_t identity = 0;
   bool precise = false;
   bool negated = false;
   // The first index is a mask, and the second's steps are those of the places.
@@ -62,6 +65,7 @@ void for_each_field(const Fields& f, Visit visit) {
   field("KIND", f.kind);
   field("VALUES", f.readings[0]);
   field("SCALE", f.readings[1]);
+  field("INCLUDE_SELF", f.update.include_self);
   field("PRECISE", f.precise);
   field("NEGATED", f.negated);
   field("SCANS", f.scans);
@@ -81,6 +85,7 @@ void for_each_field(const Fields& f, Visit visit) {
   field("shift", s.shift);
   field("column_group", s.column_group);
   field("include_self", f.update.include_self);
+  field("identity", f.identity);
   field("row_count", f.rows.size);
   field("row_step", f.rows.stride);
   field("row_wrap", f.rows.wrap);
@@ -183,6 +188,22 @@ Kind kind_of(const core::Problem& problem, at::ScalarType dtype) {
   return has_order && !c10::isSignedType(dtype) ? Kind::Unsigned : Kind::Signed;
 }
 
+// The word from which a step gives the term's own bits.
+int64_t identity_of(core::Combine combine, at::ScalarType dtype) {
+  using core::Combine;
+  const bool floating = c10::isFloatingType(dtype);
+  const int64_t sign_bit = uint64_t{1} << (8 * c10::elementSize(dtype) - 1);
+  if (combine == Combine::Sum || combine == Combine::Mean) return floating ? sign_bit : 0;
+  if (floating) {
+    const double number = combine == Combine::Product ? 1
+                          : combine == Combine::Max   ? -INFINITY
+                                                      : INFINITY;
+    return as_words(at::scalar_tensor(number, dtype)).item<int64_t>();
+  }
+  const int64_t least = c10::isSignedType(dtype) ? sign_bit : 0;
+  return combine == Combine::Product ? 1 : combine == Combine::Max ? least : ~least;
+}
+
 Reading reading_of(const Operand& operand, int64_t stride) {
   if (!operand.tensor.defined()) return Reading::Absent;
   if (operand.bits) return Reading::Number;
@@ -247,6 +268,7 @@ std::optional<Launch> plan_launch(Operands o, const Options& options, Selection<
   const core::Problem& problem = description->problem;
   address_all(f, o, problem, selection);
   f.kind = kind_of(problem, o.input.scalar_type());
+  if (!f.update.include_self) f.identity = identity_of(f.update.combine, o.input.scalar_type());
   f.precise = problem.precise.has_value();
   // A row of one element is read as any other.
   const core::ColumnAxis& row = f.schedule.columns.back();
