@@ -12,9 +12,10 @@ namespace {
 constexpr int64_t kCopyBuffers = 4;
 constexpr int64_t kReduceBytes = 96;
 constexpr int64_t kDeriveBytes = 64;
-// On an A2, each element of a strided row takes 32 bytes, in every temporary.
+// On an A2, each element of a strided row takes 32 bytes or more, in every temporary. Arithmetic on
+// such rows gets the narrowest block, and all of the buffer.
 constexpr int64_t kStridedCopyBytes = 128;
-constexpr int64_t kStridedBytes = 1984;
+constexpr int64_t kStridedBytes = 6 * kKiB;
 constexpr int64_t kSlots = 256;
 // What turning one index into that many places takes.
 constexpr int64_t kIndexBytes = 20 * kKiB;
