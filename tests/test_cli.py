@@ -28,7 +28,7 @@ def test_plan(capsys):
 target a2, strategy tiles
 values [10, 40]
 tile   [4, 16], 160 bytes with its indices
-UB     34,816 of 196,608 bytes (18%)
+UB     69,760 of 196,608 bytes (35%)
 tiles  9
 cores  9, each with 16 to 64 elements
 load   884884442
@@ -73,13 +73,13 @@ def test_plan_explains_a_refusal(capsys):
 
 def test_check(capsys):
     code, text = command(capsys, "check --device cpu")
-    assert code == 0 and "self-test: 49 of 49 right" in text and "embedding gradient" in text
+    assert code == 0 and "self-test: 73 of 73 right" in text and "embedding gradient" in text
 
 
 def test_check_notices_a_wrong_kernel(capsys, monkeypatch):
     monkeypatch.setattr(self_test.pypto_ext, "index_put_", lambda *args, **options: None)
     code, text = command(capsys, "check --device cpu")
-    assert code == 1 and "self-test: 0 of 49 right" in text
+    assert code == 1 and "self-test: 0 of 73 right" in text
 
 
 @pytest.mark.slow

@@ -78,6 +78,7 @@ def test_a_mask_without_data():
     assert pypto.plan(x, mask, x[:5]).values_shape == [5, 4]
     assert pypto.plan(x, mask, 1).values_shape == [9, 4]
     assert pypto.plan(x, torch.arange(9) < 2, 1).values_shape == [2, 4]
+    assert pypto.plan(x, torch.arange(9) < 2, 1, tile_shape=[4]).tile_edges == [[4, 8, 9], [4]]
 
 
 @pytest.mark.parametrize(

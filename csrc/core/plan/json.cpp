@@ -46,7 +46,8 @@ std::string launch_of(const NpuSchedule& s) {
 
 }  // namespace
 
-std::string to_json(const Problem& problem, const Target& target, const Plan& plan) {
+std::string to_json(const Problem& problem, const Target& target, const Plan& plan,
+                    Sizes selected) {
   const auto edges = [&](size_t dim) {
     Tile ends(std::min(count_pieces(problem, plan.tile, dim), kMaxEdges));
     for (size_t i = 0; i < ends.size(); ++i) ends[i] = piece(problem, plan.tile, dim, i).end;
@@ -57,7 +58,7 @@ std::string to_json(const Problem& problem, const Target& target, const Plan& pl
       .word("target", target.name)
       .word("strategy",
             npu ? name_of(npu->strategy) : name_of(std::get<CpuSchedule>(plan.schedule).strategy))
-      .raw("values_shape", to_string(problem.shape))
+      .raw("values_shape", to_string(selected))
       .raw("tile_shape", to_string(plan.tile))
       .raw("tile_edges", list_of_lists(plan.tile.size(), edges))
       .number("num_tiles", plan.num_tiles)

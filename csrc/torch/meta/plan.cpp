@@ -30,7 +30,7 @@ void assume_counts(const Tensor& values, Selection<int64_t>& selection) {
 }
 
 std::string report(const core::Problem& problem, const core::Target& target) {
-  return to_json(problem, target, core::make_plan(problem, target));
+  return to_json(problem, target, core::make_plan(problem, target), problem.shape);
 }
 
 std::string plan(std::string name, int64_t cores, const Tensor& self, const Indices& indices,
@@ -54,8 +54,12 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
     npu::check_dtypes(given);
     npu::skip_needless_check(selection);
     const Tensor source = npu::unflagged(selection.fills() ? values.reshape({}) : values);
-    return report(Description(npu::unflagged(self), source, options, selection, named).problem,
-                  named);
+    const Description description(npu::unflagged(self), source, options, selection, named);
+    const core::Plan made = core::make_plan(description.problem, named);
+    // A fill's tiles are of its mask's entries, but values_shape is what it selects.
+    Selection<int64_t> counted = check_call<int64_t>(given, count_on_device);
+    assume_counts(values, counted);
+    return to_json(description.problem, named, made, {counted.shape.data(), counted.shape.size()});
   }
   check_strict_tile(given, selection);
   const core::Machine machine = cores == 0 ? cpu::machine() : cpu::machine(cores);
