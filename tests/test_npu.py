@@ -370,3 +370,16 @@ def test_the_check_command(tmp_path):
 @pytest.mark.slow
 def test_ascends_compiler_takes_every_variant():
     assert "with 0 faults" in python("tools/ascend_compile.py", timeout=2400).stdout
+
+
+@pytest.mark.parametrize("reduce", [None, "sum", "prod", "amax", "mean"])
+def test_gradients_beside_plain_numbers(sim, reduce):
+    x, rows = torch.randn(3, 2), torch.randn(3, 2)
+
+    def gradients(where):
+        table, values = (each.to(where, copy=True).requires_grad_() for each in (x, rows))
+        result = pypto.index_put(table, [1, 1, 2], 0.5, reduce=reduce)
+        result = pypto.index_put(result, [0, 1, 0], values, reduce=reduce, values_scale=3)
+        return [each.cpu() for each in torch.autograd.grad(result.sum(), (table, values))]
+
+    torch.testing.assert_close(gradients(sim), gradients("cpu"))

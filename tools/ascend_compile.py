@@ -101,7 +101,7 @@ def _calls(device: torch.device) -> Iterator[Call]:
         each = functools.partial(call, dtype, reduce)
         rows, scale = empty(2, 1 << 15, dtype=dtype), empty(1 << 15, 2, dtype=dtype)
         for count in (9, 300):
-            gathered = {"values": rows, "values_index": empty(count, dtype=torch.long)}
+            gathered: Call = {"values": rows, "values_index": empty(count, dtype=torch.long)}
             yield each(count=count, table=(2, 2, 2, 2), values_scale=rows[0], **gathered)
             gathered["values"] = scale.T
             yield each(count=count, table=(2, 2, 2, 2), values_scale=scale[:, 0], **gathered)

@@ -38,7 +38,7 @@ def passes(version: str, folder: Path, simulator: bool) -> bool:
         python = environment(version, folder, "-e", ".[test]")
     # Ascend's compiler gets the same kernels from any torch.
     chosen = ["-m", "sim", "-k", "not compiler"] if simulator else ["-m", "not (sim or npu)"]
-    tests = [python, "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", *chosen]
+    tests = [str(python), "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", *chosen]
     env = {**os.environ, "PYPTO_EXT_REQUIRE_SIM": "1" * simulator}
     return subprocess.run(tests, cwd=ROOT, env=env, check=False).returncode == 0
 

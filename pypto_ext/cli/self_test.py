@@ -75,9 +75,8 @@ def _agrees_with_the_cpu(case: _Case, device: torch.device) -> bool:
     index, rows = (torch.randint(n, (case.positions,)) for n in (20, case.positions))
 
     def result(where: torch.device) -> Tensor:
-        derived = {"values_index": rows.to(where), "values_scale": scale.to(where)}
-        call = (table.to(where), index.to(where), values.to(where))
-        return pypto_ext.index_put(*call, **derived, **case.options)
+        options = {"values_index": rows.to(where), "values_scale": scale.to(where), **case.options}
+        return pypto_ext.index_put(table.to(where), index.to(where), values.to(where), **options)
 
     # Only the payload of a NaN may differ.
     ours, expected = (result(d).cpu().nan_to_num(7) for d in (device, torch.device("cpu")))
