@@ -18,6 +18,8 @@ import pypto_ext as pypto
 
 T = torch.tensor
 REDUCTIONS = [None, "sum", "prod", "amax", "amin", "mean"]
+# Whether PyTorch can move a shard that is empty along two dimensions.
+PADS_EMPTY_SHARDS = not calls.outcome(torch.nn.functional.pad, torch.zeros(0, 0), [0, 1])
 
 
 class Traffic:
@@ -47,19 +49,23 @@ def spread(tensor, mesh, placements):
     return distribute_tensor(tensor.detach().clone(), mesh, placements, src_data_rank=None)
 
 
-def draw_placements(rng, mesh, rank):
-    return [
-        rng.choice([Replicate(), *map(Shard, [0, *range(rank)] * bool(rank))]) for _ in mesh.shape
-    ]
+def draw_placements(rng, mesh, shape):
+    dims = [0, *range(len(shape))] if shape else []
+    if mesh.ndim > 1 and not PADS_EMPTY_SHARDS:
+        dims = [dim for dim in dims if shape[dim] >= mesh.size()]
+    return [rng.choice([Replicate(), *map(Shard, dims)]) for _ in mesh.shape]
 
 
 def draw_operand(rng, mesh, tensor):
     if not torch.is_tensor(tensor) or rng.random() < 0.25:
         return tensor
-    return spread(tensor, mesh, draw_placements(rng, mesh, tensor.dim()))
+    return spread(tensor, mesh, draw_placements(rng, mesh, tensor.shape))
 
 
 def whole(tensor):
+    # torch 2.7 cannot gather uneven shards that hold no element.
+    if tensor.numel() == 0:
+        return torch.empty(tensor.shape, dtype=tensor.dtype)
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
@@ -94,7 +100,7 @@ def check_results(line, square):
     ):
         expected = x.clone()
         error = calls.outcome(pypto.index_put_, expected, indices, values, **options)
-        placements = draw_placements(rng, mesh, x.dim())
+        placements = draw_placements(rng, mesh, x.shape)
         table = spread(x, mesh, placements)
         memory, version = table.to_local().data_ptr(), table._version
         operands = [[draw_operand(rng, mesh, i) for i in indices], draw_operand(rng, mesh, values)]
@@ -125,7 +131,9 @@ def gradients(put, x, indices, values, options, weights):
 
 def check_gradients(line, square):
     reached = collections.Counter()
-    drawn = generated([line, square], range(1000, 1700), calls.COMMON)
+    drawn = generated(
+        [line, square if PADS_EMPTY_SHARDS else line], range(1000, 1700), calls.COMMON
+    )
     for seed, rng, mesh, x, indices, values, options in drawn:
         options.pop("accumulate_dtype", None)
         options["strict"] = False
@@ -137,7 +145,7 @@ def check_gradients(line, square):
         weights, put = torch.randn_like(x), rng.choice([pypto.index_put_, pypto.index_put])
         expected = gradients(put, x, indices, values, options, weights)
         table, weights = (
-            spread(t, mesh, draw_placements(rng, mesh, x.dim())) for t in (x, weights)
+            spread(t, mesh, draw_placements(rng, mesh, x.shape)) for t in (x, weights)
         )
         operands = [[draw_operand(rng, mesh, i) for i in indices], draw_operand(rng, mesh, values)]
         options = {name: draw_operand(rng, mesh, given) for name, given in options.items()}

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .._selection import on_meta
 from ..compile import tracing
 from . import call
-from .placing import Placing, local_part, wrap
+from .placing import Placing, local_part, redistributed, wrap
 
 _ops = torch.ops.pypto
 _library = torch.library.Library("pypto", "FRAGMENT")
@@ -36,7 +36,7 @@ def _as_table(tensor: Tensor, like: DTensor) -> DTensor:
     if not isinstance(tensor, DTensor):
         return wrap(tensor, like, [Replicate()] * like.device_mesh.ndim, tensor.shape)
     placements = tuple(p if type(p) is Shard else Replicate() for p in tensor.placements)
-    return tensor if placements == tensor.placements else tensor.redistribute(placements=placements)
+    return tensor if placements == tensor.placements else redistributed(tensor, placements)
 
 
 def _check(given: dict[str, Any], in_place: bool) -> None:

@@ -26,18 +26,26 @@ def wrap(local: Tensor, like: DTensor, placements: Sequence[Placement], shape: A
     )
 
 
+def redistributed(tensor: DTensor, placements: Sequence[Placement]) -> DTensor:
+    # In a backward pass, torch 2.7 cannot move one that requires a gradient.
+    return tensor.detach().redistribute(placements=placements)  # type: ignore[attr-defined]
+
+
 def local_part(tensor: Tensor, like: DTensor, placements: Sequence[Placement]) -> Tensor:
     """This rank's part under those placements. A plain tensor is the same on every rank."""
     mesh = like.device_mesh
     if isinstance(tensor, DTensor):
-        if tensor.device_mesh != mesh:
-            tensor = tensor.full_tensor()
+        if tensor.numel() == 0:
+            # There is nothing to send, and torch 2.7 fails to pad it.
+            tensor = tensor._local_tensor.new_empty(tensor.shape)
+        elif tensor.device_mesh != mesh:
+            tensor = redistributed(tensor, [Replicate()] * tensor.device_mesh.ndim)._local_tensor
         elif all(placement.is_replicate() for placement in tensor.placements):
             tensor = tensor._local_tensor
         elif tensor.placements == tuple(placements):
             return tensor._local_tensor
         else:
-            return tensor.redistribute(mesh, placements)._local_tensor
+            return redistributed(tensor, placements)._local_tensor
     for dim, size in enumerate(tensor.shape):
         if mesh_dims := [m for m, placement in enumerate(placements) if placement == Shard(dim)]:
             tensor = tensor.narrow(dim, *own_chunk(mesh, mesh_dims, size))
