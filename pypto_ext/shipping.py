@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, MutableMapping
 from pathlib import Path
 from typing import Any
@@ -21,26 +20,18 @@ def library_path() -> Path:
     return _native.build_dir / recipe.LIBRARY
 
 
-def _index_update(
+def _index_update(*args: Any, **options: Any) -> Tensor:
+    return _ops._decomposed.default.decompose(*args, **options)
+
+
+def _index_update_for_onnx(
     input: Tensor, indices: Any, values: Tensor, reduce: str | None = None, **options: Any
 ) -> Tensor:
-    onnx = sys.modules.get("torch.onnx")
     rounds = reduce in ("sum", "prod", "mean") and options.get("accumulate_dtype") is None
-    if (
-        rounds
-        and input.dtype in (torch.float16, torch.bfloat16)
-        and onnx
-        and onnx.is_in_onnx_export()
-    ):
+    if rounds and input.dtype in (torch.float16, torch.bfloat16):
         # ONNX Runtime cannot scatter these with a reduction.
         options["accumulate_dtype"] = torch.float32
-    return _ops._decomposed.default.decompose(input, indices, values, reduce, **options)
-
-
-def _index_put(
-    input: Tensor, indices: Any, values: Tensor, accumulate: bool = False, **options: Any
-) -> Tensor:
-    return _index_update(input, indices, values, "sum" if accumulate else None, **options)
+    return _index_update(input, indices, values, reduce, **options)
 
 
 def _put_in_view(*args: Any) -> Tensor:
@@ -50,11 +41,17 @@ def _put_in_view(*args: Any) -> Tensor:
     )
 
 
-_TABLE: dict[Any, Callable[..., Tensor]] = {
-    _ops.index_put.default: _index_put,
-    _ops.index_update.default: _index_update,
-    _ops._put_in_view.default: _put_in_view,
-}
+def _table(update: Callable[..., Tensor]) -> dict[Any, Callable[..., Tensor]]:
+    def put(
+        input: Tensor, indices: Any, values: Tensor, accumulate: bool = False, **options: Any
+    ) -> Tensor:
+        return update(input, indices, values, "sum" if accumulate else None, **options)
+
+    return {
+        _ops.index_put.default: put,
+        _ops.index_update.default: update,
+        _ops._put_in_view.default: _put_in_view,
+    }
 
 
 def decompositions() -> MutableMapping[Any, Callable[..., Any]]:
@@ -63,12 +60,13 @@ def decompositions() -> MutableMapping[Any, Callable[..., Any]]:
     It is PyTorch's default one, with ours added.
     """
     table = torch.export.default_decompositions()
-    table.update(_TABLE)
+    table.update(_table(_index_update))
     return table
 
 
 def join_onnx() -> None:
     """The ONNX exporter decomposes what it cannot translate, by PyTorch's global table."""
-    torch._decomp.decomposition_table.update(_TABLE)
+    table = _table(_index_update_for_onnx)
+    torch._decomp.decomposition_table.update(table)
     # Fake tensors take that table's entry over a meta kernel, unless this one names the operator.
-    torch._decomp.meta_table.update({op: op for op in _TABLE})
+    torch._decomp.meta_table.update({op: op for op in table})

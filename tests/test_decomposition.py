@@ -15,6 +15,7 @@ from pypto_ext.npu import devices
 pytestmark = pytest.mark.filterwarnings("ignore")
 T = torch.tensor
 REDUCTIONS = [None, "sum", "prod", "amax", "amin", "mean"]
+INDEXES_FLOAT8 = not calls.outcome(torch.zeros(1, dtype=calls.FLOAT8[0]).__getitem__, T([0]))
 
 
 def general(call):
@@ -39,7 +40,9 @@ def generated(seeds):
         # PyTorch has next to no arithmetic in complex32.
         if call.layout.overlaps or call.buffer.dtype == torch.complex32:
             continue
-        is_float8 = call.buffer.is_floating_point() and call.buffer.element_size() == 1
+        is_float8 = call.buffer.dtype in calls.FLOAT8
+        if is_float8 and not INDEXES_FLOAT8:
+            continue
         if is_float8 and general(call)["reduce"] in ("sum", "prod", "mean"):
             call.options["accumulate_dtype"] = call.options.get("accumulate_dtype") or torch.float32
         expected, error = calls.expected_buffer(call)
@@ -79,6 +82,11 @@ class Model(torch.nn.Module):
         return pypto.index_put(x, x[:, 0] > 0, 2, **self.options)
 
 
+# With no upper bound, torch 2.7 cannot export a slice.
+COUNT = {0: torch.export.Dim("count", max=2**31)}
+DYNAMIC = ({0: torch.export.Dim("rows", min=3, max=2**31)}, COUNT, COUNT, COUNT)
+
+
 def example(rows, positions, dtype=torch.float32, lowest=0):
     x, values = ((torch.randn(n, 3) * 2).to(dtype) for n in (rows, positions))
     index, chosen = torch.randint(lowest, rows, [positions]), torch.randint(positions, [positions])
@@ -99,9 +107,7 @@ def foreign_operators(program):
 @pytest.mark.parametrize("padded", [False, True])
 def test_only_core_operators_are_left(reduce, padded):
     model = Model(reduce, skip_out_of_bounds=padded, include_self=not (padded and reduce))
-    rows, count = torch.export.Dim("rows", min=3), torch.export.Dim("count")
-    dynamic = ({0: rows}, {0: count}, {0: count}, {0: count})
-    program = torch.export.export(model, example(5, 7), dynamic_shapes=dynamic)
+    program = torch.export.export(model, example(5, 7), dynamic_shapes=DYNAMIC)
     program = program.run_decompositions(pypto.decompositions())
     assert foreign_operators(program) == set()
     for sizes in [(5, 7), (3, 20), (40, 2)]:

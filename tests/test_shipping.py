@@ -7,7 +7,7 @@ from typing import Optional
 import pytest
 import torch
 from support import message, python
-from test_decomposition import REDUCTIONS, Model, example
+from test_decomposition import DYNAMIC, REDUCTIONS, Model, example
 
 import pypto_ext as pypto
 
@@ -44,8 +44,7 @@ ONNX_CASES = [
 @pytest.mark.parametrize(("reduce", "dtype", "options"), ONNX_CASES, ids=str)
 def test_onnx(reduce, dtype, options):
     model = Model(reduce, **options)
-    rows, count = torch.export.Dim("rows", min=3), torch.export.Dim("count")
-    run = through_onnx(model, example(5, 7, dtype), ({0: rows}, *[{0: count}] * 3))
+    run = through_onnx(model, example(5, 7, dtype), DYNAMIC)
     slack = {"rtol": 0.02, "atol": 0.05} if dtype == torch.float16 else {}
     for sizes in [(5, 7), (3, 12), (40, 2)]:
         arguments = example(*sizes, dtype, lowest=-3)
