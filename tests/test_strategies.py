@@ -1,5 +1,6 @@
 """Calls large enough to reach every CPU strategy, on every instruction set."""
 
+import contextlib
 import math
 import platform
 
@@ -165,6 +166,26 @@ def test_streaming_into_unaligned_rows(dtype):
     for values in (calls.random_data([300, 1027], dtype), calls.random_data([300, 1], dtype)):
         expected = oracle(x, [index], values)
         assert_same(pypto.index_put_(x, index, values).clone(), expected)
+
+
+@pytest.mark.parametrize("width", [256, 259, 1500])
+@pytest.mark.parametrize("drop_in", [False, True])
+def test_a_small_call_probes_a_large_table(width, drop_in):
+    x = torch.zeros(2**25 // width, width)
+    expected, values = x.clone(), torch.randn(2**15 // width, width)
+    reach.take_census()
+    for _ in range(3):
+        index = torch.randint(len(x), [len(values)])
+        index[5], index[6] = index[0], index[7]
+        # Most likely the rows are out of cache the first time, and in it the second.
+        for rows in (values, -values):
+            with pypto.enabled() if drop_in else contextlib.nullcontext():
+                x.index_copy_(0, index, rows) if drop_in else pypto.index_put_(x, index, rows)
+            for place, row in zip(index, rows, strict=True):
+                expected[place] = row
+            assert torch.equal(x[index], expected[index])
+    assert reach.take_census()["loop", "probed"] == 6
+    assert torch.equal(x, expected)
 
 
 def test_scratch_does_not_grow_with_the_table():

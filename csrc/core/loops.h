@@ -19,6 +19,7 @@ enum class Loop : uint8_t {
   LinesFill,
   Streamed,  // the same, overwritten past the cache
   StreamedFill,
+  Probed,       // Lines if the first rows are in cache, and otherwise Streamed
   Interleaved,  // long rows, several at a time
   Read,         // a read of rows of a line or more
   Scaled,       // a sum with an alpha
@@ -48,35 +49,16 @@ enum class Loop : uint8_t {
   GeneralDivide,
 };
 
-inline constexpr const char* kLoopNames[] = {"general",
-                                             "fixed",
-                                             "strided",
-                                             "short",
-                                             "short_fill",
-                                             "lines",
-                                             "lines_fill",
-                                             "streamed",
-                                             "streamed_fill",
-                                             "interleaved",
-                                             "read",
-                                             "scaled",
-                                             "scatter",
-                                             "dense_scatter",
-                                             "padded",
-                                             "dense_padded",
-                                             "gather",
-                                             "dense_gather",
-                                             "weighted",
-                                             "multiplied",
-                                             "matched",
-                                             "general_products",
-                                             "dots",
-                                             "precise",
-                                             "general_precise",
-                                             "whole_table",
-                                             "divide",
-                                             "general_divide"};
+inline constexpr const char* kLoopNames[] = {
+    "general",      "fixed",           "strided",       "short",   "short_fill",       "lines",
+    "lines_fill",   "streamed",        "streamed_fill", "probed",  "interleaved",      "read",
+    "scaled",       "scatter",         "dense_scatter", "padded",  "dense_padded",     "gather",
+    "dense_gather", "weighted",        "multiplied",    "matched", "general_products", "dots",
+    "precise",      "general_precise", "whole_table",   "divide",  "general_divide"};
 static_assert(std::size(kLoopNames) == int(Loop::GeneralDivide) + 1);
+
+// Whether an overwrite's stores may bypass the cache.
+enum class Stores : uint8_t { Ordinary, Probed, Streamed };
 
 // Which signs differ from those in memory: bit 0 for a real number or part, and bit 1 for the
 // imaginary part of a Complex.

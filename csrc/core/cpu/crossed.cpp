@@ -82,7 +82,7 @@ void write_part(const Job& job, char* input, const Block& block, const Batch& ba
   row.length = joined ? length * batch.count : length;
   row.values_step = size;
   const int64_t rows = joined ? 1 : batch.count;
-  const RowsKernel kernel = rows_kernel(job, row, /*stream=*/false);
+  const RowsKernel kernel = rows_kernel(job, row, Stores::Ordinary);
   char* const values = const_cast<char*>(job.values) + batch.first.values_offset + begin * step;
 
   with_word(size, [&]<class Word>(Word) {
@@ -120,7 +120,7 @@ void write_elements(const Job& job, char* input, const Block& block, const Batch
   };
   if (!reads) move(std::false_type{});
   const Row& row = batch.first.row;
-  const RowsKernel kernel = rows_kernel(job, row, /*stream=*/false);
+  const RowsKernel kernel = rows_kernel(job, row, Stores::Ordinary);
   for (int64_t strip = 0; strip < batch.count; ++strip) {
     Rows<char> to{input + batch.input_offsets[strip], block.to + begin, job.unit_bytes()};
     Rows<char> from{stage + strip * count * size, numbers, size};

@@ -33,7 +33,7 @@ void start_places(const Job& job) {
       // A short row is quicker to copy than to fill.
       row.values_step = row.length * size < kLine ? size : 0;
       row.negate_values = 0;
-      rows_kernel(job, overwriting, row, /*stream=*/false)(
+      rows_kernel(job, overwriting, row, Stores::Ordinary)(
           {.base = job.input + piece.input_offset, .numbers = block.to, .scale = job.unit_bytes()},
           {.base = identities, .numbers = block.to, .scale = 0}, block.count, row);
     });

@@ -19,7 +19,15 @@ bool run_few_rows(const FewRows& call, const Machine& machine) {
   Problem problem;
   problem.update = call.update;
   problem.number = call.number;
-  const Loop loop = row_loop(problem, row, /*stream=*/false, machine.target.thresholds);
+  const Thresholds& thresholds = machine.target.thresholds;
+  const Extent extent{.table_bytes = call.strips * call.index.size * bytes,
+                      .strips = call.strips,
+                      .rows = call.positions,
+                      .row_bytes = bytes};
+  // Streaming needs whole elements in each line.
+  const bool aligned = reinterpret_cast<uintptr_t>(call.input) % size == 0;
+  const Stores stores = aligned ? choose_stores(call.update, extent, thresholds) : Stores::Ordinary;
+  const Loop loop = row_loop(problem, row, stores, thresholds);
   const RowsKernel kernel = machine.kernels.rows(loop, call.update.combine, call.number, bytes);
   if (machine.census) machine.census->count(Path::FewRows);
 

@@ -19,12 +19,12 @@ FactorKernel with_factors(const Job& job, Loop loop, Combine combine) {
 
 }  // namespace
 
-RowsKernel rows_kernel(const Job& job, const Row& row, bool stream) {
-  return rows_kernel(job, job.problem, row, stream);
+RowsKernel rows_kernel(const Job& job, const Row& row, Stores stores) {
+  return rows_kernel(job, job.problem, row, stores);
 }
 
-RowsKernel rows_kernel(const Job& job, const Problem& problem, const Row& row, bool stream) {
-  const Loop loop = row_loop(problem, row, stream, job.thresholds());
+RowsKernel rows_kernel(const Job& job, const Problem& problem, const Row& row, Stores stores) {
+  const Loop loop = row_loop(problem, row, stores, job.thresholds());
   const RowsKernel kernel = job.kernels().rows(loop, problem.update.combine, problem.number,
                                                row.length * problem.element_bytes());
   take_note(job, loop, kernel);

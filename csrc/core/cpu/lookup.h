@@ -5,10 +5,9 @@
 
 namespace pypto::core {
 
-// `stream` allows stores that bypass the cache.
-RowsKernel rows_kernel(const Job& job, const Row& row, bool stream);
+RowsKernel rows_kernel(const Job& job, const Row& row, Stores stores);
 // The same for another update of the job's places.
-RowsKernel rows_kernel(const Job& job, const Problem& problem, const Row& row, bool stream);
+RowsKernel rows_kernel(const Job& job, const Problem& problem, const Row& row, Stores stores);
 
 // Null if the row's products have to be staged, which the second one does.
 FactorKernel factor_kernel(const Job& job, const Row& row);

@@ -43,7 +43,7 @@ void add_staged(const Job& job, RowsKernel add, Rows<char> sums, Rows<const char
   Problem copying = job.problem;
   copying.update = {};
   const Row staging = between(row, {.step = size}, values_side(row));
-  const RowsKernel copy = rows_kernel(job, copying, staging, /*stream=*/false);
+  const RowsKernel copy = rows_kernel(job, copying, staging, Stores::Ordinary);
   for (int64_t first = 0; first < count; first += room) {
     const int64_t part = std::min(room, count - first);
     copy({.base = stage, .numbers = numbers, .scale = bytes}, from.after(first), part, staging);

@@ -106,7 +106,7 @@ void add_tables(const Job& job, const char* tables, int64_t pitch, Range element
     std::memcpy(before, job.input + at, bytes);
     std::memcpy(after, before, bytes);
     const Row row{.length = bytes / size, .input_step = size, .values_step = size};
-    const RowsKernel add = rows_kernel(job, row, /*stream=*/false);
+    const RowsKernel add = rows_kernel(job, row, Stores::Ordinary);
     for (int64_t table = 0; table < job.schedule.threads; ++table) {
       add({.base = after, .numbers = &first, .scale = 0},
           {.base = tables + table * pitch + at, .numbers = &first, .scale = 0}, /*count=*/1, row);

@@ -26,9 +26,9 @@ void Writer::write_whole(Block& block, Range columns) {
 }
 
 // Streaming starts at a line boundary, which must also be an element boundary.
-bool Writer::may_stream() const {
-  return job_.schedule.stream &&
-         reinterpret_cast<uintptr_t>(input_) % job_.problem.element_bytes() == 0;
+Stores Writer::stores() const {
+  const bool aligned = reinterpret_cast<uintptr_t>(input_) % job_.problem.element_bytes() == 0;
+  return aligned ? job_.schedule.stores : Stores::Ordinary;
 }
 
 void Writer::write_rows(const Block& block, Range columns) {
@@ -55,7 +55,7 @@ void Writer::write_rows(const Block& block, Range columns) {
       row.in_order_ahead_bytes = job_.thresholds().in_order_ahead_bytes;
     }
     if (row.length != kernel_length) {
-      kernel = rows_kernel(job_, row, may_stream());
+      kernel = rows_kernel(job_, row, stores());
       kernel_length = row.length;
     }
     kernel(to, {.base = from.base, .numbers = from.numbers, .scale = from.scale}, block.count, row);
@@ -72,7 +72,7 @@ void Writer::write_derived(const Block& block, const Sources& sources, Range col
     }
     sources.for_each_run(piece,
                          [&](int64_t first, int64_t count, Rows<const char> from, const Row& row) {
-                           rows_kernel(job_, row, may_stream())(to.after(first), from, count, row);
+                           rows_kernel(job_, row, stores())(to.after(first), from, count, row);
                          });
   });
 }
@@ -87,7 +87,7 @@ void Writer::write_run(const Stretch& run) {
       row.values_step = job_.values_unit();
     }
     row.length *= run.positions.size();
-    rows_kernel(job_, row, /*stream=*/false)(
+    rows_kernel(job_, row, Stores::Ordinary)(
         {.base = input_ + piece.input_offset, .numbers = &first, .scale = job_.unit_bytes()},
         {.base = job_.values + piece.values_offset,
          .numbers = &run.positions.begin,

@@ -27,7 +27,7 @@ class Writer {
 
  private:
   void write_rows(const Block& block, Range columns);
-  bool may_stream() const;
+  Stores stores() const;
   bool scatter(Range positions, Range columns);
 
   const Job& job_;

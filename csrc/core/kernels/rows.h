@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/kernels/ops.h"
+#include "core/kernels/probe.h"
 
 namespace pypto::core {
 namespace {
@@ -112,6 +113,20 @@ void line_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
     }
   }
   if constexpr (Stream) finish_streaming();
+}
+
+//   if neither of the first two rows is in cache, stream the others
+//
+// Those two are never streamed, so they stay in cache if the next call comes back to them soon.
+template <class Op>
+void probed_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
+  constexpr int64_t kProbed = 2;
+  const int64_t bytes = row.length * row.input_step;
+  const bool cold = count > kProbed && is_cold(to[0], bytes) && is_cold(to[1], bytes);
+  line_rows<Op, /*Fill=*/false, /*Stream=*/false>(to, from, cold ? kProbed : count, row);
+  if (!cold) return;
+  line_rows<Op, /*Fill=*/false, /*Stream=*/true>(to.after(kProbed), from.after(kProbed),
+                                                 count - kProbed, row);
 }
 
 // One core reads several streams faster than one, so long rows are taken a few at a time, a chunk
@@ -282,6 +297,7 @@ RowsKernel select_rows(Loop loop, Combine combine, Number number, int64_t row_by
     using Op = OpFor<R, T>;
     if constexpr (std::is_same_v<R, Overwrite>) {
       if (loop == Loop::Streamed) return line_rows<Op, /*Fill=*/false, /*Stream=*/true>;
+      if (loop == Loop::Probed) return probed_rows<Op>;
       if (loop == Loop::StreamedFill) return line_rows<Op, /*Fill=*/true, /*Stream=*/true>;
     }
     switch (loop) {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "core/loops.h"
+#include "core/plan/loop_choice.h"
 #include "core/plan/strategy_choice.h"
 #include "core/record.h"
 
@@ -105,12 +105,14 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   schedule.checkers =
       std::clamp<int64_t>(layout.positions / t.positions_per_checker, 1, target.cores);
   schedule.prefetch = load.touched_bytes > target.buffer_bytes || problem.update.gather;
-  const bool whole_lines = load.row_bytes % kLine == 0;
-  schedule.stream =
-      problem.update.overwrites() && !problem.update.reads && !layout.overlapping &&
-      layout.span_bytes >= t.cold_table_bytes &&
-      layout.positions * layout.columns * problem.element_bytes() >= t.min_stream_bytes &&
-      load.row_bytes >= (whole_lines ? kLine : t.min_ragged_stream_row);
+  if (!layout.overlapping) {
+    schedule.stores = choose_stores(problem.update,
+                                    {.table_bytes = layout.span_bytes,
+                                     .strips = layout.columns / layout.row.size,
+                                     .rows = layout.positions,
+                                     .row_bytes = load.row_bytes},
+                                    t);
+  }
   choose_tallying(problem, t, schedule);
   choose_strategy(problem, load, target, schedule);
   if (problem.precise && schedule.strategy != Strategy::Widened) {

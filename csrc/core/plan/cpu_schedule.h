@@ -1,6 +1,7 @@
 // How the CPU kernel runs a problem: the strategy, the tiles and the threads.
 #pragma once
 
+#include "core/loops.h"
 #include "core/plan/layout.h"
 #include "core/plan/tiles.h"
 
@@ -72,8 +73,7 @@ struct CpuSchedule {
   // See Note [Crossed layouts].
   bool crossed = false;
   bool prefetch = false;
-  // Overwrite with non-temporal stores.
-  bool stream = false;
+  Stores stores = Stores::Ordinary;
   BucketRule buckets = {};
   // For Undo, Widened and Tables: how much of input a private table stands for. Where that is only
   // the part that the indices seem to touch, it ends at this entry of the first index.

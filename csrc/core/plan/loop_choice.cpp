@@ -17,7 +17,17 @@ bool is_fixed(const Problem& problem, const Row& row) {
                         row.length * problem.element_bytes(), kExists);
 }
 
-Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresholds& thresholds) {
+Stores choose_stores(const Update& update, const Extent& extent, const Thresholds& t) {
+  if (!update.overwrites() || update.reads || extent.table_bytes < t.cold_table_bytes ||
+      extent.row_bytes < (extent.row_bytes % kLine == 0 ? kLine : t.min_ragged_stream_row)) {
+    return Stores::Ordinary;
+  }
+  const int64_t strip_bytes = times(extent.rows, extent.row_bytes);
+  if (times(strip_bytes, extent.strips) >= t.min_stream_bytes) return Stores::Streamed;
+  return strip_bytes >= t.min_probed_bytes ? Stores::Probed : Stores::Ordinary;
+}
+
+Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thresholds& thresholds) {
   if (is_fixed(problem, row)) return Loop::Fixed;
   if (problem.update.alpha != 1) return Loop::Scaled;
   if (row.negate_input || row.negate_values ||
@@ -30,8 +40,9 @@ Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresho
   const int64_t bytes = row.length * size;
   if (bytes < kLine) return fill ? Loop::ShortFill : Loop::Short;
   if (problem.update.reads && !fill) return Loop::Read;
-  if (stream && problem.update.overwrites()) return fill ? Loop::StreamedFill : Loop::Streamed;
+  if (stores == Stores::Streamed) return fill ? Loop::StreamedFill : Loop::Streamed;
   if (fill) return Loop::LinesFill;
+  if (stores == Stores::Probed && bytes >= thresholds.min_probed_row) return Loop::Probed;
   // Sorted places are a stream already, and one that repeats is best finished at once.
   const bool streams = problem.sample.order != Order::Scattered || problem.sample.runs;
   // Rows that overlap in part must be finished one by one.

@@ -10,8 +10,17 @@ namespace pypto::core {
 // Whether the row has Loop::Fixed and the scatter loops.
 bool is_fixed(const Problem& problem, const Row& row);
 
-// `stream` allows stores that bypass the cache.
-Loop row_loop(const Problem& problem, const Row& row, bool stream, const Thresholds& thresholds);
+// What a call writes: so many rows in each strip.
+struct Extent {
+  int64_t table_bytes;
+  int64_t strips;
+  int64_t rows;
+  int64_t row_bytes;
+};
+
+Stores choose_stores(const Update& update, const Extent& extent, const Thresholds& t);
+
+Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thresholds& thresholds);
 
 // For a fixed row. `dense` is as in Loop::DenseScatter.
 Loop scatter_loop(const Update& update, bool dense);

@@ -53,6 +53,8 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(range_slack_divisor),
       PYPTO_NAMED(cold_table_bytes),
       PYPTO_NAMED(min_stream_bytes),
+      PYPTO_NAMED(min_probed_bytes),
+      PYPTO_NAMED(min_probed_row),
       PYPTO_NAMED(min_ragged_stream_row),
       PYPTO_NAMED(min_interleaved_bytes),
       PYPTO_NAMED(ahead_bytes),

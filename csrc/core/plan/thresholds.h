@@ -133,8 +133,12 @@ struct Thresholds {
   // ordinary store would first read the line that it is about to replace.
   int64_t cold_table_bytes = 16 * kMiB;
   // The rows of a smaller call may well be in cache, whatever the table's size. Streaming onto
-  // those takes up to four times as long, and gains far less on the others.
+  // those takes up to four times as long.
   int64_t min_stream_bytes = 512 * kKiB;
+  // Finding out costs a few reads from memory, which a strip of this size repays.
+  int64_t min_probed_bytes = 32 * kKiB;
+  // The middle of a shorter row may be fetched with its start, and so seem to be in cache.
+  int64_t min_probed_row = kKiB;
   // Only whole lines can be streamed, so a row that may start anywhere must span several.
   int64_t min_ragged_stream_row = kKiB;
   // Rows this long have enough chunks to be worth taking in turns.
