@@ -29,7 +29,10 @@ bool run_few_rows(const FewRows& call, const Machine& machine) {
   const Stores stores = aligned ? choose_stores(call.update, extent, thresholds) : Stores::Ordinary;
   const Loop loop = row_loop(problem, row, stores, thresholds);
   const RowsKernel kernel = machine.kernels.rows(loop, call.update.combine, call.number, bytes);
-  if (machine.census) machine.census->count(Path::FewRows);
+  if (machine.census) {
+    machine.census->count(Path::FewRows);
+    machine.census->count(loop);
+  }
 
   Rows<char> table{.base = call.input, .numbers = places, .scale = bytes};
   Rows<char> values{.base = call.values, .numbers = positions, .scale = call.fills ? 0 : bytes};
