@@ -100,12 +100,26 @@ void write_part(const Job& job, char* input, const Block& block, const Batch& ba
   });
 }
 
-// The same for rows of one element, where positions [begin, begin + count) stand in for a row.
+// Between stage[strip][i] and the element of each strip at places[i], where nothing is combined.
+template <class Word, bool Out>
+void move_elements(char* stage, char* input, const Batch& batch, const int64_t* places,
+                   int64_t count, bool fetch) {
+  for (int64_t strip = 0; strip < batch.count; ++strip, stage += count * sizeof(Word)) {
+    char* const own = input + batch.input_offsets[strip];
+    const char* const next = input + batch.input_offsets[std::min(strip + 1, batch.count - 1)];
+    for (int64_t i = 0; fetch && i < count; ++i) prefetch(next, places[i]);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i)
+      move_word<Word, Out>(stage + i * sizeof(Word), own + places[i]);
+  }
+}
+
+// As write_part, for rows of one element, where positions [begin, begin + count) stand in for a
+// row.
 void write_elements(const Job& job, char* input, const Block& block, const Batch& batch,
                     int64_t begin, int64_t count) {
   alignas(kLine) char stage[kStageBytes];
   int64_t numbers[kBlockCapacity];
-  std::iota(numbers, numbers + count, 0);
   const int64_t size = job.problem.element_bytes();
   const bool reads = job.problem.update.reads;
   const Rows<char> values{const_cast<char*>(job.values) + batch.first.values_offset,
@@ -120,12 +134,21 @@ void write_elements(const Job& job, char* input, const Block& block, const Batch
   };
   if (!reads) move(std::false_type{});
   const Row& row = batch.first.row;
-  const RowsKernel kernel = rows_kernel(job, row, Stores::Ordinary);
-  for (int64_t strip = 0; strip < batch.count; ++strip) {
-    Rows<char> to{input + batch.input_offsets[strip], block.to + begin, job.unit_bytes()};
-    Rows<char> from{stage + strip * count * size, numbers, size};
-    if (reads) std::swap(to, from);
-    kernel(to, {from.base, from.numbers, from.scale}, count, row);
+  if (job.problem.update.overwrites()) {
+    for (int64_t i = 0; i < count; ++i) numbers[i] = block.to[begin + i] * job.unit_bytes();
+    // Places that lie close together share their few lines.
+    const bool fetch = row.prefetch && job.layout().places * job.unit_bytes() > count * kLine;
+    with_word(size, [&]<class Word>(Word) {
+      (reads ? move_elements<Word, /*Out=*/false>
+             : move_elements<Word, /*Out=*/true>)(stage, input, batch, numbers, count, fetch);
+    });
+  } else {
+    std::iota(numbers, numbers + count, 0);
+    const RowsKernel kernel = rows_kernel(job, row, Stores::Ordinary);
+    for (int64_t strip = 0; strip < batch.count; ++strip) {
+      kernel({input + batch.input_offsets[strip], block.to + begin, job.unit_bytes()},
+             {stage + strip * count * size, numbers, size}, count, row);
+    }
   }
   if (reads) move(std::true_type{});
 }
