@@ -218,6 +218,11 @@ def overlapping():
         ("index_add", "empty or zero-dimensional", lambda: Z(()).index_add_(0, T(0), T(1.0))),
         ("index_fill", "expanded input", lambda: Z(1).expand(3).index_fill_(0, T(0), 1)),
         ("gather", "PyTorch is faster", lambda: Z(3).gather(0, T([1]))),
+        (
+            "scatter_reduce",
+            "PyTorch is faster",
+            lambda: T([1]).scatter_reduce(0, Z(999).long(), Z(999).long(), "prod"),
+        ),
         ("index_select", "PyTorch is faster", lambda: Z(999, 3).index_select(1, T([1]))),
         # PyTorch's kernel calls scatter_add, which is not counted again.
         (

@@ -57,6 +57,11 @@ void take_reduction(Along& call, const Tensor& self, Name reduce, bool include_s
   const bool plain = update.combine == Combine::Sum || update.combine == Combine::Product;
   call.require(plain || !self.is_complex(), kDtype);
   call.require(!update.averages() || self.scalar_type() != at::kBool, kDtype);
+  // We have no tuned loop for a product of integers, and its order changes nothing.
+  call.require(update.combine != Combine::Product ||
+                   !at::isIntegralType(self.scalar_type(), /*includeBool=*/true) ||
+                   c10::multiply_integers(call.shape) <= cpu::thresholds().block_positions,
+               kSlower);
 }
 
 // For the calls that PyTorch's scatter reduces. It takes 16-bit floats in float32.
