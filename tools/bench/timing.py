@@ -15,6 +15,8 @@ Call = Callable[[int], object]
 _TURN_SECONDS = 0.003
 _MIN_ROUNDS = 7
 _FAR_BEHIND = 2.5
+# Entering a block stirs the heap. glibc then puts each of the next seven results on fresh memory.
+_SETTLING = 8
 
 
 def take_turns(
@@ -35,8 +37,7 @@ def take_turns(
     def turn(name: str, repeats: int) -> float:
         call, chosen = calls[name], list(itertools.islice(numbers, repeats))
         with (around or {}).get(name, nullcontext)():
-            # Entering a block can move the heap, and the next result would pay for fresh pages.
-            for number in itertools.islice(numbers, 2 if around and repeats > 1 else 0):
+            for number in itertools.islice(numbers, _SETTLING if around and repeats > 1 else 0):
                 call(number)
             start = time.perf_counter()
             for number in chosen:
