@@ -19,7 +19,7 @@ import pypto_ext as pypto
 T = torch.tensor
 REDUCTIONS = [None, "sum", "prod", "amax", "amin", "mean"]
 # Whether PyTorch can move a shard that is empty along two dimensions.
-PADS_EMPTY_SHARDS = not calls.outcome(torch.nn.functional.pad, torch.zeros(0, 0), [0, 1])
+PADS_EMPTY_SHARDS = not calls.outcome(torch.nn.functional.pad, torch.zeros(0, 0), [0, 0, 0, 1])
 
 
 class Traffic:

@@ -172,4 +172,7 @@ class Placing:
         """Where an operand is whole and the table is not, each rank has a term of the sum."""
         operand = self.operands[which]
         assert operand is not None
-        return wrap(local, self.table, self._placements(operand, Partial()), operand.tensor.shape)
+        shape, placements = operand.tensor.shape, self._placements(operand, Partial())
+        if operand.tensor.numel() == 0:
+            local, placements = local.new_empty(shape), [Replicate()] * len(placements)
+        return wrap(local, self.table, placements, shape)
