@@ -71,6 +71,7 @@ def test_halves_of_one_tensor_and_a_real_part_are_updated_in_place():
     assert allocated(lambda: write(*call)) == 0
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="PyTorch cannot trace this select")
 @pytest.mark.parametrize("bounded", [False, True])
 @torch._dynamo.config.patch(capture_scalar_outputs=True)
 def test_a_layer_that_data_chooses_is_updated_in_place_only_if_it_is_bounded(bounded):

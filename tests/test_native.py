@@ -107,4 +107,6 @@ def test_a_package_from_aotinductor(tmp_path):
         torch.export.export(Sums(), example), package_path=f"{tmp_path}/sums.pt2"
     )
     program = with_torch(tmp_path, "package_test.cpp")
-    assert run(program, pypto.library_path(), package).stdout == "3 0 6 "
+    # A package from torch 2.7 does not record where libtorch is.
+    env = {"LD_LIBRARY_PATH": str(recipe.torch_folder("lib"))}
+    assert run(program, pypto.library_path(), package, env=env).stdout == "3 0 6 "
