@@ -29,8 +29,11 @@ void draw_index(Call& call) {
     for (int64_t row = 0; row < call.rows; ++row) {
       if (row == 0 || below(4) > 0) index.push_back(row);
     }
-    if (call.update.overwrites() && !call.update.reads && below(2))
+    if (call.update.overwrites() && !call.update.reads && below(2)) {
       call.update.source = Source::Fill;
+      // Only single elements are filled straight from the mask.
+      if (below(2)) call.outer = call.width = call.gap = 1;
+    }
     return;
   }
   call.index_type = one_of({Number::Int64, Number::Int64, Number::Int32, Number::Int16});
