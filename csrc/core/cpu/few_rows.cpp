@@ -2,28 +2,36 @@
 
 #include <numeric>
 
+#include "core/cpu/positions.h"
 #include "core/plan/loop_choice.h"
 
 namespace pypto::core {
 
 bool run_few_rows(const FewRows& call, const Machine& machine) {
   int64_t places[kBlockCapacity], positions[kBlockCapacity];
-  if (!machine.kernels.locate(call.index, call.positions, /*first=*/true, places)) return false;
+  bool inside = true;
+  for (const IndexRun& index : call.indices) {
+    inside = machine.kernels.locate(index, call.positions, &index == call.indices.data(), places);
+  }
+  if (!inside && !call.update.skips()) return false;
   std::iota(positions, positions + call.positions, 0);
+  const int64_t count = inside ? call.positions : drop_skipped(places, positions, call.positions);
 
   const int64_t size = size_of(call.number), bytes = call.length * size;
-  const Row row{.length = call.length,
-                .input_step = size,
-                .values_step = call.fills ? 0 : size,
-                .alpha = call.update.alpha};
   Problem problem;
   problem.update = call.update;
   problem.number = call.number;
   const Thresholds& thresholds = machine.target.thresholds;
-  const Extent extent{.table_bytes = call.strips * call.index.size * bytes,
+  const Extent extent{.table_bytes = call.strips * call.places * bytes,
                       .strips = call.strips,
                       .rows = call.positions,
                       .row_bytes = bytes};
+  const Row row{.length = call.length,
+                .input_step = size,
+                .values_step = call.fills ? 0 : size,
+                .ahead_bytes = thresholds.ahead_bytes,
+                .prefetch = extent.table_bytes > machine.target.buffer_bytes,
+                .alpha = call.update.alpha};
   // Streaming needs whole elements in each line.
   const bool aligned = reinterpret_cast<uintptr_t>(call.input) % size == 0;
   const Stores stores = aligned ? choose_stores(call.update, extent, thresholds) : Stores::Ordinary;
@@ -39,9 +47,8 @@ bool run_few_rows(const FewRows& call, const Machine& machine) {
   const Rows<char>&to = call.update.reads ? values : table,
         &from = call.update.reads ? table : values;
   for (int64_t strip = 0; strip < call.strips; ++strip) {
-    kernel(to, {.base = from.base, .numbers = from.numbers, .scale = from.scale}, call.positions,
-           row);
-    table.base += call.index.size * table.scale;
+    kernel(to, {.base = from.base, .numbers = from.numbers, .scale = from.scale}, count, row);
+    table.base += call.places * table.scale;
     values.base += call.positions * values.scale;
   }
   return true;

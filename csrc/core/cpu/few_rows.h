@@ -5,8 +5,8 @@
 
 namespace pypto::core {
 
-// input[:, index, :] <- values, for contiguous tensors [strips, index.size, length] and
-// [strips, positions, length]. It must pass are_few_rows, and skip nothing.
+// input[:, indices, :] <- values, for contiguous tensors [strips, places, length] and
+// [strips, positions, length]. It must pass are_few_rows.
 struct FewRows {
   Update update;
   Number number;
@@ -15,8 +15,10 @@ struct FewRows {
   char* values;
   // values is one number.
   bool fills;
-  IndexRun index;
+  // Their strides count rows.
+  std::span<const IndexRun> indices;
   int64_t strips;
+  int64_t places;
   int64_t positions;
   int64_t length;
 };

@@ -182,6 +182,17 @@ bool locate(const Job& job, Range positions, int64_t* places) {
   return inside;
 }
 
+int64_t drop_skipped(int64_t* to, int64_t* from, int64_t count) {
+  int64_t kept = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t place = to[i];
+    to[kept] = place;
+    from[kept] = from[i];
+    kept += place != kNowhere;
+  }
+  return kept;
+}
+
 bool read_block(const Job& job, Range positions, Block& block) {
   const bool inside = locate(job, positions, block.to);
   if (!inside && !job.problem.update.skips()) return false;
@@ -191,17 +202,7 @@ bool read_block(const Job& job, Range positions, Block& block) {
   } else {
     locator_of(job).offsets(job.position_sizes, job.values_steps, positions, block.from);
   }
-  int64_t kept = count;
-  if (!inside) {
-    kept = 0;
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t place = block.to[i];
-      block.to[kept] = place;
-      block.from[kept] = block.from[i];
-      kept += place != kNowhere;
-    }
-  }
-  block.count = kept;
+  block.count = inside ? count : drop_skipped(block.to, block.from, count);
   return true;
 }
 

@@ -30,6 +30,9 @@ bool for_each_run(const Job& job, Range positions, int64_t length, Visit visit) 
 // Writes the place of each position, or kNowhere, and returns whether all are in bounds.
 bool locate(const Job& job, Range positions, int64_t* places);
 
+// Closes up both lists over the entries whose place is kNowhere, and returns how many are left.
+int64_t drop_skipped(int64_t* to, int64_t* from, int64_t count);
+
 // Fills the block, leaving out skipped positions. False if an index is bad.
 bool read_block(const Job& job, Range positions, Block& block);
 

@@ -7,6 +7,7 @@
 #include "check/strict.h"
 #include "core/cpu/call.h"
 #include "core/cpu/masks.h"
+#include "cpu/few_rows.h"
 #include "cpu/machine.h"
 #include "cpu/memory.h"
 #include "dtypes.h"
@@ -50,6 +51,18 @@ core::Operands operands_of(const Tensor& values, const Selection<int64_t>& selec
   return operands;
 }
 
+std::optional<bool> without_a_plan(const Tensor& input, const Tensor& values,
+                                   const Options& options, const Selection<int64_t>& selection) {
+  if (selection.position_rank != 1 || !selection.adjacent) return std::nullopt;
+  c10::SmallVector<IndexLine, 4> lines;
+  for (const Index& index : selection.indices) {
+    if (index.is_mask()) return std::nullopt;
+    const Tensor& tensor = index.tensor;
+    lines.push_back({.tensor = &tensor, .stride = tensor.numel() > 1 ? tensor.strides()[0] : 0});
+  }
+  return try_few_rows(input, selection.position_dim, lines, values, selection.shape, options);
+}
+
 void index_put_cpu_(c10::DispatchKeySet /*keys*/, const Arguments& a) { put_(a); }
 
 }  // namespace
@@ -88,8 +101,10 @@ bool run_prepared(const Tensor& input, const Tensor& values, const Options& opti
 }
 
 bool run(const Arguments& a, Selection<int64_t>& selection) {
-  const std::optional<Tensor> values = prepare_operands(a, selection);
-  return run_prepared(a.self, values ? *values : a.values, a.options, selection);
+  const std::optional<Tensor> copy = prepare_operands(a, selection);
+  const Tensor& values = copy ? *copy : a.values;
+  if (const auto inside = without_a_plan(a.self, values, a.options, selection)) return *inside;
+  return run_prepared(a.self, values, a.options, selection);
 }
 
 Listing list_places(const Arguments& a, Selection<int64_t> selection) {
