@@ -95,10 +95,11 @@ void line_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
     const auto lines = [&](int64_t end, const char* fetch_out, const char* fetch_in, int64_t by) {
       for (; at + kLine <= end; at += kLine) {
         if (fetch_input) prefetch(fetch_out, at + by);
-        if constexpr (!Fill) prefetch(fetch_in, at + by);
         if constexpr (Stream) {
+          if constexpr (!Fill) prefetch_into_l1(fetch_in, at + by);
           stream_line(out + at, source(at));
         } else {
+          if constexpr (!Fill) prefetch(fetch_in, at + by);
           Op::template apply<kLine>(out + at, source(at));
         }
       }
@@ -169,8 +170,8 @@ void interleaved_rows(Rows<char> to, Rows<const char> from, int64_t count, const
   const int64_t bytes = row.length * row.input_step;
   const auto line = [](char* out, const char* in, int64_t at, const char* next_out,
                        const char* next_in, int64_t next) {
-    prefetch(next_in, next);
-    prefetch(next_out, next);
+    prefetch_into_l1(next_in, next);
+    prefetch_into_l1(next_out, next);
     Op::template apply<kLine>(out + at, in + at);
   };
   interleave(to, from, count, bytes, line, [&](char* out, const char* in, int64_t at) {

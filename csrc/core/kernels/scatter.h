@@ -99,7 +99,7 @@ struct Operands {
     for (int j = 0; j < kGroup; ++j) {
       uint64_t offset;
       any_offset<false>(i + kAheadRows + j, offset);
-      prefetch<2>(input, offset);
+      prefetch(input, offset);
     }
   }
 };
@@ -182,7 +182,7 @@ __attribute__((noinline)) bool write_singly(const Scatter& job, int64_t i) {
     uint64_t offset;
     if (i < operands.prefetch_end) {
       operands.template any_offset<true>(i + kAheadRows, offset);
-      prefetch<2>(operands.input, offset);
+      prefetch(operands.input, offset);
     }
     if (operands.template any_offset<true>(i, offset)) {
       Writer::write(operands.input + offset, operands.row(i));

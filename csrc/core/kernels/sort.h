@@ -44,7 +44,7 @@ void deal_as(const Deal job) {
     for (int64_t i = 0; i < size; ++i) {
       char* const record = job.records + slots[i] * kRecord;
       const int64_t position = begin + i;
-      prefetch(record, kLine);
+      prefetch_into_l1(record, kLine);
       store(record, job.places[position]);
       if constexpr (Carried == 0) {
         store(record + kPlaceBytes, int32_t(position));
