@@ -176,7 +176,7 @@ def test_a_small_call_probes_a_large_table(width, drop_in):
     reach.take_census()
     for _ in range(3):
         index = torch.randint(len(x), [len(values)])
-        index[5], index[6] = index[0], index[7]
+        index[4], index[5], index[6] = index[-2], index[-1], index[7]
         # Most likely the rows are out of cache the first time, and in it the second.
         for rows in (values, -values):
             with pypto.enabled() if drop_in else contextlib.nullcontext():

@@ -19,7 +19,7 @@ enum class Loop : uint8_t {
   LinesFill,
   Streamed,  // the same, overwritten past the cache
   StreamedFill,
-  Probed,       // Lines if the first rows are in cache, and otherwise Streamed
+  Probed,       // Lines if the last rows are in cache, and otherwise Streamed
   Interleaved,  // long rows, several at a time
   Read,         // a read of rows of a line or more
   Scaled,       // a sum with an alpha

@@ -116,18 +116,26 @@ void line_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   if constexpr (Stream) finish_streaming();
 }
 
-//   if neither of the first two rows is in cache, stream the others
+//   if neither of the last two rows is in cache, request them, and meanwhile stream the others
 //
 // Those two are never streamed, so they stay in cache if the next call comes back to them soon.
 template <class Op>
 void probed_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   constexpr int64_t kProbed = 2;
   const int64_t bytes = row.length * row.input_step;
-  const bool cold = count > kProbed && is_cold(to[0], bytes) && is_cold(to[1], bytes);
-  line_rows<Op, /*Fill=*/false, /*Stream=*/false>(to, from, cold ? kProbed : count, row);
-  if (!cold) return;
-  line_rows<Op, /*Fill=*/false, /*Stream=*/true>(to.after(kProbed), from.after(kProbed),
-                                                 count - kProbed, row);
+  int64_t streamed = 0;
+  if (count > kProbed) {
+    prefetch(to[count - 2], 0);
+    if (is_cold(to[count - 1], bytes) && is_cold(to[count - 2], bytes)) streamed = count - kProbed;
+  }
+  if (streamed > 0) {
+    for (int64_t i = streamed; i < count; ++i) {
+      for (int64_t at = 0; at < least(bytes, 4 * kKiB); at += kLine) prefetch(to[i], at);
+    }
+    line_rows<Op, /*Fill=*/false, /*Stream=*/true>(to, from, streamed, row);
+  }
+  line_rows<Op, /*Fill=*/false, /*Stream=*/false>(to.after(streamed), from.after(streamed),
+                                                  count - streamed, row);
 }
 
 // One core reads several streams faster than one, so long rows are taken a few at a time, a chunk
