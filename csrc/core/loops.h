@@ -74,6 +74,7 @@ struct Row {
   // If the rows of values follow one another with no gap, the same for those; otherwise 0.
   int64_t in_order_ahead_bytes = 0;
   bool prefetch = false;
+  bool interleaves = false;
   Signs negate_input = 0;
   Signs negate_values = 0;
   double alpha = 1;

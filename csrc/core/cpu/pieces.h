@@ -21,6 +21,7 @@ inline Row whole_row(const Job& job) {
           .values_step = row.values_stride * job.problem.element_bytes(),
           .ahead_bytes = job.thresholds().ahead_bytes,
           .prefetch = job.schedule.prefetch,
+          .interleaves = job.schedule.interleaves,
           .negate_input = job.negation.input,
           .negate_values = job.negation.values,
           .alpha = job.problem.update.alpha,

@@ -104,7 +104,9 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   schedule.threads = std::clamp<int64_t>(load.total_cost / t.bytes_per_thread, 1, target.cores);
   schedule.checkers =
       std::clamp<int64_t>(layout.positions / t.positions_per_checker, 1, target.cores);
-  schedule.prefetch = load.touched_bytes > target.buffer_bytes || problem.update.gather;
+  schedule.prefetch =
+      plus(load.touched_bytes, times(problem.gathered_rows, load.row_bytes)) > target.buffer_bytes;
+  schedule.interleaves = load.total_cost >= t.min_interleaved_call;
   if (!layout.overlapping) {
     schedule.stores = choose_stores(problem.update,
                                     {.table_bytes = layout.span_bytes,

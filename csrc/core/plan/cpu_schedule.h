@@ -73,6 +73,8 @@ struct CpuSchedule {
   // See Note [Crossed layouts].
   bool crossed = false;
   bool prefetch = false;
+  // Long rows may be taken several at a time.
+  bool interleaves = false;
   Stores stores = Stores::Ordinary;
   BucketRule buckets = {};
   // For Undo, Widened and Tables: how much of input a private table stands for. Where that is only

@@ -46,7 +46,7 @@ Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thres
   // Sorted places are a stream already, and one that repeats is best finished at once.
   const bool streams = problem.sample.order != Order::Scattered || problem.sample.runs;
   // Rows that overlap in part must be finished one by one.
-  const bool in_turns = !streams && !problem.self_overlap;
+  const bool in_turns = row.interleaves && !streams && !problem.self_overlap;
   return bytes >= thresholds.min_interleaved_bytes && in_turns ? Loop::Interleaved : Loop::Lines;
 }
 

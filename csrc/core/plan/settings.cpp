@@ -57,6 +57,8 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(min_probed_row),
       PYPTO_NAMED(min_ragged_stream_row),
       PYPTO_NAMED(min_interleaved_bytes),
+      PYPTO_NAMED(min_interleaved_call),
+      PYPTO_NAMED(min_listed_index_bytes),
       PYPTO_NAMED(ahead_bytes),
       PYPTO_NAMED(in_order_ahead_bytes),
       PYPTO_NAMED(max_places_per_position),

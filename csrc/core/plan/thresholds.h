@@ -143,6 +143,10 @@ struct Thresholds {
   int64_t min_ragged_stream_row = kKiB;
   // Rows this long have enough chunks to be worth taking in turns.
   int64_t min_interleaved_bytes = kKiB;
+  // The values of a smaller call are likely in cache, from where one stream is read faster.
+  int64_t min_interleaved_call = 4 * kMiB;
+  // Reading this many bytes of indices a second time costs more than keeping their place.
+  int64_t min_listed_index_bytes = 12;
   // How far ahead of the writes memory is requested: about one memory latency of work.
   int64_t ahead_bytes = 4 * kKiB;
   // The same for values that are read from front to back, which go by faster.
