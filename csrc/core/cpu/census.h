@@ -37,16 +37,17 @@ enum class Path : uint8_t {
   Crossed,
   MaskLines,
   StagedPrecise,
+  Listed,
 };
 
 inline constexpr const char* kPathNames[] = {
-    "one_block",     "folded",        "mask",           "shared_lists", "separate_lists",
-    "carried",       "parted_bucket", "several_passes", "no_tally",     "marks",
-    "counts",        "hashed_counts", "read",           "few_rows",     "gathered",
-    "staged",        "pointers",      "sieve",          "hashed_sieve", "short_lines",
-    "part_of_table", "run",           "overlapping",    "crossed",      "mask_lines",
-    "staged_precise"};
-static_assert(std::size(kPathNames) == int(Path::StagedPrecise) + 1);
+    "one_block",      "folded",        "mask",           "shared_lists", "separate_lists",
+    "carried",        "parted_bucket", "several_passes", "no_tally",     "marks",
+    "counts",         "hashed_counts", "read",           "few_rows",     "gathered",
+    "staged",         "pointers",      "sieve",          "hashed_sieve", "short_lines",
+    "part_of_table",  "run",           "overlapping",    "crossed",      "mask_lines",
+    "staged_precise", "listed"};
+static_assert(std::size(kPathNames) == int(Path::Listed) + 1);
 
 class Census {
  public:

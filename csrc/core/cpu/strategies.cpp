@@ -10,9 +10,11 @@
 #include "core/cpu/buckets.h"
 #include "core/cpu/ends.h"
 #include "core/cpu/lookup.h"
+#include "core/cpu/place_list.h"
 #include "core/cpu/widened.h"
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
+#include "core/record.h"
 
 namespace pypto::core {
 namespace {
@@ -36,7 +38,28 @@ bool by_positions(const Job& job) {
          });
 }
 
+//   check every index, and keep its position's place in 32 bits
+//   write in order, with that list as the only index
+bool by_list(const Job& job) {
+  job.note(Path::Listed);
+  const Runtime::Buffer places = job.runtime().allocate(job.layout().positions * kPlaceBytes);
+  if (!list_places(job, {.entries = places.get(), .type = Number::Int32, .last_only = false})) {
+    return false;
+  }
+  const IndexOperand list{.run = {.data = places.get(),
+                                  .step = kPlaceBytes,
+                                  .type = Number::Int32,
+                                  .size = job.layout().places,
+                                  .stride = 1,
+                                  .outside = Outside::Refuse},
+                          .steps = &kPlaceBytes};
+  Job listed = job;
+  listed.indices = {&list, 1};
+  return Writer(listed, job.input).write_positions(all_positions(job), all_columns(job));
+}
+
 bool serial(const Job& job) {
+  if (job.schedule.listed) return by_list(job);
   if (!job.schedule.one_block) return by_positions(job);
   job.note(Path::OneBlock);
   Block block;

@@ -34,16 +34,29 @@ void choose_tallying(const Problem& problem, const Thresholds& t, CpuSchedule& s
   }
 }
 
-bool can_scatter(const Problem& problem, const CpuSchedule& schedule) {
+bool has_scatter_rows(const Problem& problem, const CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
-  const Number type = problem.indexed.front().type;
   // Those loops are built for the baseline, which converts float16 in software.
   if (problem.number == Number::Half && !problem.update.overwrites()) return false;
   // A scatter loop takes whole rows. Threads never part rows that narrow, but a tile may.
-  return problem.in_line && !layout.folds_strips() && problem.indexed.back().type == type &&
-         schedule.tile.columns >= layout.row.size &&
-         with_scatter_indices(type, std::ssize(problem.indexed), kExists) &&
-         has_fixed_rows(problem, layout);
+  return problem.in_line && !schedule.one_block && !schedule.crossed && !layout.folds_strips() &&
+         schedule.tile.columns >= layout.row.size && has_fixed_rows(problem, layout);
+}
+
+bool has_scatter_indices(const Problem& problem) {
+  const Number type = problem.indexed.front().type;
+  return problem.indexed.back().type == type &&
+         with_scatter_indices(type, std::ssize(problem.indexed), kExists);
+}
+
+bool listing_pays(const Problem& problem, const CpuSchedule& schedule, const Load& load,
+                  const Thresholds& t) {
+  const Update& update = problem.update;
+  const Layout& layout = schedule.layout;
+  const bool has_check = !update.skips() && !update.reads && !update.looks_first();
+  return schedule.strategy == Strategy::Serial && has_check &&
+         layout.places <= t.max_int32_places && load.index_bytes >= t.min_listed_index_bytes &&
+         spare_scratch(problem, schedule, t) >= layout.positions * kPlaceBytes;
 }
 
 bool is_crossed(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
@@ -124,7 +137,10 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
       schedule.strategy == Strategy::Serial && !problem.precise &&
       layout.positions <= std::min({schedule.block, schedule.tile.positions, schedule.view});
   schedule.crossed = is_crossed(problem, schedule, t);
-  schedule.scatter = !schedule.one_block && !schedule.crossed && can_scatter(problem, schedule);
+  if (has_scatter_rows(problem, schedule)) {
+    schedule.listed = listing_pays(problem, schedule, load, t);
+    schedule.scatter = schedule.listed || has_scatter_indices(problem);
+  }
   return schedule;
 }
 
@@ -152,6 +168,7 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
   const int64_t always = marks + schedule.threads * schedule.precise_slots * kBytesPerSlot;
   const BucketRule& rule = schedule.buckets;
   switch (schedule.strategy) {
+    case Strategy::Serial: return always + (schedule.listed ? layout.positions * kPlaceBytes : 0);
     case Strategy::Undo: return 2 * table_pitch(schedule);
     case Strategy::Widened: return always + 3 * table_pitch(schedule);
     case Strategy::Tables: return always + schedule.threads * table_pitch(schedule);

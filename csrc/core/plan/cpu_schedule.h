@@ -70,6 +70,8 @@ struct CpuSchedule {
   bool one_block = false;
   // Positions that are not sorted go through a scatter loop, and into no block.
   bool scatter = false;
+  // For Serial: the check keeps each position's place, and the scatter loop reads those.
+  bool listed = false;
   // See Note [Crossed layouts].
   bool crossed = false;
   bool prefetch = false;
