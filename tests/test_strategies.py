@@ -250,7 +250,7 @@ def test_channels_last_beside_contiguous(threads, dtype, shape):
 @pytest.mark.parametrize("dtype", calls.ALL_DTYPES, ids=str)
 @pytest.mark.parametrize("reduce", [None, "sum", "prod"])
 def test_crossed_layouts_move_whole_elements(dtype, reduce):
-    transposed = calls.data_for(reduce, [140, 600], dtype).t()
+    transposed = calls.data_for(reduce, [140, 1024], dtype).t()
     channels_last = calls.data_for(reduce, [3, 9, 20], dtype).mT
     for x, count in [(transposed, 20), (channels_last, 2)]:
         index = torch.randint(len(x), [count])

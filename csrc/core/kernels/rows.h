@@ -53,6 +53,15 @@ void narrow_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row&
       Writer::write(to[i], from[i], bytes);
     }
   }
+  if constexpr (requires { Writer::kBytes; }) {
+    // These rows are so narrow that the loop itself is much of the work.
+    constexpr int kUnroll = Writer::kBytes <= 16 ? 4 : 1;
+    for (; kUnroll > 1 && i + kUnroll <= count; i += kUnroll) {
+      prefetch(from[i], in_order);
+#pragma GCC unroll 4
+      for (int k = 0; k < kUnroll; ++k) Writer::write(to[i + k], from[i + k], bytes);
+    }
+  }
   for (; i < count; ++i) {
     prefetch(from[i], in_order);
     Writer::write(to[i], from[i], bytes);
@@ -202,14 +211,18 @@ void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row
     const char* const in = from[i];
     const char* const next_out = to[least(i + ahead, count - 1)];
     const char* const next_in = from[least(i + ahead, count - 1)];
+    const auto write = [&](int64_t j) __attribute__((always_inline)) {
+      Op::template apply<kSize>(out + j * out_step, in + j * in_step);
+    };
     for (int64_t j = 0; j < length; j += kUnroll) {
       prefetch(next_out, j * out_step);
       prefetch(next_in, j * in_step);
-      const int64_t size = least(kUnroll, length - j);
-#pragma GCC unroll 8
-      for (int64_t k = 0; k < size; ++k) {
-        Op::template apply<kSize>(out + (j + k) * out_step, in + (j + k) * in_step);
+      if (j + kUnroll > length) {
+        for (int64_t k = j; k < length; ++k) write(k);
+        break;
       }
+#pragma GCC unroll 8
+      for (int k = 0; k < kUnroll; ++k) write(j + k);
     }
   }
 }

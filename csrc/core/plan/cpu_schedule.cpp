@@ -86,9 +86,9 @@ TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load&
   const Thresholds& t = target.thresholds;
   // Every strip reads the tile's indices again, and may read the same lines of values again.
   const int64_t room = std::max(target.buffer_bytes / 2, kLine);
-  const bool interleaved = layout.row.input_stride > layout.unit && !layout.overlapping;
-  const int64_t columns = std::min(
-      layout.row.size, interleaved ? t.interleaved_columns : room / problem.element_bytes());
+  const int64_t columns =
+      std::min(layout.row.size,
+               layout.interleaved() ? t.interleaved_columns : room / problem.element_bytes());
   const int64_t each =
       load.index_bytes + std::max(columns * problem.element_bytes(), t.min_row_cost);
   return {.positions = std::max(room / each, t.block_positions), .columns = columns};

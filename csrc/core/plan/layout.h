@@ -43,6 +43,8 @@ struct Layout {
 
   // Whether positions have been added by folding.
   bool folds_strips() const { return folded && strip_rank > 0; }
+  // Whether a row runs past the starts of other places, and so shares its lines with them.
+  bool interleaved() const { return row.input_stride > unit && !overlapping; }
   int64_t units_between(const IndexedAxis& axis) const {
     return axis.size > 1 ? axis.input_stride / unit : 0;
   }

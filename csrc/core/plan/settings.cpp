@@ -18,6 +18,8 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(scratch_per_thread),
       PYPTO_NAMED(block_positions),
       PYPTO_NAMED(min_inner_positions),
+      PYPTO_NAMED(min_cold_strided_row),
+      PYPTO_NAMED(aliasing_bytes),
       PYPTO_NAMED(interleaved_columns),
       PYPTO_NAMED(min_row_cost),
       PYPTO_NAMED(narrow_bytes),

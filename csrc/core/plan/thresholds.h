@@ -20,6 +20,10 @@ struct Thresholds {
   int64_t min_inner_positions = 16;
   // In a cached table, a strided row this long costs less than taking values out of order does.
   int64_t long_strided_row = 128;
+  // In a table beyond the cache, a shorter one has too few misses in flight.
+  int64_t min_cold_strided_row = 32;
+  // Elements at a multiple of this distance share a sixteenth of a cache's sets, or fewer.
+  int64_t aliasing_bytes = kKiB;
   // A grid of positions is read a line at a time if its lines are this long.
   int64_t min_line_positions = 16;
   // Where places interleave, this many elements of each keep the lines that they share in L1.
