@@ -276,3 +276,45 @@ def test_all_strips_count_towards_streaming(heads, streams):
     reach.take_census()
     pypto.index_put_(cache, [None, torch.arange(256)], torch.ones(heads, 256, 64))
     assert bool(reach.take_census()["loop", "streamed"]) == streams
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("reduce", [None, "sum", "amax"])
+@pytest.mark.parametrize(("places", "ran"), [(1000, "strided"), (1024, "crossed")])
+def test_a_transposed_table_goes_by_rows_unless_they_alias(threads, reduce, places, ran):
+    x, index = torch.randn(75, places).t(), torch.randint(places, [900])
+    values = torch.randn(900, 75)
+    expected = oracle(x, [index], values, reduce=reduce)
+    reach.take_census()
+    with calls.threads(threads):
+        pypto.index_put_(x, index, values, reduce=reduce)
+    census = reach.take_census()
+    assert {name for (_, name), n in census.items() if n} & {"strided", "crossed"} == {ran}
+    assert reach.strategies(census) == {"serial" if threads == 1 else "columns"}
+    assert_same(x, expected)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize(("positions", "path"), [(40, "few_rows"), (3000, "listed")])
+def test_several_indices_of_narrow_rows(count, positions, path):
+    x, values = torch.randn(2, *[30] * count, 4), torch.randn(2, positions, 4)
+    indices = [None, *torch.randint(-30, 30, [count, positions])]
+    expected = oracle(x, indices, values, True)
+    reach.take_census()
+    with calls.threads(1):
+        assert_same(pypto.index_put_(x, indices, values, True), expected)
+        assert reach.take_census()["path", path] == 1
+        indices[1][-1] = 30
+        with pytest.raises(IndexError, match=f"position {positions - 1}"):
+            pypto.index_put_(x, indices, values, True)
+    assert_same(x, expected)
+
+
+@pytest.mark.parametrize("slots", [[7, -1, 3, 7, 99], [-1, -1]])
+def test_a_few_padded_rows_need_no_plan(slots):
+    cache, slots = torch.randn(3, 10, 40), torch.tensor(slots)
+    keys = torch.randn(3, len(slots), 40)
+    expected = oracle(cache, [None, slots], keys, skip_out_of_bounds=True)
+    reach.take_census()
+    assert_same(pypto.index_put_(cache, [None, slots], keys, skip_out_of_bounds=True), expected)
+    assert reach.take_census()["path", "few_rows"] == 1

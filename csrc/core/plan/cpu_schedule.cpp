@@ -114,7 +114,10 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   schedule.column_group = load.row_bytes < kLine
                               ? layout.row.size * (layout.unit == 1 ? 1 : kLine / load.row_bytes)
                               : kLine / problem.element_bytes();
-  schedule.threads = std::clamp<int64_t>(load.total_cost / t.bytes_per_thread, 1, target.cores);
+  if (layout.interleaved()) schedule.column_group = t.interleaved_group;
+  const int64_t share =
+      problem.update.looks_first() ? t.bytes_per_tallying_thread : t.bytes_per_thread;
+  schedule.threads = std::clamp<int64_t>(load.total_cost / share, 1, target.cores);
   schedule.checkers =
       std::clamp<int64_t>(layout.positions / t.positions_per_checker, 1, target.cores);
   schedule.prefetch =

@@ -7,14 +7,22 @@ namespace pypto::core {
 Load measure(const Problem& problem, const Layout& layout, const Thresholds& t) {
   Load load{};
   load.row_bytes = layout.row.size * problem.element_bytes();
-  load.place_cost = layout.columns / layout.row.size * std::max(load.row_bytes, t.min_row_cost);
+  load.place_cost = layout.interleaved() ? times(layout.columns, t.min_row_cost)
+                                         : layout.columns / layout.row.size *
+                                               std::max(load.row_bytes, t.min_row_cost);
+  load.narrow = load.place_cost <= t.narrow_bytes;
+  const bool fills = problem.update.overwrites() && !problem.update.derives() &&
+                     problem.values_step == 0 && layout.row.values_stride == 0;
+  if (fills && layout.row.input_stride == 1) {
+    const int64_t filled = std::max(load.row_bytes / t.fills_per_copy, t.min_row_cost);
+    load.place_cost = layout.columns / layout.row.size * filled;
+  }
   load.total_cost = times(layout.positions, load.place_cost);
   for (const IndexedAxis& axis : problem.indexed) load.index_bytes += axis.index_bytes();
   const int64_t touched = problem.sample.touched.size();
   load.touched_bytes = touched >= layout.places
                            ? layout.span_bytes
                            : times(touched, ceil_div(layout.span_bytes, layout.places));
-  load.narrow = load.place_cost <= t.narrow_bytes;
   return load;
 }
 

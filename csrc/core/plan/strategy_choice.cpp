@@ -170,7 +170,9 @@ class Choice {
     schedule_.threads = threads_;
     schedule_.buckets = make_bucket_rule(problem_, schedule_, load_, target_);
     const bool sorts = sorting_pays(problem_, schedule_, load_, target_);
-    if (threads_ > 1 && (positions(sorts) || long_columns() || ranges(sorts))) return;
+    if (threads_ > 1 &&
+        (interleaved_columns() || positions(sorts) || long_columns() || ranges(sorts)))
+      return;
     if (sorts && !has_one_owner() && take(Strategy::Buckets, threads_)) return;
     if (!short_columns() && !undo()) serial();
   }
@@ -260,6 +262,12 @@ class Choice {
                           : layout_.row.size == 1              ? kLine
                                                                : t_.column_bytes_per_thread;
     return load_.place_cost / threads_ >= least;
+  }
+
+  // Threads that took places would keep taking the same lines from each other.
+  bool interleaved_columns() {
+    return layout_.interleaved() && layout_.columns / schedule_.column_group >= threads_ &&
+           take(Strategy::Columns, threads_);
   }
 
   bool long_columns() { return has_long_columns() && take(Strategy::Columns, threads_); }

@@ -28,12 +28,16 @@ struct Thresholds {
   int64_t min_line_positions = 16;
   // Where places interleave, this many elements of each keep the lines that they share in L1.
   int64_t interleaved_columns = 256;
+  // Threads part such places at multiples of this many, which is one turn of their loop.
+  int64_t interleaved_group = 8;
   // Transposing a place takes two calls, which this many elements repay.
   int64_t min_crossed_elements = 128;
   // With fewer strips than this, the lines of values that they share are still in cache for each.
   int64_t min_crossed_strip_bytes = 2 * kLine;
   // Writing a row costs about as much as this many bytes of a long one, however narrow it is.
   int64_t min_row_cost = 16;
+  // One value is written over so many rows in the time that it takes to copy one.
+  int64_t fills_per_copy = 3;
   // Rows up to this size are cheap enough that the indices and the sorting dominate.
   int64_t narrow_bytes = 32;
   // A mask's offsets take 32 bits up to this many places, and 64 beyond.
@@ -45,6 +49,8 @@ struct Thresholds {
   int64_t bytes_per_thread = 160 * kKiB;
   // Or as counting this many entries of a mask.
   int64_t entries_per_mask_reader = 64 * 1024;
+  // A mean or include_self=False starts them again, and moves the places between them.
+  int64_t bytes_per_tallying_thread = 480 * kKiB;
   // Checking is so quick that a thread needs this many positions to be worth starting.
   int64_t positions_per_checker = 32 * 1024;
   // Likewise for sorting, which starts the threads twice.
