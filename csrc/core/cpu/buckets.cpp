@@ -141,11 +141,8 @@ class BucketSort {
 
   void make_pointers(Range run, Pointer* pointers) const {
     const Derivation& how = job_.derivation;
-    IndexRun index = how.index.run;
-    index.data += run.begin * index.step;
-    index.stride = 1;
     int64_t rows[kBlockCapacity];
-    job_.kernels().locate(index, run.size(), /*first=*/true, rows);
+    locate_rows(job_, run, rows);
     // An entry that is outside is skipped, or has changed since it was checked.
     for (int64_t i = 0; i < run.size(); ++i) {
       pointers[i] = {.row = std::max(int32_t(rows[i]), 0), .rest = int32_t(run.begin + i)};

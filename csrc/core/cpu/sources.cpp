@@ -11,8 +11,19 @@
 namespace pypto::core {
 namespace {
 
-// The entries at these multiples of `step`. Another thread may have changed them since they were
-// checked.
+// Another thread may have changed the entries since they were checked.
+void require_unchanged(bool inside) {
+  if (!inside) throw Refusal("values_index changed during index_put_");
+}
+
+// Its ends would not tell, since a block may join the lists of two buckets.
+bool has_consecutive_positions(const Block& block) {
+  int64_t differences = 0;
+  for (int64_t i = 0; i < block.count; ++i) differences |= block.from[i] ^ (block.from[0] + i);
+  return block.count > 0 && differences == 0;
+}
+
+// The entries at these multiples of `step`.
 void read_entries(const IndexRun& run, const int64_t* at, int64_t step, int64_t count,
                   int64_t* rows) {
   const bool inside = with_integer(run.type, [&]<class Index>(Index) {
@@ -27,10 +38,17 @@ void read_entries(const IndexRun& run, const int64_t* at, int64_t step, int64_t 
     }
     return highest < size;
   });
-  if (!inside) throw Refusal("values_index changed during index_put_");
+  require_unchanged(inside);
 }
 
 }  // namespace
+
+bool locate_rows(const Job& job, Range positions, int64_t* rows) {
+  IndexRun index = job.derivation.index.run;
+  index.data += positions.begin * index.step;
+  index.stride = 1;
+  return job.kernels().locate(index, positions.size(), /*first=*/true, rows);
+}
 
 Sources::Sources(const Job& job, const Block& block)
     : job_(job),
@@ -47,7 +65,11 @@ Sources::Sources(const Job& job, const Block& block)
   values_.scale = job.values_steps[0];
   factors_.scale = how.factors_steps[0];
   if (!update.gather) return;
-  read_entries(how.index.run, block.from, how.index.steps[0], count_, for_values_);
+  if (has_consecutive_positions(block)) {
+    require_unchanged(locate_rows(job, {block.from[0], block.from[0] + count_}, for_values_));
+  } else {
+    read_entries(how.index.run, block.from, how.index.steps[0], count_, for_values_);
+  }
   take_rows();
 }
 

@@ -16,6 +16,9 @@
 
 namespace pypto::core {
 
+// As locate, for the rows of values that positions in one dimension gather.
+bool locate_rows(const Job& job, Range positions, int64_t* rows);
+
 // Where the values and the factors of one block's positions lie.
 class Sources {
  public:

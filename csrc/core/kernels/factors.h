@@ -104,17 +104,21 @@ PYPTO_INLINE void with_later_rows(int64_t count, const Row& row, int64_t bytes, 
 }
 
 template <class Op>
-void weighted_elements(Rows<char> to, Rows<const char> from, Rows<const char> by, int64_t count) {
+void weighted_elements(Rows<char> to, Rows<const char> from, Rows<const char> by, int64_t count,
+                       const Row& row) {
   using T = typename Op::Element;
-  for (int64_t i = 0; i < count; ++i) {
-    if (i + kAheadRows < count) {
-      prefetch(to[i + kAheadRows], 0);
-      prefetch(from[i + kAheadRows], 0);
-    }
+  const auto write = [&](int64_t i) __attribute__((always_inline)) {
     char product[sizeof(T)];
     Each<T>{by[i]}.template multiply<sizeof(T)>(product, from[i], 0);
     Op::template apply<sizeof(T)>(to[i], product);
+  };
+  int64_t i = 0;
+  for (const int64_t end = row.prefetch ? count - kAheadRows : 0; i < end; ++i) {
+    prefetch(to[i + kAheadRows], 0);
+    prefetch(from[i + kAheadRows], 0);
+    write(i);
   }
+  for (; i < count; ++i) write(i);
 }
 
 template <class Op>
@@ -122,7 +126,7 @@ void weighted_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, in
                    const Row& row) {
   using T = typename Op::Element;
   const int64_t bytes = row.length * sizeof(T);
-  if (row.length == 1) return weighted_elements<Op>(to, from, by, count);
+  if (row.length == 1) return weighted_elements<Op>(to, from, by, count, row);
   const int64_t step = row.factor_step;
   if constexpr (std::is_same_v<Op, Fold<Sum, float>>) {
     // The loop over runs below takes more registers than there are, which short rows feel.
@@ -149,7 +153,7 @@ template <class Op>
 void multiplied_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, int64_t count,
                      const Row& row) {
   using T = typename Op::Element;
-  if (row.length == 1) return weighted_elements<Op>(to, from, by, count);
+  if (row.length == 1) return weighted_elements<Op>(to, from, by, count, row);
   const int64_t bytes = row.length * sizeof(T);
   const auto write = [&](int64_t i, auto request) __attribute__((always_inline)) {
     combine_products<Op>(to[i], from[i], Each<T>{by[i]}, 0, bytes, request);
