@@ -29,10 +29,29 @@ Shape led_by(c10::SymIntArrayRef first, c10::SymIntArrayRef shape, int64_t count
   return result;
 }
 
+// A view that changes nothing still takes a microsecond, and a small call would make dozens.
+bool has_shape(const Tensor& tensor, c10::SymIntArrayRef shape) {
+  return std::ranges::equal(tensor.sym_sizes(), shape, [](const SymInt& a, const SymInt& b) {
+    return !a.is_symbolic() && !b.is_symbolic() && a == b;
+  });
+}
+
+Tensor reshaped(const Tensor& tensor, c10::SymIntArrayRef shape) {
+  return has_shape(tensor, shape) ? tensor : tensor.reshape_symint(shape);
+}
+
+Tensor permuted(const Tensor& tensor, c10::IntArrayRef order) {
+  return std::ranges::is_sorted(order) ? tensor : tensor.permute(order);
+}
+
+Tensor with_dims_moved(const Tensor& tensor, c10::IntArrayRef from, c10::IntArrayRef to) {
+  return from == to ? tensor : tensor.movedim(from, to);
+}
+
 // Joins the first `count` dimensions into one. There may be none.
 Tensor joined(const Tensor& tensor, int64_t count) {
   const c10::SymIntArrayRef sizes = tensor.sym_sizes();
-  return tensor.reshape_symint(led_by(product_of(sizes.slice(0, count)), sizes, count));
+  return reshaped(tensor, led_by(product_of(sizes.slice(0, count)), sizes, count));
 }
 
 // The narrowest index that numbers a table's rows.
@@ -102,13 +121,15 @@ FlatCall::FlatCall(const Arguments& a)
 void FlatCall::find_places(const core::Update& update) {
   const Tensor& self = arguments_.self;
   const auto listed = [&](const Tensor& entries) {
-    return entries.to(self.device()).expand_symint(selection_.position_shape()).reshape(-1);
+    const c10::SymIntArrayRef shape = selection_.position_shape();
+    const Tensor here = entries.to(self.device());
+    return joined(has_shape(here, shape) ? here : here.expand_symint(shape), shape.size());
   };
   Tensor taken = selection_.values_index;
   if (!taken.defined()) {
     const Tensor moved = positions_first(arguments_.values);
-    taken = at::arange(values.sym_size(0), self.options().dtype(row_dtype(values)))
-                .view_symint(moved.sym_sizes().slice(0, selection_.position_rank));
+    taken = reshaped(at::arange(values.sym_size(0), self.options().dtype(row_dtype(values))),
+                     moved.sym_sizes().slice(0, selection_.position_rank));
   }
   const Index& first = selection_.indices.front();
   const bool overwritten = update.overwrites() && !update.unique;
@@ -165,20 +186,20 @@ void FlatCall::list_with_kernel(const Tensor& taken) {
 }
 
 Tensor FlatCall::as_table(const Tensor& like_input) const {
-  return joined(like_input.permute(order_), order_.size() - selection_.place_dims.size());
+  return joined(permuted(like_input, order_), order_.size() - selection_.place_dims.size());
 }
 
 Tensor FlatCall::for_input(const Tensor& table) const {
-  return table.reshape_symint(arguments_.self.permute(order_).sym_sizes())
-      .movedim(run_of(0, order_.size()), order_);
+  return with_dims_moved(reshaped(table, permuted(arguments_.self, order_).sym_sizes()),
+                         run_of(0, order_.size()), order_);
 }
 
 Tensor FlatCall::positions_first(const Tensor& operand) const {
   const Shape ones(selection_.shape.size() - operand.dim(), 1);
   const int64_t rank = selection_.position_rank;
-  return operand.to(arguments_.self.device())
-      .reshape_symint(led_by(ones, operand.sym_sizes(), 0))
-      .movedim(run_of(selection_.position_dim, rank), run_of(0, rank));
+  const Tensor here = operand.to(arguments_.self.device());
+  return with_dims_moved(reshaped(here, led_by(ones, operand.sym_sizes(), 0)),
+                         run_of(selection_.position_dim, rank), run_of(0, rank));
 }
 
 bool FlatCall::is_shared(const Tensor& moved) const {
@@ -202,10 +223,10 @@ Tensor FlatCall::restored(const Tensor& gradient, const Tensor& operand, bool ex
   const Tensor moved = positions_first(operand);
   const Shape shape = led_by(selection_.position_shape(), moved.sym_sizes(), rank);
   const Tensor own = expanded && !is_shared(moved)
-                         ? at::sum_to(gradient.reshape_symint(shape), moved.sym_sizes())
-                         : gradient.reshape_symint(moved.sym_sizes());
-  return own.movedim(run_of(0, rank), run_of(selection_.position_dim, rank))
-      .reshape_symint(operand.sym_sizes());
+                         ? at::sum_to(reshaped(gradient, shape), moved.sym_sizes())
+                         : reshaped(gradient, moved.sym_sizes());
+  return reshaped(with_dims_moved(own, run_of(0, rank), run_of(selection_.position_dim, rank)),
+                  operand.sym_sizes());
 }
 
 Tensor FlatCall::for_values(const Tensor& gradient) const {
