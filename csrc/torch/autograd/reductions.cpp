@@ -146,8 +146,7 @@ class Backward {
   // With the kernel, which counts in floats and finds no NaN equal. False if it cannot.
   bool count_ties() {
     const Tensor& best = weights_.best;
-    if (!untracked_ || !best.defined() || call_.scale.defined() || !whole_rows_ ||
-        std::isnan(best.sum().item<double>())) {
+    if (!untracked_ || weights_.may_have_nan || call_.scale.defined() || !whole_rows_) {
       return false;
     }
     const Tensor keys = call_.values.to(weights_.dtype), counts = weights_.divisor.to(keys.dtype());

@@ -8,10 +8,6 @@ namespace {
 
 using core::Combine;
 
-Tensor ties(const Tensor& a, const Tensor& b) {
-  return a.eq(b).logical_or(a.isnan().logical_and(b.isnan()));
-}
-
 Tensor unless_zero(const Tensor& x) { return at::where(x.eq(0), 1, x); }
 Tensor if_zero(const Tensor& x) { return at::where(x.eq(0), x, 0); }
 Tensor zero_count(const Tensor& x) { return x.eq(0).to(at::kInt); }
@@ -71,10 +67,16 @@ Weights::Weights(const FlatCall& call, const Tensor& table, const Options& optio
     if (scale.defined()) again.values_scale = &scale;
     best = index_put({table.detach(), Indices{call.places.index}, call.values.detach(), again})
                .to(dtype);
+    may_have_nan = !is_ordinary(best) || std::isnan(best.sum().item<double>());
     old_ = keeps_old ? ties(table.detach().to(dtype), best) : unselected_;
     divisor =
         old_.to(at::kInt, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
   }
+}
+
+Tensor Weights::ties(const Tensor& operand, const Tensor& result) const {
+  const Tensor equal = operand.eq(result);
+  return may_have_nan ? equal.logical_or(operand.isnan().logical_and(result.isnan())) : equal;
 }
 
 Tensor Weights::terms_of(const Part& part) const {

@@ -48,10 +48,12 @@ class Weights {
   const at::ScalarType dtype;
   // For an extreme, the result.
   Tensor best;
+  bool may_have_nan = true;
   // Undefined for 1.
   Tensor divisor;
 
  private:
+  Tensor ties(const Tensor& operand, const Tensor& result) const;
   Tensor terms_of(const Part& part) const;
 
   const FlatCall& call_;
