@@ -53,10 +53,10 @@ void narrow_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row&
       Writer::write(to[i], from[i], bytes);
     }
   }
-  if constexpr (requires { Writer::kBytes; }) {
+  if constexpr (requires { requires Writer::kBytes <= 16; }) {
     // These rows are so narrow that the loop itself is much of the work.
-    constexpr int kUnroll = Writer::kBytes <= 16 ? 4 : 1;
-    for (; kUnroll > 1 && i + kUnroll <= count; i += kUnroll) {
+    constexpr int kUnroll = 4;
+    for (; i + kUnroll <= count; i += kUnroll) {
       prefetch(from[i], in_order);
 #pragma GCC unroll 4
       for (int k = 0; k < kUnroll; ++k) Writer::write(to[i + k], from[i + k], bytes);

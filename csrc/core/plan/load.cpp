@@ -3,20 +3,27 @@
 #include "core/plan/loop_choice.h"
 
 namespace pypto::core {
+namespace {
+
+bool fills_lines(const Problem& problem, const Axis& row) {
+  return problem.update.overwrites() && !problem.update.derives() && problem.values_step == 0 &&
+         row.values_stride == 0 && row.input_stride == 1;
+}
+
+}  // namespace
 
 Load measure(const Problem& problem, const Layout& layout, const Thresholds& t) {
   Load load{};
   load.row_bytes = layout.row.size * problem.element_bytes();
-  load.place_cost = layout.interleaved() ? times(layout.columns, t.min_row_cost)
-                                         : layout.columns / layout.row.size *
-                                               std::max(load.row_bytes, t.min_row_cost);
+  const auto place_cost = [&](int64_t row_cost) {
+    return times(layout.columns / layout.row.size, std::max(row_cost, t.min_row_cost));
+  };
+  // Each element of an interleaved row is on a line of its own.
+  load.place_cost =
+      place_cost(layout.interleaved() ? times(layout.row.size, t.min_row_cost) : load.row_bytes);
   load.narrow = load.place_cost <= t.narrow_bytes;
-  const bool fills = problem.update.overwrites() && !problem.update.derives() &&
-                     problem.values_step == 0 && layout.row.values_stride == 0;
-  if (fills && layout.row.input_stride == 1) {
-    const int64_t filled = std::max(load.row_bytes / t.fills_per_copy, t.min_row_cost);
-    load.place_cost = layout.columns / layout.row.size * filled;
-  }
+  if (fills_lines(problem, layout.row))
+    load.place_cost = place_cost(load.row_bytes / t.fills_per_copy);
   load.total_cost = times(layout.positions, load.place_cost);
   for (const IndexedAxis& axis : problem.indexed) load.index_bytes += axis.index_bytes();
   const int64_t touched = problem.sample.touched.size();
