@@ -26,7 +26,7 @@ from .tiling import get_vec_tile_shapes, set_vec_tile_shapes, vec_tile_shapes
 
 __version__ = "0.1.0"
 
-shipping.join_onnx()
+after_import(shipping.ONNX_MODULE, shipping.join_onnx)
 # That import takes most of a second, so it is left to those who use it.
 after_import("torch.distributed.tensor", lambda: importlib.import_module("._sharded", __name__))
 

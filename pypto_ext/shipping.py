@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, MutableMapping
+import functools
+import sys
+from collections.abc import Callable, Collection, MutableMapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from torch import Tensor
 
 from . import _native
 from ._builder import recipe
+
+ONNX_MODULE = "torch.onnx._internal.exporter._decomp"
 
 _ops = torch.ops.pypto
 
@@ -65,8 +69,21 @@ def decompositions() -> MutableMapping[Any, Callable[..., Any]]:
 
 
 def join_onnx() -> None:
-    """The ONNX exporter decomposes what it cannot translate, by PyTorch's global table."""
-    table = _table(_index_update_for_onnx)
-    torch._decomp.decomposition_table.update(table)
-    # Fake tensors take that table's entry over a meta kernel, unless this one names the operator.
-    torch._decomp.meta_table.update({op: op for op in table})
+    """Adds to the table by which the ONNX exporter decomposes what it cannot translate.
+
+    The exporter also reads PyTorch's global table. But wherever the variable CI is set, Inductor
+    refuses to call an operator that is in that one.
+    """
+    module: Any = sys.modules[ONNX_MODULE]
+    theirs = getattr(module, "create_onnx_friendly_decomposition_table", None)
+    if theirs is None:
+        return
+
+    @functools.wraps(theirs)
+    def with_ours(translated: Collection[Any], *args: Any, **keywords: Any) -> Any:
+        table = theirs(translated, *args, **keywords)
+        ours = _table(_index_update_for_onnx)
+        table.update({op: each for op, each in ours.items() if op not in translated})
+        return table
+
+    module.create_onnx_friendly_decomposition_table = with_ours

@@ -122,3 +122,17 @@ def test_a_decomposed_program_loads_without_the_package(tmp_path):
         "print('pypto_ext' in sys.modules)"
     )
     assert python("-c", script, cwd=tmp_path).stdout == "False\n"
+
+
+@pytest.mark.slow
+def test_inductor_still_compiles_where_ci_is_set():
+    """With that variable, Inductor refuses to call an operator that PyTorch could decompose."""
+    program = (
+        "import torch, pypto_ext as pypto, torch.onnx._internal.exporter._core\n"
+        "x, i = torch.zeros(3), torch.tensor([1, 1])\n"
+        "def both(x):\n"
+        "    return pypto.index_put(x, i, 2, True), pypto.index_put(x, i, 3, reduce='amax')\n"
+        "print(*(each.tolist() for each in torch.compile(both, fullgraph=True)(x)))"
+    )
+    env = {"CI": "true", "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"}
+    assert python("-c", program, env=env).stdout == "[0.0, 4.0, 0.0] [0.0, 3.0, 0.0]\n"
