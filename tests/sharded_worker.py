@@ -161,7 +161,13 @@ def check_compiled(line, square):
     x, index, values = torch.randn(9, 4), torch.randint(9, (11,)), torch.randn(11, 4)
     scale, weights = torch.randn(11, 1), torch.randn(9, 4)
     sharded = [spread(each, line, [Shard(0)]) for each in (x, index, values, scale, weights)]
-    for backend, reduce in [("aot_eager", None), ("aot_eager", "mean"), ("inductor", "amax")]:
+    # The last comes from the compiler's cache, which the ranks share though their shards differ.
+    for backend, reduce in [
+        ("aot_eager", None),
+        ("aot_eager", "mean"),
+        *[("inductor", "amax")] * 2,
+    ]:
+        dist.barrier()
         torch.compiler.reset()
         put = torch.compile(pypto.index_put, backend=backend, fullgraph=True)
         outcomes = [

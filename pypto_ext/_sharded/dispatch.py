@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -108,13 +109,21 @@ def _gradients(op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     return result[1] if only_values else result
 
 
-def _describe_update(shard: Tensor, *rest: Any) -> Tensor:
+def _join_compiler() -> None:
+    """A graph holds its rank's sizes and offsets, but a DTensor's cache key is that of any rank."""
     tracing.join_compiler()
+    config = torch.compiler.config
+    others = re.sub(r"\+pypto_rank\d+", "", config.cache_key_tag)
+    config.cache_key_tag = f"{others}+pypto_rank{torch.distributed.get_rank()}"
+
+
+def _describe_update(shard: Tensor, *rest: Any) -> Tensor:
+    _join_compiler()
     return torch.empty_like(shard)
 
 
 def _describe_update_(shard: Tensor, *rest: Any) -> None:
-    tracing.join_compiler()
+    _join_compiler()
 
 
 def _describe_gradients(grad: Tensor, wanted: list[bool], shard: Tensor, *rest: Any) -> Any:
