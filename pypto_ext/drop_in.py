@@ -84,7 +84,7 @@ def enable(*, npu: bool = False, operators: Iterable[str] | None = None) -> None
 
 
 def disable() -> None:
-    """Gives PyTorch its kernels back."""
+    """Sends every call to PyTorch's own kernels again."""
     _switch(0, False)
 
 

@@ -159,6 +159,42 @@ def test_importing_changes_nothing_and_enabling_is_silent():
     assert done.stdout == done.stderr == ""
 
 
+SWITCHING = """
+import threading, torch, pypto_ext as pypto
+from concurrent.futures import ThreadPoolExecutor
+
+index, ones = torch.arange(20000) % 4, torch.ones(20000, 8)
+done, begun = threading.Event(), threading.Barrier(3)
+
+def work(_):
+    begun.wait()
+    while not done.is_set():
+        x = torch.zeros(4, 8).index_add_(0, index, ones).index_put_((index,), ones, True)
+        assert x[index].eq(10000).all()
+
+def kernels():
+    return [torch._C._dispatch_dump(f"aten::{name}") for name in ("index_add_", "index_put_")]
+
+torch.set_num_threads(1)
+with ThreadPoolExecutor(2) as pool:
+    workers = pool.map(work, range(2))
+    begun.wait()
+    try:
+        while pypto.drop_in_counts("index_add")["served"] < 100:
+            with pypto.enabled(npu=True):
+                inside = kernels()
+            assert kernels() == inside
+    finally:
+        done.set()
+    list(workers)
+"""
+
+
+@pytest.mark.slow
+def test_switching_takes_no_kernel_from_under_another_thread():
+    python("-c", SWITCHING, timeout=200)
+
+
 def test_the_graph_network_trains_the_same():
     def losses():
         step = example("graph_network.py")(nodes=500, edges=5000)

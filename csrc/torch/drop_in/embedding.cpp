@@ -22,10 +22,12 @@ Verdict judge_embedding(const Tensor& grad, const Tensor& tokens, int64_t rows) 
 
 Tensor embedding_backward(const Tensor& grad, const Tensor& tokens, int64_t rows, int64_t padding,
                           bool by_frequency) {
-  Visit visit(kEmbeddingBackward);
-  if (!visit.serves(judge_embedding(grad, tokens, rows))) {
+  const auto theirs = [&] {
     return at::cpu::embedding_dense_backward(grad, tokens, rows, padding, by_frequency);
-  }
+  };
+  if (!is_on(kEmbeddingBackward)) return theirs();
+  Visit visit(kEmbeddingBackward);
+  if (!visit.serves(judge_embedding(grad, tokens, rows))) return theirs();
   Tensor index = tokens.reshape(-1);
   if (padding >= 0 && padding < rows) index = index.masked_fill(index.eq(padding), -1);
   const Tensor table = cpu::new_result({rows, grad.size(-1)}, grad.scalar_type()).zero_();
@@ -44,7 +46,7 @@ Tensor embedding_backward(const Tensor& grad, const Tensor& tokens, int64_t rows
 }  // namespace
 
 void stand_in_for_embedding_backward(torch::Library& cpu) {
-  cpu.impl("embedding_dense_backward", &embedding_backward);
+  add_kernel<embedding_backward>(cpu, "embedding_dense_backward");
 }
 
 }  // namespace pypto::drop_in

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drop_in/along.h"
+#include "drop_in/operators.h"
 
 namespace pypto::drop_in {
 
@@ -15,6 +16,7 @@ struct Forms<Op, Lower, Run> {
 
   template <Functional Theirs>
   static Tensor functional(const Tensor& self, Args... args) {
+    if (!is_on(Op)) return Theirs(self, args...);
     Visit visit(Op);
     auto result = Run(visit, Lower(self, args...), self, nullptr, [&] { Theirs(self, args...); });
     return result ? std::move(*result) : Theirs(self, args...);
@@ -22,6 +24,7 @@ struct Forms<Op, Lower, Run> {
 
   template <Tensor& (*Theirs)(Tensor&, Args...)>
   static Tensor& in_place(Tensor& self, Args... args) {
+    if (!is_on(Op)) return Theirs(self, args...);
     Visit visit(Op);
     const auto on_a_copy = [&] {
       Tensor copy = self.clone();
@@ -32,6 +35,7 @@ struct Forms<Op, Lower, Run> {
 
   template <Tensor& (*Theirs)(const Tensor&, Args..., Tensor&)>
   static Tensor& out(const Tensor& self, Args... args, Tensor& result) {
+    if (!is_on(Op)) return Theirs(self, args..., result);
     Visit visit(Op);
     const auto elsewhere = [&] {
       Tensor spare = result.new_empty_strided(result.sizes(), result.strides());

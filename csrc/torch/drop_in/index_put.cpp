@@ -62,6 +62,8 @@ bool serve(Visit& visit, const Arguments& a, Verdict verdict, MaskCounter count,
 
 Tensor& on_cpu(Tensor& self, const Indices& indices, const Tensor& values, bool accumulate,
                bool unsafe) {
+  if (!is_on(kIndexPut))
+    return at::cpu::_index_put_impl_(self, indices, values, accumulate, unsafe);
   const Arguments a{self, indices, values, pytorchs_options(accumulate)};
   const auto run = [&](Selection<int64_t>& selection) { return cpu::run(a, selection); };
   Visit visit(kIndexPut);
@@ -71,7 +73,7 @@ Tensor& on_cpu(Tensor& self, const Indices& indices, const Tensor& values, bool 
 
 bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& values,
                   bool accumulate) {
-  if (!self.device().is_privateuseone() || self.is_quantized()) return false;
+  if (!is_on_for_npu() || !self.device().is_privateuseone() || self.is_quantized()) return false;
   Arguments a{self, indices, values, pytorchs_options(accumulate)};
   // As CANN's own operator does.
   if (accumulate && (self.scalar_type() == at::kHalf || self.scalar_type() == at::kBFloat16)) {
@@ -120,7 +122,7 @@ Tensor& in_place_on_npu(c10::DispatchKeySet keys, Tensor& self, const Indices& i
 
 Tensor functional_on_npu(c10::DispatchKeySet keys, const Tensor& self, const Indices& indices,
                          const Tensor& values, bool accumulate) {
-  if (passing_on || !self.device().is_privateuseone()) {
+  if (passing_on || !is_on_for_npu() || !self.device().is_privateuseone()) {
     return at::_ops::index_put::redispatch(keys & kBackends, self, indices, values, accumulate);
   }
   return npu::clone_alike(self).index_put_(indices, values, accumulate);
@@ -128,12 +130,12 @@ Tensor functional_on_npu(c10::DispatchKeySet keys, const Tensor& self, const Ind
 
 }  // namespace
 
-void stand_in_for_index_put(torch::Library& cpu) { cpu.impl("_index_put_impl_", &on_cpu); }
+void stand_in_for_index_put(torch::Library& cpu) { add_kernel<on_cpu>(cpu, "_index_put_impl_"); }
 
 void stand_in_on_npu(torch::Library& backend_select) {
-  backend_select.impl("_index_put_impl_", &impl_on_npu);
-  backend_select.impl("index_put_", &in_place_on_npu);
-  backend_select.impl("index_put", &functional_on_npu);
+  add_kernel<impl_on_npu>(backend_select, "_index_put_impl_");
+  add_kernel<in_place_on_npu>(backend_select, "index_put_");
+  add_kernel<functional_on_npu>(backend_select, "index_put");
 }
 
 }  // namespace pypto::drop_in

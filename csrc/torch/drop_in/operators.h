@@ -7,6 +7,19 @@
 
 namespace pypto::drop_in {
 
+// Note [Switching]
+//
+// The dispatcher has no lock against its readers. So a kernel is registered once, stays, and asks
+// these at each call whether to go straight on to PyTorch's. Nor has it any state, so a thread that
+// reads the dispatcher's entry while it is first written gets a kernel that works, whichever it is.
+bool is_on(Operator op);
+bool is_on_for_npu();
+
+template <auto Kernel>
+void add_kernel(torch::Library& library, const char* name) {
+  library.impl(name, TORCH_FN(Kernel));
+}
+
 void stand_in_for_index_put(torch::Library& cpu);
 void stand_in_on_npu(torch::Library& backend_select);
 

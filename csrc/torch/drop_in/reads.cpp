@@ -94,6 +94,7 @@ void read_into(const Tensor& result, const Tensor& self, const Indices& indices,
 }
 
 Tensor index_functional(const Tensor& self, const Indices& indices) {
+  if (!is_on(kIndex)) return at::cpu::index(self, indices);
   Visit visit(kIndex);
   const Indexing call = lower_index(self, indices);
   if (!visit.serves(call.verdict)) return at::cpu::index(self, indices);
@@ -103,6 +104,7 @@ Tensor index_functional(const Tensor& self, const Indices& indices) {
 }
 
 Tensor& index_into(const Tensor& self, const Indices& indices, Tensor& out) {
+  if (!is_on(kIndex)) return at::cpu::index_outf(self, indices, out);
   Visit visit(kIndex);
   auto [verdict, selection] = lower_index(self, indices);
   if (selection) {
@@ -121,20 +123,20 @@ Tensor& index_into(const Tensor& self, const Indices& indices, Tensor& out) {
 }  // namespace
 
 void stand_in_for_index(torch::Library& cpu) {
-  cpu.impl("index.Tensor", &index_functional);
-  cpu.impl("index.Tensor_out", &index_into);
+  add_kernel<index_functional>(cpu, "index.Tensor");
+  add_kernel<index_into>(cpu, "index.Tensor_out");
 }
 
 void stand_in_for_index_select(torch::Library& cpu) {
   using Kernels = Forms<kIndexSelect, lower_index_select, read>;
-  cpu.impl("index_select", &Kernels::functional<at::cpu::index_select>);
-  cpu.impl("index_select.out", &Kernels::out<at::cpu::index_select_outf>);
+  add_kernel<Kernels::functional<at::cpu::index_select>>(cpu, "index_select");
+  add_kernel<Kernels::out<at::cpu::index_select_outf>>(cpu, "index_select.out");
 }
 
 void stand_in_for_gather(torch::Library& cpu) {
   using Kernels = Forms<kGather, lower_gather, read>;
-  cpu.impl("gather", &Kernels::functional<at::cpu::gather>);
-  cpu.impl("gather.out", &Kernels::out<at::cpu::gather_outf>);
+  add_kernel<Kernels::functional<at::cpu::gather>>(cpu, "gather");
+  add_kernel<Kernels::out<at::cpu::gather_outf>>(cpu, "gather.out");
 }
 
 }  // namespace pypto::drop_in

@@ -1,4 +1,7 @@
-// pypto_ext.enable(): putting our kernels into PyTorch's dispatcher, and taking them out again.
+// pypto_ext.enable(): turning our kernels on and off. See Note [Switching].
+#include <atomic>
+#include <mutex>
+
 #include "drop_in/operators.h"
 
 namespace pypto::drop_in {
@@ -27,26 +30,34 @@ struct Silence final : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
-// `operators` has a bit for each Operator. Destroying a Library takes its kernels out again.
+// A bit for each Operator, and one more for index_put on an NPU.
+constexpr int kNpu = kOperators;
+std::atomic<int64_t> switches = 0;
+
 void set_drop_in(int64_t operators, bool npu) {
-  static auto& libraries = *new std::array<std::unique_ptr<torch::Library>, kOperators + 1>();
+  static std::mutex mutex;
+  static int64_t registered = 0;
+  const std::lock_guard<std::mutex> lock(mutex);
+  const int64_t wanted = operators | int64_t{npu && (operators >> kIndexPut & 1)} << kNpu;
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-  const auto set = [](int slot, bool on, c10::DispatchKey key, StandIn stand_in) {
-    std::unique_ptr<torch::Library>& library = libraries[slot];
-    if (!on) library.reset();
-    if (!on || library) return;
-    library =
-        std::make_unique<torch::Library>(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
-    stand_in(*library);
+  const auto add = [&](int bit, c10::DispatchKey key, StandIn stand_in) {
+    if (!((wanted & ~registered) >> bit & 1)) return;
+    // Destroying the library would take its kernels out again.
+    static torch::Library* libraries[kNpu + 1];
+    libraries[bit] = new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
+    stand_in(*libraries[bit]);
+    registered |= int64_t{1} << bit;
   };
-  for (const auto& [op, stand_in] : kStandIns)
-    set(op, operators >> op & 1, c10::DispatchKey::CPU, stand_in);
-  set(kOperators, npu && (operators >> kIndexPut & 1), c10::DispatchKey::BackendSelect,
-      stand_in_on_npu);
+  for (const auto& [op, stand_in] : kStandIns) add(op, c10::DispatchKey::CPU, stand_in);
+  add(kNpu, c10::DispatchKey::BackendSelect, stand_in_on_npu);
+  switches = wanted;
 }
 
 }  // namespace
+
+bool is_on(Operator op) { return switches.load(std::memory_order_relaxed) >> op & 1; }
+bool is_on_for_npu() { return switches.load(std::memory_order_relaxed) >> kNpu & 1; }
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   m.def("_set_drop_in(int operators, bool npu) -> ()", set_drop_in);

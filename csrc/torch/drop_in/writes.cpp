@@ -209,12 +209,12 @@ Along lower_scatter_value_with(const Tensor& self, int64_t dim, const Tensor& in
 }  // namespace
 
 // The three forms of one overload, under their names in the dispatcher.
-#define PYPTO_STAND_IN(op, lower, name, overload, out_overload)         \
-  {                                                                     \
-    using Kernels = Forms<op, lower, write>;                            \
-    cpu.impl(#name overload, &Kernels::functional<at::cpu::name>);      \
-    cpu.impl(#name "_" overload, &Kernels::in_place<at::cpu::name##_>); \
-    cpu.impl(#name out_overload, &Kernels::out<at::cpu::name##_outf>);  \
+#define PYPTO_STAND_IN(op, lower, name, overload, out_overload)               \
+  {                                                                           \
+    using Kernels = Forms<op, lower, write>;                                  \
+    add_kernel<Kernels::functional<at::cpu::name>>(cpu, #name overload);      \
+    add_kernel<Kernels::in_place<at::cpu::name##_>>(cpu, #name "_" overload); \
+    add_kernel<Kernels::out<at::cpu::name##_outf>>(cpu, #name out_overload);  \
   }
 
 void stand_in_for_index_add(torch::Library& cpu) {
@@ -227,10 +227,10 @@ void stand_in_for_index_copy(torch::Library& cpu) {
 
 // PyTorch makes its other forms from these.
 void stand_in_for_index_fill(torch::Library& cpu) {
-  cpu.impl("index_fill_.int_Scalar",
-           &Forms<kIndexFill, lower_index_fill, write>::in_place<at::cpu::index_fill_>);
-  cpu.impl("index_fill_.int_Tensor",
-           &Forms<kIndexFill, lower_index_fill_tensor, write>::in_place<at::cpu::index_fill_>);
+  add_kernel<Forms<kIndexFill, lower_index_fill, write>::in_place<at::cpu::index_fill_>>(
+      cpu, "index_fill_.int_Scalar");
+  add_kernel<Forms<kIndexFill, lower_index_fill_tensor, write>::in_place<at::cpu::index_fill_>>(
+      cpu, "index_fill_.int_Tensor");
 }
 
 void stand_in_for_index_reduce(torch::Library& cpu) {
