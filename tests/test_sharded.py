@@ -29,6 +29,39 @@ def test_ranks(tmp_path, count, checks):
     print([done.stdout for done in ranks])
 
 
+THREADED = """
+import threading, torch, torch.distributed as dist, pypto_ext as pypto
+from concurrent.futures import ThreadPoolExecutor
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+from torch.testing._internal.distributed import multi_threaded_pg
+
+torch._C._distributed_c10d._set_thread_isolation_mode(True)
+multi_threaded_pg._install_threaded_pg()
+
+def rank(number):
+    dist.init_process_group("threaded", rank=number, world_size=2, store=store)
+    table = distribute_tensor(torch.zeros(4), init_device_mesh("cpu", (2,)), [Shard(0)])
+    for _ in range(2):
+        pypto.index_put_(table, torch.tensor([0, 3]), torch.tensor([1.0, 2]), True)
+        together.wait(60)
+    whole = table.full_tensor().tolist()
+    together.wait(60)
+    dist.destroy_process_group()
+    return whole
+
+together = threading.Barrier(2)
+with ThreadPoolExecutor(2) as pool:
+    for ranks in ([0, 1], [1, 0]):
+        store = dist.HashStore()
+        print(*pool.map(rank, ranks))
+"""
+
+
+def test_ranks_as_threads():
+    right = [2.0, 0.0, 0.0, 4.0]
+    assert python("-c", THREADED, timeout=200).stdout == f"{right} {right}\n" * 2
+
+
 def test_the_example_under_torchrun():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

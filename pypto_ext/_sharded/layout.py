@@ -12,17 +12,23 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils._python_dispatch import _disable_current_modes
 
-_meshes: dict[str, DeviceMesh] = {}
+# By rank and name. Ranks may be threads of one process, and each has a mesh of its own.
+_meshes: dict[tuple[int, str], DeviceMesh] = {}
 
 
 @functools.cache
-def describe(mesh: DeviceMesh) -> tuple[str, list[bool]]:
-    """A name that means this mesh in any process, and whether ranks rise along each dimension."""
+def _description(mesh: DeviceMesh) -> tuple[str, list[bool]]:
     with _disable_current_modes():
         ranks = mesh.mesh
         name = f"{mesh.device_type} {mesh.mesh_dim_names} {ranks.tolist()}"
-        rising = [bool((ranks.diff(dim=dim) > 0).all()) for dim in range(mesh.ndim)]
-    _meshes[name] = mesh
+        return name, [bool((ranks.diff(dim=dim) > 0).all()) for dim in range(mesh.ndim)]
+
+
+def describe(mesh: DeviceMesh) -> tuple[str, list[bool]]:
+    """A name that means this mesh in any process, and whether ranks rise along each dimension."""
+    name, rising = _description(mesh)
+    # An equal mesh may be left from a process group that is gone.
+    _meshes[torch.distributed.get_rank(), name] = mesh
     return name, rising
 
 
@@ -54,7 +60,7 @@ class Layout(NamedTuple):
 
     @property
     def mesh(self) -> DeviceMesh:
-        return _meshes[self.mesh_name]
+        return _meshes[torch.distributed.get_rank(), self.mesh_name]
 
     def sharding(self, dim: int) -> list[int]:
         """The dimensions of the mesh that shard this one of the table."""
