@@ -20,14 +20,17 @@ def through_onnx(model, arguments, dynamic):
     import onnxruntime
 
     exported = torch.onnx.export(model.eval(), arguments, dynamo=True, dynamic_shapes=dynamic)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 4
     session = onnxruntime.InferenceSession(
-        exported.model_proto.SerializeToString(), providers=["CPUExecutionProvider"]
+        exported.model_proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
 
     def run(*tensors):
         pairs = zip(session.get_inputs(), tensors, strict=True)
         return torch.from_numpy(session.run(None, {i.name: t.numpy() for i, t in pairs})[0])
 
+    run.nodes = exported.model_proto.graph.node
     return run
 
 
@@ -51,6 +54,47 @@ def test_onnx(reduce, dtype, options):
         if reduce in ("amax", "amin") and dtype.is_floating_point:
             arguments[2][-1, 1] = torch.nan
         torch.testing.assert_close(run(*arguments), model(*arguments), equal_nan=True, **slack)
+
+
+class Repeated(torch.nn.Module):
+    def __init__(self, options):
+        super().__init__()
+        self.options = options
+
+    def forward(self, x, index, values):
+        return pypto.index_put(x, [index] * (x.dim() - 1), values, **self.options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("reduce", "dtype", "shape", "options"),
+    [
+        *[(reduce, torch.float32, [4], {}) for reduce in REDUCTIONS],
+        ("sum", torch.float32, [4, 4], {"skip_out_of_bounds": True}),
+        ("sum", torch.float32, [4], {"include_self": False}),
+        ("sum", torch.float16, [4], {"accumulate_dtype": torch.float32}),
+        ("sum", torch.int32, [4], {}),
+        ("mean", torch.int64, [4], {}),
+    ],
+    ids=str,
+)
+def test_onnx_runtimes_threads_lose_no_update(reduce, dtype, shape, options):
+    model = Repeated({"reduce": reduce, **options})
+    index, values = torch.arange(100_000) % 4, torch.ones(100_000, 256, dtype=dtype)
+    if reduce == "prod":
+        values[torch.rand(values.shape) < 0.5] = -1
+    elif reduce in (None, "amax", "amin"):
+        values.normal_()[77, 5] = torch.nan
+    arguments = (torch.full([*shape, 256], int(reduce == "prod"), dtype=dtype), index, values)
+    run, expected = through_onnx(model, arguments, None), model(*arguments)
+    assert reduce != "sum" or expected.max() == T(25_000).to(dtype)
+    for _ in range(4):
+        torch.testing.assert_close(run(*arguments), expected, rtol=0, atol=0, equal_nan=True)
+    # A race shows only in some runs, and never on one core.
+    assert not any(
+        node.op_type == "ScatterND" and any(each.s not in b"none" for each in node.attribute)
+        for node in run.nodes
+    )
 
 
 class Cache(torch.nn.Module):

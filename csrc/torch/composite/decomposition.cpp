@@ -1,6 +1,7 @@
 // See Note [The decomposition]. It is traced below functionalization, so it changes no tensor.
 #include "composite/decomposition.h"
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/broadcast_tensors.h>
 #include <ATen/ops/cat.h>
@@ -36,6 +37,20 @@ Tensor numbers_like(const Tensor& entries) {
   return at::arange(entries.sym_size(0), entries.options().dtype(at::kLong));
 }
 
+// `start` with each row of `terms` added to the row that its number names.
+using Adder = Tensor (*)(const Tensor& start, const Tensor& numbers, const Tensor& terms);
+
+// For devices. On CUDA this gives the same bits in every run, and a scatter does not.
+Tensor add_by_put(const Tensor& start, const Tensor& numbers, const Tensor& terms) {
+  return start.index_put(Indices{numbers}, terms, true);
+}
+
+// For exports. A put becomes ONNX's ScatterND, whose threads in ONNX Runtime lose updates to a row
+// that is named twice.
+Tensor add_by_scatter(const Tensor& start, const Tensor& numbers, const Tensor& terms) {
+  return start.scatter_add(0, as_column(numbers, terms).expand_as(terms), terms);
+}
+
 Tensor last_of_equals(const Tensor& keys) {
   const auto [sorted, order] = keys.sort();
   const Tensor before = rows_at(sorted, numbers_like(keys).sub(1).clamp_min(0));
@@ -55,15 +70,16 @@ Tensor widened(const Tensor& rows, at::ScalarType dtype, const Options& options)
 }
 
 Tensor extremes(const Tensor& start, const Tensor& last, const Tensor& terms, const char* name,
-                at::ScalarType dtype) {
+                at::ScalarType dtype, Adder add) {
   if (dtype == at::kUInt64) {
-    return extremes(start.add(kSignBit), last, terms.add(kSignBit), name, at::kLong).add(kSignBit);
+    return extremes(start.add(kSignBit), last, terms.add(kSignBit), name, at::kLong, add)
+        .add(kSignBit);
   }
   const Tensor best = start.scatter_reduce(0, as_column(last, terms).expand_as(terms), terms, name);
   if (!best.is_floating_point()) return best;
   // Not every runtime lets a NaN win.
   const auto has_nan = [](const Tensor& rows) { return rows.ne(rows).to(at::kInt); };
-  const Tensor nans = has_nan(start).index_put(Indices{last}, has_nan(terms), true);
+  const Tensor nans = add(has_nan(start), last, has_nan(terms));
   return at::where(nans.gt(0), at::full_like(best, NAN), best);
 }
 
@@ -81,7 +97,8 @@ Tensor divided(const Tensor& sums, const Tensor& counts, at::ScalarType dtype) {
 }
 
 // The new rows, of which only those in `last` mean anything.
-Tensor reduced(const Tensor& old, const Tensor& values, const Tensor& last, const Arguments& a) {
+Tensor reduced(const Tensor& old, const Tensor& values, const Tensor& last, const Arguments& a,
+               Adder add) {
   const core::Update& update = a.options.update;
   const at::ScalarType dtype = a.self.scalar_type();
   const Tensor terms = widened(values, dtype, a.options);
@@ -91,19 +108,32 @@ Tensor reduced(const Tensor& old, const Tensor& values, const Tensor& last, cons
   const bool compares = update.combine == Combine::Max || update.combine == Combine::Min;
   Tensor rows;
   if (compares) {
-    rows = extremes(start(terms), last, terms, name_of(update.combine), dtype);
+    rows = extremes(start(terms), last, terms, name_of(update.combine), dtype, add);
   } else if (update.combine == Combine::Product) {
     rows = start(at::ones_like(terms))
                .scatter_reduce(0, as_column(last, terms).expand_as(terms), terms, "prod");
   } else {
-    rows = start(at::zeros_like(terms).neg()).index_put(Indices{last}, terms, true);
+    rows = add(start(at::zeros_like(terms).neg()), last, terms);
   }
   if (update.averages()) {
-    const Tensor counts = at::full_like(last, int64_t{update.include_self})
-                              .index_put(Indices{last}, at::ones_like(last), true);
+    const Tensor counts =
+        add(at::full_like(last, int64_t{update.include_self}), last, at::ones_like(last));
     rows = divided(rows, as_column(counts.clamp_min(1), rows), dtype);
   }
   return rows.to(values.scalar_type());
+}
+
+// The places of a table's first dimensions, numbered in row-major order. An entry that is out of
+// bounds gives the number of some other place.
+Tensor numbered_places(const Tensor& table, const Indices& columns) {
+  Tensor numbers;
+  for (size_t k = 0; k < columns.size(); ++k) {
+    const Tensor& column = index_at(columns, k);
+    // The ONNX exporter takes no dynamic size as a scalar divisor.
+    const Tensor entries = column.remainder(at::full_like(column, table.sym_size(k)));
+    numbers = k == 0 ? entries : numbers.mul(table.sym_size(k)).add(entries);
+  }
+  return numbers;
 }
 
 // table[indices] = rows, or +=. The table's indexed dimensions come first, and the indices are 1-D.
@@ -112,6 +142,21 @@ struct PlainPut {
   Tensor rows;
   bool accumulate = false;
 };
+
+// The table after the put, for an export.
+Tensor exported(const Tensor& table, const PlainPut& put) {
+  if (!put.accumulate) return table.index_put(put.indices, put.rows);
+  const Tensor flat = table.flatten(0, put.indices.size() - 1);
+  Tensor numbers = numbered_places(table, put.indices);
+  // A bad index has to stay one.
+  const Tensor beyond = at::full_like(numbers, flat.sym_size(0));
+  for (size_t k = 0; k < put.indices.size(); ++k) {
+    const Tensor& column = index_at(put.indices, k);
+    const SymInt size = table.sym_size(k);
+    numbers = at::where(column.add(size).ge(0).logical_and(column.lt(size)), numbers, beyond);
+  }
+  return add_by_scatter(flat, numbers, put.rows);
+}
 
 class Decomposition {
  public:
@@ -151,7 +196,7 @@ class Decomposition {
     return table.reshape_symint(shape).permute(back);
   }
 
-  PlainPut put_into(const Tensor& table) {
+  PlainPut put_into(const Tensor& table, Adder add) {
     list_positions(table);
     Tensor rows = values(table.scalar_type());
     for (Tensor& column : columns_) column = zero_if_skipped(column);
@@ -164,7 +209,7 @@ class Decomposition {
     const bool may_repeat = !update_.unique && !arrangement_.is_one_mask() && !one_value;
     if (update_.overwrites() && !may_repeat && !inside_.defined()) return {indices(), rows};
     Tensor last = may_repeat ? last_of_equals(keys(table)) : numbers_like(columns_[0]);
-    if (!update_.overwrites()) rows = reduced(table.index(indices()), rows, last, a_);
+    if (!update_.overwrites()) rows = reduced(table.index(indices()), rows, last, a_, add);
     if (inside_.defined()) {
       last = at::where(inside_, last, first_inside(last));
       Indices first;
@@ -253,12 +298,7 @@ class Decomposition {
 
   // Equal for the positions of one place.
   Tensor keys(const Tensor& table) const {
-    Tensor keys;
-    for (size_t k = 0; k < columns_.size(); ++k) {
-      // The ONNX exporter takes no dynamic size as a scalar divisor.
-      const Tensor entries = columns_[k].remainder(at::full_like(columns_[k], table.sym_size(k)));
-      keys = k == 0 ? entries : keys.mul(table.sym_size(k)).add(entries);
-    }
+    const Tensor keys = numbered_places(table, indices());
     return inside_.defined() ? at::where(inside_, keys, at::full_like(keys, -1)) : keys;
   }
 
@@ -300,10 +340,9 @@ Tensor decomposed(c10::DispatchKeySet /*keys*/, const Arguments& a) {
   if (call.has_nothing_to_write()) return a.self.clone();
   const at::ScalarType dtype = a.self.scalar_type();
   const Tensor table = call.as_table(a.self.to(signed_dtype(dtype)));
-  const PlainPut put = call.put_into(table);
+  const Tensor result = exported(table, call.put_into(table, add_by_scatter));
   // The copy has input's strides, which the rest of a graph expects.
-  return at::copy(a.self,
-                  call.for_input(table.index_put(put.indices, put.rows, put.accumulate)).to(dtype));
+  return at::copy(a.self, call.for_input(result).to(dtype));
 }
 
 }  // namespace
@@ -322,7 +361,7 @@ void decomposed_(const Arguments& a, const Arrangement& arrangement) {
   if (call.has_nothing_to_write()) return;
   const at::ScalarType dtype = signed_dtype(a.self.scalar_type());
   const Tensor table = call.as_table(dtype == a.self.scalar_type() ? a.self : a.self.view(dtype));
-  const PlainPut put = call.put_into(table);
+  const PlainPut put = call.put_into(table, add_by_put);
   const auto apart = [&](const Tensor& operand) {
     return operand.is_alias_of(table) ? operand.clone() : operand;
   };

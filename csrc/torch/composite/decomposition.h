@@ -10,7 +10,8 @@
 //
 // All positions of a place write the same row, so it does not matter which of them wins. A skipped
 // position repeats the first one that is not, so no size depends on the data and nothing is read
-// back. If all are skipped, they write the first place's old row.
+// back. If all are skipped, they write the first place's old row. A plain sum needs no sort, and
+// adds its rows to the table itself.
 #pragma once
 
 #include "check/call.h"
