@@ -167,6 +167,34 @@ def test_an_extreme_that_is_not_finite_harms_no_other_gradient():
     assert torch.autograd.grad(result, values, T([math.inf]))[0][:, 0].tolist() == [0, math.inf, 0]
 
 
+@each_reduction
+@pytest.mark.parametrize("skip", [False, True])
+@pytest.mark.parametrize("captured", ["index", "values_index", "both"])
+def test_nested_transforms_take_indices_from_outside(reduce, skip, captured):
+    dst, src, scale = T([1, 0, 1]), T([0, 0, 1]), T([2.0, 3, 5])
+
+    def loss(x):
+        index = dst.clone() if captured == "values_index" else dst
+        rows = src.clone() if captured == "index" else src
+        options = {"values_index": rows, "values_scale": scale, "skip_out_of_bounds": skip}
+        return pypto.index_put(T([1.0, 20]), index, x, reduce=reduce, **options).square().sum()
+
+    x = T([1.5, 2.5])
+    expected = torch.autograd.functional.hessian(loss, x)
+    assert expected.any()
+    for outer, inner in itertools.product([torch.func.jacfwd, torch.func.jacrev], repeat=2):
+        torch.testing.assert_close(outer(inner(loss))(x), expected)
+
+
+def test_the_hessian_of_a_gathered_overwrite():
+    dst, src = T([1, 0]), T([0, 0])
+
+    def loss(x):
+        return pypto.index_put(torch.zeros(2), dst, x, values_index=src).square().sum()
+
+    assert torch.func.hessian(loss)(torch.ones(2)).tolist() == [[4, 0], [0, 0]]
+
+
 def test_training_on_forces_makes_nothing_of_the_selections_size():
     x, w = torch.randn(50, 64, requires_grad=True), torch.randn(20000, 1, requires_grad=True)
     dst, src = torch.randint(50, [2, 20000])

@@ -69,6 +69,10 @@ c10::DimVector run_of(int64_t first, int64_t count) {
 }  // namespace
 
 bool is_ordinary(const Tensor& tensor) {
+  // A transform wraps all that is made while it runs, even from tensors that it does not follow.
+  if (c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode)) {
+    return !tensor.defined();
+  }
   return !tensor.defined() || (tensor.is_cpu() && !at::isTensorSubclassLike(tensor) &&
                                !tensor.key_set().has(c10::DispatchKey::Functionalize) &&
                                !tensor._is_zerotensor() && !tensor._fw_grad(kLevel).defined());

@@ -27,7 +27,7 @@ struct Places {
   Tensor counts(const Tensor& table) const;
 };
 
-// Whether the tensor has data on the CPU, and no transform or tangent follows it.
+// Whether the tensor has data on the CPU, no tangent follows it, and no transform is running.
 bool is_ordinary(const Tensor& tensor);
 // Nor does autograd.
 bool is_untracked(const Tensor& tensor);
