@@ -195,6 +195,15 @@ def test_the_hessian_of_a_gathered_overwrite():
     assert torch.func.hessian(loss)(torch.ones(2)).tolist() == [[4, 0], [0, 0]]
 
 
+@pytest.mark.parametrize("width", [513, 4099, 4_000_000])
+def test_the_gradient_of_a_long_rows_scale_is_accurate(width):
+    x, scale = torch.full([2, width], 0.1), torch.ones(2, 1, requires_grad=True)
+    options = {"values_index": [0, 1], "values_scale": scale}
+    result = pypto.index_put(torch.zeros(2, width), [0, 1], x, True, **options)
+    (gradient,) = torch.autograd.grad(result, scale, torch.ones(2, width))
+    torch.testing.assert_close(gradient, torch.full([2, 1], width / 10), rtol=5e-7, atol=0)
+
+
 def test_training_on_forces_makes_nothing_of_the_selections_size():
     x, w = torch.randn(50, 64, requires_grad=True), torch.randn(20000, 1, requires_grad=True)
     dst, src = torch.randint(50, [2, 20000])
