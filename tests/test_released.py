@@ -3,6 +3,7 @@
 The archives come from tools/export_programs.py. None may be exported again.
 """
 
+import collections
 from pathlib import Path
 
 import pytest
@@ -18,11 +19,16 @@ RIGHT = {
     "cache": ([2, -1], [[1, -1], [0, 0], [1, 2], [0, 0]], X, [[1, 2, 0], [1, 2, 1]]),
     "input": ([3, 3], [[2, -2], [0, 0], [0, 0], [8, 12]], [*X[:3], [4, 6]], None),
     "functional": ([1, -1], [[-1, -1], [-1, 2], [-1, 0], [-1, 4]], X, None),
+    "reduced": ([3, 3], [*X[:3], [6, 12]], [*X[:3], [2, 3]], None),
+    "gradient": ([3, 3], [[2, 4], [1, 1]], X, None),
 }
 
 
 def test_the_archives_are_there():
-    assert len([path for path in ARCHIVES if "format1" in path.parts]) == 12
+    assert collections.Counter(path.parts[-3] for path in ARCHIVES) == {
+        "format1": 12,
+        "format2": 20,
+    }
 
 
 @pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: "/".join(path.parts[-3:]))

@@ -44,10 +44,29 @@ class Functional(torch.nn.Module):
         return pypto.index_put(y, [None, x[0] > 0], -1)
 
 
+class Reduced(torch.nn.Module):
+    """Reduces gathered and scaled values, in place and not."""
+
+    def forward(self, x: Tensor, index: Tensor, values: Tensor) -> Tensor:
+        pypto.index_put_(x, index, values, reduce="mean", include_self=False)
+        return pypto.index_put(x, index, x, reduce="amax", values_index=index, values_scale=values)
+
+
+class Gradient(torch.nn.Module):
+    """Holds both backward operators."""
+
+    def forward(self, x: Tensor, index: Tensor, values: Tensor) -> Tensor:
+        values = values.detach().requires_grad_()
+        extreme = pypto.index_put(x, index, values, reduce="amin", include_self=False)
+        total = extreme.square().sum() + pypto.index_put(x, index, values).sum()
+        return torch.autograd.grad(total, values)[0]
+
+
 def export(module: torch.nn.Module) -> Any:
     length = torch.export.Dim("length")
     example = (torch.zeros(4, 2), torch.tensor([0, 1, 2]), torch.ones(3, 2))
-    return torch.export.export(module, example, dynamic_shapes=(None, {0: length}, {0: length}))
+    dynamic = (None, {0: length}, {0: length})
+    return torch.export.export(module, example, dynamic_shapes=dynamic, strict=False)
 
 
 def save(program: Any, path: Path) -> None:
@@ -64,7 +83,7 @@ def main() -> None:
     release = ".".join(torch.__version__.split(".")[:2])
     folder = parser.parse_args().folder / f"torch{release}"
     folder.mkdir(parents=True, exist_ok=True)
-    for kind in (Cache, Input, Functional):
+    for kind in (Cache, Input, Functional, Reduced, Gradient):
         name = kind.__name__.lower()
         save(export(kind()), folder / f"{name}.pt2")
         save(export(kind()).run_decompositions(), folder / f"{name}-decomposed.pt2")
