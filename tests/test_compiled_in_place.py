@@ -90,6 +90,25 @@ def test_a_layer_that_data_chooses_is_updated_in_place_only_if_it_is_bounded(bou
     assert (allocated(lambda: write(*call)) == 0) == bounded
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["inductor", "pypto"])
+def test_the_cpp_wrapper_is_called_again_and_again(backend):
+    def write(k, p, v):
+        if backend == "pypto":
+            k.index_copy_(0, p, v.detach())
+            return torch.zeros(4, 2).index_put((p,), v)
+        pypto.index_put_(k, p, v.detach())
+        return pypto.index_put(torch.zeros(4, 2), p, v)
+
+    compiled = torch.compile(write, backend=backend, options={"cpp_wrapper": True})
+    k = torch.zeros(4, 2)
+    for row in range(3):
+        v = torch.full((1, 2), row + 1.0, requires_grad=True)
+        compiled(k, T([row]), v).sum().backward()
+        assert v.grad.tolist() == [[1, 1]]
+    assert k[:, 0].tolist() == [1, 2, 3, 0]
+
+
 def test_a_users_own_pass_does_not_displace_ours():
     seen = []
     options = {"post_grad_custom_post_pass": lambda graph: seen.append(graph)}

@@ -46,8 +46,10 @@ Tensor view_of(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef stri
       .as_strided(sizes, strides, start / element_bytes);
 }
 
-void put_in_view_(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef strides,
-                  int64_t byte_offset, std::string dtype, const Indices& indices,
+// Inductor's C++ wrapper boxes a SymInt[] as a list of SymInt, which a kernel that takes plain
+// integers cannot unbox.
+void put_in_view_(const Tensor& base, c10::SymIntArrayRef sizes, c10::SymIntArrayRef strides,
+                  c10::SymInt byte_offset, std::string dtype, const Indices& indices,
                   const Tensor& values, std::string reduce, bool include_self,
                   at::OptionalIntArrayRef tile_shape, std::optional<int64_t> view_shape,
                   bool strict, bool skip_out_of_bounds, bool unique_indices,
@@ -58,21 +60,22 @@ void put_in_view_(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef s
   if (!reduce.empty()) set_reduction(options.update, reduce, include_self);
   if (!accumulate_dtype.empty()) options.accumulate_dtype = dtype_named(accumulate_dtype);
   options.derive(values_index, values_scale);
-  put_for_compiler_(
-      {view_of(base, sizes, strides, byte_offset, dtype_named(dtype)), indices, values, options},
-      wraps, values_wrap);
+  const Tensor view =
+      view_of(base, C10_AS_INTARRAYREF_SLOW(sizes), C10_AS_INTARRAYREF_SLOW(strides),
+              byte_offset.expect_int(), dtype_named(dtype));
+  put_for_compiler_({view, indices, values, options}, wraps, values_wrap);
 }
 
 // `base_strides` are those that the view's own refer to. A compiler may have chosen others since.
-Tensor put_in_copy(const Tensor& base, c10::IntArrayRef base_strides, c10::IntArrayRef sizes,
-                   c10::IntArrayRef strides, int64_t byte_offset, std::string dtype,
+Tensor put_in_copy(const Tensor& base, c10::SymIntArrayRef base_strides, c10::SymIntArrayRef sizes,
+                   c10::SymIntArrayRef strides, c10::SymInt byte_offset, std::string dtype,
                    const Indices& indices, const Tensor& values, std::string reduce,
                    bool include_self, at::OptionalIntArrayRef tile_shape,
                    std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
                    bool unique_indices, std::string accumulate_dtype,
                    const MaybeTensor& values_index, const MaybeTensor& values_scale, bool wraps,
                    bool values_wrap) {
-  const Tensor result = base.new_empty_strided(base.sizes(), base_strides).copy_(base);
+  const Tensor result = base.new_empty_strided_symint(base.sym_sizes(), base_strides).copy_(base);
   put_in_view_(result, sizes, strides, byte_offset, dtype, indices, values, reduce, include_self,
                tile_shape, view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype,
                values_index, values_scale, wraps, values_wrap);

@@ -72,8 +72,10 @@ Tensor gradient_elsewhere(const Tensor& grad, const Selection<int64_t>& selectio
   return at::sum_to(rows, shape);
 }
 
-Tensor backward(const Tensor& grad, const Indices& indices, c10::IntArrayRef values_shape,
+// It takes SymInt for the sake of Inductor's C++ wrapper, as _put_in_view_ does.
+Tensor backward(const Tensor& grad, const Indices& indices, c10::SymIntArrayRef sizes,
                 bool accumulate, bool skip, bool unique) {
+  const c10::IntArrayRef values_shape = C10_AS_INTARRAYREF_SLOW(sizes);
   std::vector<Tensor> found;
   const auto count = [&](const Tensor& mask) {
     return grad.is_cpu() ? cpu::count_mask(mask) : found.emplace_back(true_entries(mask)).size(0);
