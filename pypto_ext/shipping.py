@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Collection, MutableMapping
+from collections.abc import Callable, Collection, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,29 @@ def _index_update_for_onnx(
     return _index_update(input, indices, values, reduce, **options)
 
 
+def _index_update_backward(
+    grad: Tensor, input: Tensor, indices: Sequence[Tensor | None], *rest: Any
+) -> tuple[Tensor, ...]:
+    """Lists each mask first, since the kernel would count it, and no trace knows the count."""
+    shape, listed = input.shape, list[Tensor | None]()
+    for index in indices:
+        if index is None or index.dtype not in (torch.bool, torch.uint8):
+            listed.append(index)
+            continue
+        if index.dim() == 0:
+            grad, input, index = (
+                grad.unsqueeze(len(listed)),
+                input.unsqueeze(len(listed)),
+                index[None],
+            )
+        listed += index.nonzero().unbind(1)
+    of_input, *others = _ops._decomposed_update_backward.default.decompose(
+        grad, input, listed, *rest
+    )
+    wanted = rest[-1]
+    return of_input.view(shape) if wanted[0] else of_input, *others
+
+
 def _put_in_view(*args: Any) -> Tensor:
     raise NotImplementedError(
         "input is unfolded or overlaps itself, and a write into that has no form in ATen's core "
@@ -55,6 +78,8 @@ def _table(update: Callable[..., Tensor]) -> dict[Any, Callable[..., Tensor]]:
         _ops.index_put.default: put,
         _ops.index_update.default: update,
         _ops._put_in_view.default: _put_in_view,
+        _ops._index_put_backward.default: _ops._decomposed_put_backward.default.decompose,
+        _ops._index_update_backward.default: _index_update_backward,
     }
 
 

@@ -1,12 +1,15 @@
 """Calls in ATen's core operators: as a table for exporters, and on devices with no kernel here."""
 
 import collections
+import functools
 import random
 
 import calls
+import derived_gradients
 import pytest
 import torch
 from oracle import assert_same, oracle
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pypto_ext as pypto
@@ -113,6 +116,99 @@ def test_only_core_operators_are_left(reduce, padded):
     for sizes in [(5, 7), (3, 20), (40, 2)]:
         arguments = example(*sizes, lowest=-2)
         torch.testing.assert_close(program.module()(*arguments), model(*arguments))
+
+
+def exported_gradients(function, arguments, dynamic=None):
+    """A program that gives the gradients of the function's floating-point arguments."""
+
+    def gradients(*arguments):
+        arguments = [t.detach().requires_grad_(t.is_floating_point()) for t in arguments]
+        leaves = [each for each in arguments if each.requires_grad]
+        return torch.autograd.grad(function(*arguments).square().sum(), leaves)
+
+    traced = make_fx(gradients, tracing_mode="symbolic" if dynamic else "fake")(*arguments)
+    shapes = dynamic and torch.export.ShapesCollection()
+    for tensor, sizes in zip(arguments, dynamic or (), strict=False):
+        shapes[tensor] = sizes
+    return gradients, torch.export.export(traced, arguments, dynamic_shapes=shapes, strict=False)
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+@pytest.mark.parametrize("padded", [False, True])
+def test_gradients_decompose_too(reduce, padded):
+    def function(x, index, values, rows):
+        options = {"skip_out_of_bounds": padded, "include_self": not (padded and reduce)}
+        put = functools.partial(pypto.index_put, reduce=reduce, **options)
+        x = put(x, index, values, values_index=rows, values_scale=values[:1])
+        x = put(x, [None, index[:, None] % 2], x[:, :1, None] * 2)
+        return put(x, x[:, 0] > 0, values[0])
+
+    gradients, program = exported_gradients(function, example(5, 7), DYNAMIC)
+    assert "pypto._index_update_backward" in program.graph_module.code
+    program = program.run_decompositions(pypto.decompositions())
+    assert foreign_operators(program) == set()
+    for sizes in [(5, 7), (3, 9), (40, 2)]:
+        arguments = example(*sizes, lowest=-2)
+        results = program.module()(*arguments), gradients(*arguments)
+        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_the_gradient_under_a_mask_of_no_dimensions_decomposes(flag):
+    def function(x, mask, values):
+        return pypto.index_put(x, [None, mask], values, reduce="prod")
+
+    arguments = (torch.randn(2, 3), T(flag), torch.randn(3))
+    gradients, program = exported_gradients(function, arguments)
+    program = program.run_decompositions(pypto.decompositions())
+    torch.testing.assert_close(program.module()(*arguments), gradients(*arguments))
+
+
+def check_drawn_gradients(seed, reached):
+    input, indices, values, rows, scale, *how = derived_gradients.draw(random.Random(seed))
+    given = [input, values, rows, scale, *indices]
+
+    def function(*tensors):
+        tensors = iter(tensors)
+        input, values, rows, scale, *indices = (t if t is None else next(tensors) for t in given)
+        return derived_gradients.ours(input, indices, values, rows, scale, *how)
+
+    if input.is_complex():
+        return
+    arguments = tuple(each.detach() for each in given if each is not None)
+    gradients, program = exported_gradients(function, arguments)
+    reached.update([how[0], *(str(node.target) for node in program.graph.nodes)])
+    reached["mask"] += any(each.dtype == torch.bool for each in arguments)
+    program = program.run_decompositions(pypto.decompositions())
+    assert foreign_operators(program) == set()
+    torch.testing.assert_close(program.module()(*arguments), gradients(*arguments))
+
+
+@pytest.mark.slow
+def test_generated_gradients_decompose():
+    reached = collections.Counter()
+    for seed in range(40):
+        try:
+            check_drawn_gradients(seed, reached)
+        except Exception as cause:
+            raise AssertionError(f"seed {seed} failed") from cause
+    backward = [f"pypto._index_{kind}_backward.default" for kind in ("put", "update")]
+    assert all(reached[kind] for kind in [*REDUCTIONS, *backward, "mask"])
+
+
+def test_the_gradient_of_values_decomposes_on_generated_calls():
+    backward = torch.ops.pypto._index_put_backward.default
+    decompose, count = pypto.decompositions()[backward], 0
+    for seed, call, _, error in generated(range(1500)):
+        options = general(call)
+        if error or options.get("values_index") is not None:
+            continue
+        grad = torch.randint(-9, 9, call.layout.view(call.buffer).shape).double()
+        flags = [options.get(name, False) for name in ("skip_out_of_bounds", "unique_indices")]
+        arguments = (grad, call.indices, call.values.shape, bool(options["reduce"]), *flags)
+        assert torch.equal(decompose(*arguments), backward(*arguments)), seed
+        count += 1
+    assert count > 500
 
 
 def test_a_write_that_has_no_core_form_says_so():

@@ -7,7 +7,7 @@ from typing import Optional
 import pytest
 import torch
 from support import message, python
-from test_decomposition import DYNAMIC, REDUCTIONS, Model, example
+from test_decomposition import DYNAMIC, REDUCTIONS, Model, example, exported_gradients
 
 import pypto_ext as pypto
 
@@ -19,7 +19,7 @@ needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason=
 def through_onnx(model, arguments, dynamic):
     import onnxruntime
 
-    exported = torch.onnx.export(model.eval(), arguments, dynamo=True, dynamic_shapes=dynamic)
+    exported = torch.onnx.export(model, arguments, dynamo=True, dynamic_shapes=dynamic)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 4
     session = onnxruntime.InferenceSession(
@@ -54,6 +54,18 @@ def test_onnx(reduce, dtype, options):
         if reduce in ("amax", "amin") and dtype.is_floating_point:
             arguments[2][-1, 1] = torch.nan
         torch.testing.assert_close(run(*arguments), model(*arguments), equal_nan=True, **slack)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reduce", [None, "sum", "amax"])
+def test_onnx_of_a_gradient(reduce):
+    def function(values, index):
+        return pypto.index_put(torch.ones(5, 3), index, values, reduce=reduce)
+
+    _, index, values, _ = example(5, 7)
+    gradients, program = exported_gradients(function, (values, index))
+    run = through_onnx(program, (values, index), None)
+    torch.testing.assert_close(run(values, index), gradients(values, index)[0])
 
 
 class Repeated(torch.nn.Module):

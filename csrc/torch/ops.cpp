@@ -19,6 +19,9 @@ const std::string kUpdate = kOperands +
                             "str? reduce=None, *, bool include_self=True, "
                             "Tensor? values_index=None, Tensor? values_scale=None, " +
                             kOptions;
+const std::string kBackward =
+    "(Tensor grad, Tensor?[] indices, SymInt[] values_shape, bool accumulate, "
+    "bool skip_out_of_bounds, bool unique_indices) -> Tensor";
 
 template <class Result, class... How>
 using Signature = Result(const Tensor&, const Indices&, const Tensor&, How...,
@@ -86,10 +89,8 @@ TORCH_LIBRARY(pypto, m) {
   m.def(("index_update_(Tensor(a!) " + kUpdate + ") -> ()").c_str(), tags);
   m.def(("index_update(Tensor " + kUpdate + ") -> Tensor").c_str(), tags);
   m.def(("_decomposed(Tensor " + kUpdate + ") -> Tensor").c_str());
-  m.def(
-      "_index_put_backward(Tensor grad, Tensor?[] indices, SymInt[] values_shape, "
-      "bool accumulate, bool skip_out_of_bounds, bool unique_indices) -> Tensor",
-      tags);
+  m.def(("_index_put_backward" + kBackward).c_str(), tags);
+  m.def(("_decomposed_put_backward" + kBackward).c_str());
   m.def(("_plan(str target, int cores, Tensor " + kPut +
          ", str? reduce=None, bool include_self=True, Tensor? values_index=None, "
          "Tensor? values_scale=None) -> str")

@@ -7,6 +7,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "autograd/tangents.h"
+#include "check/sizes.h"
 #include "cpu/index_put.h"
 #include "lower/operands.h"
 
@@ -207,7 +208,7 @@ Tensor FlatCall::positions_first(const Tensor& operand) const {
 }
 
 bool FlatCall::is_shared(const Tensor& moved) const {
-  return product_of(moved.sym_sizes().slice(0, selection_.position_rank)) == 1;
+  return same<SymInt>(product_of(moved.sym_sizes().slice(0, selection_.position_rank)), 1);
 }
 
 Tensor FlatCall::as_values(const Tensor& like_values) const {

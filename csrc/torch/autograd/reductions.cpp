@@ -12,6 +12,7 @@
 #include "autograd/dots.h"
 #include "autograd/tangents.h"
 #include "autograd/weights.h"
+#include "check/sizes.h"
 #include "cpu/machine.h"
 #include "cpu/memory.h"
 #include "cpu/pairs.h"
@@ -90,7 +91,7 @@ class Backward {
       const Tensor dots = dots_like(scale, share_, call_.places, call_.values, call_.rows);
       if (dots.defined()) return dots;
     }
-    const bool shared = scale.sym_size(0) == 1;
+    const bool shared = same<c10::SymInt>(scale.sym_size(0), 1);
     std::vector<Tensor> parts;
     for_each_part([&](const Part& part) {
       const Tensor values = part.rows.read(call_.values).to(weights_.dtype);
@@ -279,12 +280,14 @@ Tensor reduction_tangent(const Arguments& a, const Tensor& of_self, const Tensor
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   using c10::DispatchKey;
   const char* const name = "_index_update_backward";
-  m.def(
-      "_index_update_backward(Tensor grad, Tensor self, Tensor?[] indices, Tensor values, "
+  const std::string signature =
+      "(Tensor grad, Tensor self, Tensor?[] indices, Tensor values, "
       "Tensor? values_index, Tensor? values_scale, str? reduce, bool include_self, "
       "bool skip_out_of_bounds, bool unique_indices, ScalarType? accumulate_dtype, "
-      "bool[3] wanted) -> (Tensor, Tensor, Tensor)",
-      {at::Tag::pt2_compliant_tag});
+      "bool[3] wanted) -> (Tensor, Tensor, Tensor)";
+  m.def((name + signature).c_str(), {at::Tag::pt2_compliant_tag});
+  // While it is traced, the kernel changes no tensor and calls only operators that decompose.
+  m.def(("_decomposed_update_backward" + signature).c_str(), &gradients);
   for (const auto key : {DispatchKey::CompositeExplicitAutograd, DispatchKey::FuncTorchBatched,
                          DispatchKey::Batched}) {
     m.impl(name, torch::dispatch(key, &gradients));

@@ -1,7 +1,6 @@
 // See Note [The decomposition]. It is traced below functionalization, so it changes no tensor.
 #include "composite/decomposition.h"
 
-#include <ATen/ExpandUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/broadcast_tensors.h>
 #include <ATen/ops/cat.h>
@@ -220,6 +219,19 @@ class Decomposition {
     return {indices(), rows_at(rows, last)};
   }
 
+  // The gradient of values, for a sum or an overwrite whose result has the gradient `table`.
+  Tensor gradient_from(const Tensor& table) {
+    list_positions(table);
+    for (Tensor& column : columns_) column = zero_if_skipped(column);
+    Tensor rows = table.index(indices()), counts = inside_;
+    if (update_.overwrites() && !update_.unique && !arrangement_.is_one_mask()) {
+      const Tensor is_last = last_of_equals(keys(table)).eq(numbers_like(columns_[0]));
+      counts = counts.defined() ? counts.logical_and(is_last) : is_last;
+    }
+    if (counts.defined()) rows = at::where(as_column(counts, rows), rows, rows.new_zeros({}));
+    return for_values(rows);
+  }
+
  private:
   Indices indices() const {
     Indices result;
@@ -278,6 +290,23 @@ class Decomposition {
     // A masked fill's one value may have any rank.
     const Tensor own = operand.dim() > std::ssize(shape) ? operand.reshape({}) : operand;
     return flattened(own.to(a_.self.device()).to(dtype).expand_symint(shape).permute(order));
+  }
+
+  // The way back from as_rows(values), which sums what that repeats.
+  Tensor for_values(const Tensor& rows) const {
+    std::vector<SymInt> shape = positions_;
+    shape.insert(shape.end(), rows.sym_sizes().begin() + 1, rows.sym_sizes().end());
+    const int64_t first = arrangement_.position_dim, rank = positions_.size();
+    c10::DimVector order(shape.size()), repeated;
+    std::iota(order.begin(), order.end(), 0);
+    std::rotate(order.begin(), order.begin() + rank, order.begin() + rank + first);
+    const c10::SymIntArrayRef own = a_.values.sym_sizes();
+    for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
+      const int64_t own_dim = dim + std::ssize(own) - std::ssize(shape);
+      if (own_dim < 0 || same<SymInt>(own[own_dim], 1)) repeated.push_back(dim);
+    }
+    const Tensor selection = rows.reshape_symint(shape).permute(order);
+    return (repeated.empty() ? selection : selection.sum(repeated)).reshape_symint(own);
   }
 
   Tensor values(at::ScalarType dtype) {
@@ -345,6 +374,18 @@ Tensor decomposed(c10::DispatchKeySet /*keys*/, const Arguments& a) {
   return at::copy(a.self, call.for_input(result).to(dtype));
 }
 
+Tensor decomposed_backward(const Tensor& grad, const Indices& indices,
+                           c10::SymIntArrayRef values_shape, bool accumulate, bool skip,
+                           bool unique) {
+  const Tensor zeros = grad.new_zeros_symint(values_shape);
+  const Arguments a{
+      grad, indices, zeros, {update_from_flags(accumulate, /*strict=*/false, skip, unique)}};
+  const Selection<SymInt> selection = check_call<SymInt>(a, count_unknown);
+  Decomposition call(a, selection);
+  if (call.has_nothing_to_write()) return zeros;
+  return call.gradient_from(call.as_table(grad)).contiguous();
+}
+
 }  // namespace
 
 at::ScalarType signed_dtype(at::ScalarType dtype) {
@@ -373,6 +414,7 @@ void decomposed_(const Arguments& a, const Arrangement& arrangement) {
 
 TORCH_LIBRARY_IMPL(pypto, CompositeImplicitAutograd, m) {
   m.impl("_decomposed", &as_update<decomposed>);
+  m.impl("_decomposed_put_backward", &decomposed_backward);
 }
 
 }  // namespace pypto
