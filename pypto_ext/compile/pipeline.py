@@ -10,7 +10,7 @@ import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
-from torch._inductor import config, list_mode_options
+from torch._inductor import config
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.decomposition import select_decomp_table
@@ -72,7 +72,7 @@ def compile_graph(
     module: fx.GraphModule, inputs: list[Any], mode: str | None, options: dict[str, Any] | None
 ) -> Any:
     tracing.join_compiler()
-    patches = {**list_mode_options(mode or "default"), **(options or {})}
+    patches = torch._TorchCompileInductorWrapper(mode, options, None).config
     with config.patch(patches):
         # Dynamo compiles again if the number of threads changes.
         threads = config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()
