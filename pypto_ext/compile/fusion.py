@@ -31,7 +31,15 @@ from .gathers import (
 )
 from .in_place import WRITES, update_options
 from .siblings import STAND_IN, is_plain
-from .sizes import all_same, is_usually_within, same, same_beside, span_in, usual_bytes
+from .sizes import (
+    all_same,
+    is_contiguous,
+    is_usually_within,
+    same,
+    same_beside,
+    span_in,
+    usual_bytes,
+)
 from .views import aten, operand
 
 _ops = torch.ops.pypto
@@ -307,7 +315,7 @@ def _pays(build: Builder, folded: Node, avoided: Node, replaced: Node) -> bool:
 def _laid_out_as(build: Builder, folded: Node | None, node: Node) -> Node | None:
     if folded is None or views.same_layout(value(folded), value(node)):
         return folded
-    if not value(node).is_contiguous():
+    if not is_contiguous(value(node)):
         return None
     return build(aten.clone.default, folded, memory_format=torch.contiguous_format)
 
@@ -350,7 +358,7 @@ def _pass_one_number(node: Node, position: int) -> None:
     given, build = operand(node, position), Builder(node)
     full = views.path_to(before_reshapes(given))[0]
     # The result takes its layout from the input.
-    any_layout = position > 0 or value(given).is_contiguous()
+    any_layout = position > 0 or is_contiguous(value(given))
     if full.target is not aten.full.default or value(full).dtype != value(given).dtype:
         return
     if any_layout and is_plain(value(full)) and not value(full).is_complex():

@@ -17,6 +17,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import has_side_effect, map_aggregate
 
 from . import order, views
+from .sizes import same
 from .views import aten, operand
 
 _ops = torch.ops.pypto
@@ -112,12 +113,12 @@ def _can_address(put: Node, steps: list[Node], aliases: Collection[Node]) -> boo
     whole, part = path[0].meta["val"], views.region(path[-1])
     if part is None or any(t.is_conj() or t.is_neg() for t in (whole, part)):
         return False
-    if any(views.equal(stride, 0) for stride in whole.stride()):
+    if any(same(stride, 0) for stride in whole.stride()):
         return False
     # as_strided counts from the start of a storage that Inductor need not keep.
     if any(node.target in _STRIDED for node in (*path[1:], *steps)):
         starts = [node.meta["val"].storage_offset() for node in (path[0], _source(path[0]))]
-        if not all(views.equal(start, 0) for start in starts):
+        if not all(same(start, 0) for start in starts):
             return False
     # Inductor takes a complex view, or one of another dtype, for a tensor of its own, and would
     # not keep its readers ahead of the write.

@@ -24,6 +24,7 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
 from . import in_place, views
+from .sizes import expression
 
 _PUT_IN_VIEW = torch.ops.pypto._put_in_view_.default
 _SCHEMA = torch.ops.pypto.index_update_.default._schema
@@ -53,10 +54,6 @@ def _write(owner: Tensor, view: Tensor, *args: Any, **keywords: Any) -> None:
     torch.autograd.graph.increment_version(owner)
 
 
-def _expression(size: int | torch.SymInt) -> Any:
-    return size.node.expr if isinstance(size, torch.SymInt) else size
-
-
 def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
     """The box's own memory, or a copy if that has other strides or is shared."""
     stored = _realize(box)
@@ -65,7 +62,7 @@ def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
     layout = getattr(buffer, "layout", None)
     if isinstance(buffer, ConcatKernel) or isinstance(layout, NonOwningLayout):
         stored = _copy(stored)
-    stored = _with_strides(stored, [_expression(stride) for stride in like.stride()])
+    stored = _with_strides(stored, [expression(stride) for stride in like.stride()])
     return stored if isinstance(stored, TensorBox) else TensorBox(stored)
 
 
@@ -82,9 +79,9 @@ def _lower_write(box: TensorBox, view: TensorBox, *args: Any, **keywords: Any) -
     start = part.storage_offset() * part.itemsize - whole.storage_offset() * whole.itemsize
     fallback_handler(_PUT_IN_VIEW, add_to_fallback_set=False)(
         base,
-        [_expression(size) for size in part.shape],
-        [_expression(stride) for stride in part.stride()],
-        _expression(start),
+        [expression(size) for size in part.shape],
+        [expression(stride) for stride in part.stride()],
+        expression(start),
         *_rest(part.dtype, args, keywords),
     )
     name = _name(box)

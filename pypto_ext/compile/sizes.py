@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,14 +13,30 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 Size = int | torch.SymInt
 
 
+def expression(size: Size) -> Any:
+    return size.node.expr if isinstance(size, torch.SymInt) else size
+
+
 def same(a: Size, b: Size) -> bool:
-    """Only a yes can add a guard, so sizes that merely differ stay free."""
-    return statically_known_true(a == b) or (_usual(a) == _usual(b) != 0 and bool(a == b))
+    """No for sizes that only happen to be equal, since a guard on that would fix a dynamic one.
+
+    Two that also agree for unrelated round numbers, as the halves of a tensor do, get a guard.
+    """
+    if statically_known_true(a == b):
+        return True
+    if not usual(a) == usual(b) != 0:
+        return False
+    difference = expression(a - b)
+    symbols = sorted(difference.free_symbols, key=str)
+    rounded = {symbol: 5040 * 101**k for k, symbol in enumerate(symbols, 1)}
+    return difference.xreplace(rounded) == 0 and bool(a == b)
 
 
 def may_be_same(a: Size, b: Size) -> bool:
     """For sizes that a valid call has equal. Those that depend on data are checked as it runs."""
-    return same(a, b) or any(isinstance(n, torch.SymInt) and not _usual(n) for n in (a, b))
+    if any(isinstance(size, torch.SymInt) and not usual(size) for size in (a, b)):
+        return True
+    return usual(a) == usual(b) and bool(a == b)
 
 
 def all_same(a: Sequence[Size], b: Sequence[Size]) -> bool:
@@ -28,6 +45,14 @@ def all_same(a: Sequence[Size], b: Sequence[Size]) -> bool:
 
 def same_beside(a: Sequence[Size], b: Sequence[Size], dim: int) -> bool:
     return all_same(a[:dim], b[:dim]) and all_same(a[dim + 1 :], b[dim + 1 :])
+
+
+def is_contiguous(tensor: Tensor) -> bool:
+    """Tensor.is_contiguous would guard on a slice that happens to be whole."""
+    return all(
+        same(size, 1) or same(tensor.stride(dim), math.prod(tensor.shape[dim + 1 :]))
+        for dim, size in enumerate(tensor.shape)
+    )
 
 
 def is_expanded_along(tensor: Tensor, dim: int) -> bool:
@@ -50,15 +75,15 @@ def span_in(before: Sequence[Size], after: Sequence[Size], dim: int) -> range | 
     return None
 
 
-def _usual(size: Size) -> int:
+def usual(size: Size) -> int:
     """The size that it was traced with, or 0 if it depends on data."""
     return size if isinstance(size, int) else size.node.hint or 0
 
 
 def usual_bytes(tensor: Tensor) -> int:
-    return tensor.itemsize * _usual(tensor.numel())
+    return tensor.itemsize * usual(tensor.numel())
 
 
 def is_usually_within(size: Size, limit: Size) -> bool:
     """Only for choices that affect no result. A limit that depends on data is taken to be large."""
-    return _usual(size) <= (_usual(limit) or math.inf)
+    return usual(size) <= (usual(limit) or math.inf)

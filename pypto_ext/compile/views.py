@@ -12,6 +12,8 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_arg
 
+from .sizes import same
+
 aten = torch.ops.aten
 
 # Views that keep the elements and their row-major order.
@@ -136,10 +138,6 @@ def _holds(condition: bool | torch.SymBool) -> bool:
         return False
 
 
-def equal(a: int | torch.SymInt, b: int | torch.SymInt) -> bool:
-    return _holds(a == b)
-
-
 def is_whole(node: Node) -> bool:
     """Whether the node names every element of its owner, once each."""
     owner, *views = path_to(node)
@@ -148,13 +146,13 @@ def is_whole(node: Node) -> bool:
     if not all(view.target in REARRANGEMENTS | _PARTS for view in views):
         return False
     part, whole = node.meta["val"], owner.meta["val"]
-    return equal(part.numel() * part.itemsize, whole.numel() * whole.itemsize)
+    return same(part.numel() * part.itemsize, whole.numel() * whole.itemsize)
 
 
 def same_layout(a: Tensor, b: Tensor) -> bool:
     kinds = [(each.dtype, each.dim(), each.is_conj(), each.is_neg()) for each in (a, b)]
     return kinds[0] == kinds[1] and all(
-        equal(size, b.size(dim)) and (equal(a.stride(dim), b.stride(dim)) or equal(size, 1))
+        same(size, b.size(dim)) and (same(a.stride(dim), b.stride(dim)) or same(size, 1))
         for dim, size in enumerate(a.shape)
     )
 
@@ -163,4 +161,4 @@ def same_region(a: Tensor | None, b: Tensor | None) -> bool:
     """For two views of one storage."""
     if a is None or b is None:
         return False
-    return same_layout(a, b) and equal(a.storage_offset(), b.storage_offset())
+    return same_layout(a, b) and same(a.storage_offset(), b.storage_offset())
