@@ -122,7 +122,7 @@ def without_codegen(graphs):
     """The backend up to where Inductor would write code. It adds each graph to the list."""
 
     def fused(module):
-        with torch._inductor.config.patch(joint_custom_post_pass=pipeline.Fusion(False, None)):
+        with torch._inductor.config.patch(pipeline.joint_passes(serial=False)):
             return joint_graph_passes(module)
 
     def partition(joint, inputs, **options):
@@ -138,6 +138,7 @@ def without_codegen(graphs):
         backend.rewrite(module)
         options = {"partition_fn": partition, "decompositions": pipeline.Decompositions()}
         options["inference_compiler"] = lambda module, inputs: keep(fused(module), inputs)
+        options["keep_inference_input_mutations"] = True
         return aot_autograd(fw_compiler=keep, **options)(module, inputs)
 
     return compile_graph

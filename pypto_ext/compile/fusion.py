@@ -1,7 +1,7 @@
 """Folds the gathers and products that feed a write into it, for backend="pypto".
 
 It runs on the joint graph, before the partitioner decides what to save for the backward pass. So a
-tensor that no longer has a reader is neither made nor saved.
+tensor that no longer has a reader is neither made nor saved. legality.py says when it may.
 """
 
 from __future__ import annotations
@@ -19,7 +19,6 @@ from .._selection import select
 from . import views
 from .gathers import (
     CAST,
-    READS,
     Builder,
     Gather,
     before_reshapes,
@@ -27,20 +26,12 @@ from .gathers import (
     gather_behind,
     is_pointwise,
     same_node,
-    value,
 )
 from .in_place import WRITES, update_options
+from .legality import READS, Rules, is_extreme, is_within, may_read_table, may_round_twice
 from .siblings import STAND_IN, is_plain
-from .sizes import (
-    all_same,
-    is_contiguous,
-    is_usually_within,
-    same,
-    same_beside,
-    span_in,
-    usual_bytes,
-)
-from .views import aten, operand
+from .sizes import all_same, is_contiguous, same, same_beside, span_in, usual_bytes
+from .views import aten, operand, value
 
 _ops = torch.ops.pypto
 _PUT_MATCHES = _ops._put_matches.default
@@ -95,6 +86,8 @@ def _as_write(build: Builder, node: Node) -> _Write | None:
         return None
     if not is_plain(value(input), value(values), *tensors):
         return None
+    if any(same(each.numel(), 0) for each in (value(input), value(values), *tensors)):
+        return None
     selection = select(value(input).dim(), [value(index) if index else None for index in indices])
     dim, values = selection.position_dim, build.with_rank(values, selection.rank)
     if selection.position_rank > 1 and len(tensors) == 1:
@@ -118,17 +111,19 @@ def _gather_for(build: Builder, write: _Write, node: Node) -> Gather | None:
     # A write that skips would skip for a bad entry of the gather's index too.
     if write.options.get("skip_out_of_bounds") or value(node).dtype != value(write.input).dtype:
         return None
-    return gather_behind(build, node, write.dim)
+    rows = gather_behind(build, node, write.dim)
+    return rows if rows and may_read_table(rows.table, rows.dim, rows.index) else None
 
 
 def _as_scale(build: Builder, factor: Any, dtype: torch.dtype) -> Node | None:
     """PyTorch multiplies a narrow float by a lone number without first rounding that."""
     lone_is_exact = dtype in _PLAIN_FLOATS
-    if isinstance(factor, (int, float)) and lone_is_exact:
+    if isinstance(factor, (int, float)) and lone_is_exact and abs(factor) <= torch.finfo(dtype).max:
         return build(aten.scalar_tensor.default, factor, dtype=dtype, device=torch.device("cpu"))
     if not isinstance(factor, Node) or not isinstance(value(factor), Tensor):
         return None
-    if value(factor).dtype != dtype and value(factor).dim() == 0 and not lone_is_exact:
+    is_lone = value(factor).dim() == 0
+    if value(factor).dtype != dtype and (build.is_exact or (is_lone and not lone_is_exact)):
         return None
     while factor.target is aten.expand.default:
         factor = operand(factor)
@@ -138,6 +133,9 @@ def _as_scale(build: Builder, factor: Any, dtype: torch.dtype) -> Node | None:
 def _fold_product(build: Builder, write: _Write) -> Node | None:
     product = value(write.values)
     if product.dtype != value(write.input).dtype or product.is_complex():
+        return None
+    # Inductor leaves the product of narrow floats unrounded, and our kernel does not.
+    if build.is_exact and product.is_floating_point() and product.dtype not in _PLAIN_FLOATS:
         return None
     first, second = write.values.args
     choices: list[tuple[Node, Any]] = [
@@ -182,6 +180,10 @@ def _fold_past_view(build: Builder, write: _Write) -> Node | None:
             return None
         inner = span.start
         input = build.reshape_like(write.input, dim, source, inner)
+        is_copied = views.path_to(input)[0] is not views.path_to(write.input)[0]
+        if is_copied and not build.rules.may_copy(write.input, dim, index):
+            return None
+    build.depth += 1
     folded = _fold(build, _Write(input, [*[None] * inner, index], source, inner, write.options))
     if folded is None:
         return None
@@ -190,22 +192,39 @@ def _fold_past_view(build: Builder, write: _Write) -> Node | None:
     return build.reshape(folded, build.sizes(write.input))
 
 
+def _comparison(build: Builder, term: Node) -> tuple[Node, Node] | None:
+    """The two sides of an `==`. Its ones and zeros are the same in any dtype."""
+    if term.target is CAST:
+        term = operand(term)
+    if term.target is not aten.eq.Tensor or not build.rules.may_look_behind(term):
+        return None
+    sides = [each.meta.get("val") for each in term.args if isinstance(each, Node)]
+    are_tensors = len(sides) == 2 and all(isinstance(side, Tensor) for side in sides)
+    return (operand(term), operand(term, 1)) if are_tensors else None
+
+
 def _fold_matches(build: Builder, write: _Write) -> Node | None:
     """The two sums in the gradient of an extreme: of the ties, and of their shares."""
     terms: Any = write.values.args if write.values.target is aten.mul.Tensor else [write.values]
     dtype = value(write.input).dtype
     if not (write.only_adds and write.dim == 0 and write.index and dtype.is_floating_point):
         return None
+    wide = dtype if dtype in _PLAIN_FLOATS else torch.float32
+    if (write.options.get("accumulate_dtype") or dtype) != wide:
+        return None
     if not all(isinstance(term, Node) for term in terms):
         return None
-    terms = [operand(term) if term.target is CAST else term for term in terms]
-    terms.sort(key=lambda term: term.target is not aten.eq.Tensor)
-    if terms[0].target is not aten.eq.Tensor:
+    terms = sorted(terms, key=lambda term: _comparison(build, term) is None)
+    equal = _comparison(build, terms[0])
+    if equal is None or not build.rules.may_copy(write.input, 0, write.index):
         return None
-    found = [_gather_for(build, write, node) for node in (*terms[0].args, *terms[1:])]
+    found = [_gather_for(build, write, node) for node in (*equal, *terms[1:])]
     rows = [each for each in found if each]
     shape = value(write.input).shape
     if len(rows) < len(found) or not all(same_beside(value(r.table).shape, shape, 0) for r in rows):
+        return None
+    # It casts the tables, and makes them contiguous.
+    if not all(is_within(value(r.table).shape[0], value(r.index).numel()) for r in rows):
         return None
     for keys, value_keys in (rows[:2], rows[1::-1]):
         if not same_node(keys.index, write.index) or not all_same(value(keys.table).shape, shape):
@@ -216,7 +235,6 @@ def _fold_matches(build: Builder, write: _Write) -> Node | None:
             for each in rows[2:]
         ):
             continue
-        wide = dtype if dtype in _PLAIN_FLOATS else torch.float32
         sums = build(
             _PUT_MATCHES,
             build.cast(write.input, wide),
@@ -233,6 +251,8 @@ def _fold_matches(build: Builder, write: _Write) -> Node | None:
 
 
 def _fold(build: Builder, write: _Write) -> Node | None:
+    if build.source_of(write.values) is None:
+        return None
     if rows := _gather_for(build, write, write.values):
         folded, gathering = _gathering(write, rows)
         return folded.build(build, **gathering)
@@ -247,13 +267,13 @@ def _is_costly(node: Node | None) -> bool:
     """Whether it is a large tensor that Inductor's own write would never make."""
     if node is None or usual_bytes(value(node)) < _COSTLY_BYTES:
         return False
-    owner = views.path_to(before_reshapes(node))[0]
+    owner = views.origin(node)
     return owner.target in READS or is_pointwise(owner)
 
 
 def _hand_back(build: Builder, write: _Write, folded: Node | None) -> Node | None:
     """On one thread Inductor's loop is in serial order too, and takes in any pointwise code."""
-    ours = folded and views.path_to(before_reshapes(folded))[0]
+    ours = folded and views.origin(folded)
     if ours is None:
         made = [write.values]
     elif ours.target is STAND_IN:
@@ -265,6 +285,9 @@ def _hand_back(build: Builder, write: _Write, folded: Node | None) -> Node | Non
     if not any(map(_is_costly, made)) or not write.only_adds or write.index is None:
         return None
     if table.dtype not in _PLAIN_FLOATS or write.options.get("accumulate_dtype"):
+        return None
+    # Its loop would stop halfway at a bad index of a gather.
+    if build.rules.may_update_input(write.input):
         return None
     sizes, strict = [build.size(write.input, write.dim)], not write.options.get("wraps", True)
     checked = build(_ops._strict_indices.default, sizes, [write.index], strict)
@@ -278,6 +301,9 @@ def _fold_dots(build: Builder, node: Node) -> Node | None:
     tensor = value(product)
     if product.target is not aten.mul.Tensor or not isinstance(dims, (list, tuple)):
         return None
+    # No dimensions mean all of them.
+    if not dims or not build.rules.may_look_behind(product):
+        return None
     if tensor.dtype not in _PLAIN_FLOATS or value(node).dtype != tensor.dtype or tensor.dim() < 2:
         return None
     first = tensor.dim() - len(dims)
@@ -290,26 +316,11 @@ def _fold_dots(build: Builder, node: Node) -> Node | None:
         alike = value(factor).dtype == tensor.dtype and all_same(value(factor).shape, tensor.shape)
         if not (rows := alike and gather_behind(build, factor, 0)):
             return None
+        if not may_read_table(rows.table, 0, rows.index, contiguous=True):
+            return None
         arguments += [rows.table, rows.index, rows.wraps]
     dots = build(_ops._row_dots.default, *arguments, first)
     return build.reshape(dots, [*build.sizes(dots), *[1] * (value(node).dim() - first)])
-
-
-def _pays(build: Builder, folded: Node, avoided: Node, replaced: Node) -> bool:
-    """Not if a few rows of a large table would have all of it computed or copied."""
-    pending, seen = [folded], set()
-    while pending:
-        node = pending.pop()
-        if node in seen or not isinstance(node.meta.get("val"), Tensor):
-            continue
-        seen.add(node)
-        if node in build.added or views.is_view(node):
-            pending += node.all_input_nodes
-        made = is_pointwise(node) or (node in build.added and node.target is aten.clone.default)
-        if made and node is not views.path_to(operand(replaced))[0]:
-            if not is_usually_within(value(node).numel(), value(avoided).numel()):
-                return False
-    return True
 
 
 def _laid_out_as(build: Builder, folded: Node | None, node: Node) -> Node | None:
@@ -320,29 +331,27 @@ def _laid_out_as(build: Builder, folded: Node | None, node: Node) -> Node | None
     return build(aten.clone.default, folded, memory_format=torch.contiguous_format)
 
 
-def _replacement(node: Node, serial: bool) -> Node | None:
-    build = Builder(node)
+def _replacement(build: Builder, node: Node, serial: bool) -> Node | None:
     if node.target is aten.sum.dim_IntList:
-        dots = _fold_dots(build, node)
-        return dots if dots and _pays(build, dots, operand(node), node) else None
-    if (write := _as_write(build, node)) is None:
+        return _fold_dots(build, node)
+    if node.target not in WRITES or (write := _as_write(build, node)) is None:
         return None
     folded = _laid_out_as(build, _fold(build, write), node)
-    if folded and not _pays(build, folded, write.values, node):
-        folded = None
+    if folded and build.is_exact and may_round_twice(views.origin(folded)):
+        return None
     return (serial and _hand_back(build, write, folded)) or folded
 
 
 def _never_save(avoided: Node, replacement: Node) -> None:
     """Where the backward pass still reads what we have not made, it is to gather that again."""
-    owner = views.path_to(before_reshapes(replacement))[0]
+    owner = views.origin(replacement)
     if owner.target is not STAND_IN:
         return
-    kept = {views.path_to(before_reshapes(each))[0] for each in owner.all_input_nodes}
+    kept = {views.origin(each) for each in owner.all_input_nodes}
     pending, seen = [avoided], set()
     while pending:
         node = pending.pop()
-        source = views.path_to(before_reshapes(node))[0]
+        source = views.origin(node)
         if node in seen or source in kept or not (source.target in READS or is_pointwise(source)):
             continue
         seen.add(node)
@@ -353,10 +362,10 @@ def _never_save(avoided: Node, replacement: Node) -> None:
             pending += [] if node.target in READS else node.all_input_nodes
 
 
-def _pass_one_number(node: Node, position: int) -> None:
+def _pass_one_number(build: Builder, node: Node, position: int) -> None:
     """In the place of a tensor of zeros or ones, which the partitioner would make and even save."""
-    given, build = operand(node, position), Builder(node)
-    full = views.path_to(before_reshapes(given))[0]
+    given = operand(node, position)
+    full = views.origin(given)
     # The result takes its layout from the input.
     any_layout = position > 0 or is_contiguous(value(given))
     if full.target is not aten.full.default or value(full).dtype != value(given).dtype:
@@ -368,15 +377,19 @@ def _pass_one_number(node: Node, position: int) -> None:
 
 def fuse(graph: Graph, serial: bool) -> None:
     """`serial` says that Inductor's code will have one thread. Needs the fake mode."""
-    for node in [node for node in graph.nodes if node.target in (*WRITES, aten.sum.dim_IntList)]:
-        found = _replacement(node, serial)
+    rules = Rules(graph)
+    for node in list(graph.nodes):
+        found = _replacement(Builder(node, rules), node, serial)
         if found and views.same_layout(value(found), value(node)):
             node.replace_all_uses_with(found)
             if node.target in WRITES:
                 _never_save(operand(node, 2), found)
+            node = views.origin(found)
+        if is_extreme(node):
+            rules.keep_operands(node)
     graph.eliminate_dead_code()
     for node in [node for node in graph.nodes if node.target in (*WRITES, _PUT_MATCHES)]:
-        _pass_one_number(node, 0)
+        _pass_one_number(Builder(node, rules), node, 0)
         if node.target is STAND_IN:
-            _pass_one_number(node, 2)
+            _pass_one_number(Builder(node, rules), node, 2)
     graph.eliminate_dead_code()

@@ -11,20 +11,17 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from . import views
+from .legality import PUT_BACKWARD, READS, Rules, is_extreme
 from .siblings import is_plain
-from .sizes import all_same, is_expanded_along, is_usually_within, same, same_beside, span_in
-from .views import aten, operand
+from .sizes import all_same, is_expanded_along, same, same_beside, span_in
+from .views import aten, operand, value
 
 _RESHAPES = {*views.RESHAPES, aten.clone.default}
 # The partitioner reads which pass a node belongs to, and whether it is checkpointed.
 _INHERITED = {"partitioner_tag", "recompute", "ac_graph_id", "custom", "stack_trace"}
-_PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
 CAST = torch.ops.prims.convert_element_type.default
-READS = {aten.index.Tensor, aten.gather.default, aten.embedding.default, _PUT_BACKWARD}
-
-
-def value(node: Node) -> Tensor:
-    return node.meta["val"]
+# How many steps a fold looks back. Each takes a few frames of Python's stack.
+_DEEPEST = 48
 
 
 def is_pointwise(node: Node) -> bool:
@@ -38,15 +35,15 @@ def before_reshapes(node: Node) -> Node:
     return node
 
 
-def same_node(a: Any, b: Any) -> bool:
+def same_node(a: Node, b: Node) -> bool:
     """Whether they are one node, or the same views of one."""
-    if not (isinstance(a, Node) and isinstance(b, Node)):
-        return not isinstance(a, Node) and not isinstance(b, Node) and a == b
-    return a is b or (
-        views.is_view(a)
-        and (a.target, a.kwargs, len(a.args)) == (b.target, b.kwargs, len(b.args))
-        and all(map(same_node, a.args, b.args))
-    )
+    while a is not b:
+        if not views.is_view(a):
+            return False
+        if (a.target, a.kwargs, a.args[1:]) != (b.target, b.kwargs, b.args[1:]):
+            return False
+        a, b = operand(a), operand(b)
+    return True
 
 
 def first_form(vector: Node) -> Node:
@@ -68,10 +65,21 @@ def first_form(vector: Node) -> Node:
 class Builder:
     """Adds nodes, with their fake values, just before one that they will replace."""
 
-    def __init__(self, anchor: Node) -> None:
+    def __init__(self, anchor: Node, rules: Rules) -> None:
         self._anchor = anchor
-        self.added: set[Node] = set()
+        self.rules = rules
+        # Whether the values must keep their bits, so that no step may move onto a table.
+        self.is_exact = is_extreme(anchor)
         self.gathers: dict[tuple[Node, int], Gather | None] = {}
+        self.depth = 0
+
+    def source_of(self, node: Node) -> Node | None:
+        """The node before any reshapes, if a fold may look behind all of them and it."""
+        while self.depth < _DEEPEST and self.rules.may_look_behind(node):
+            if node.target not in _RESHAPES:
+                return node
+            node = operand(node)
+        return None
 
     def __call__(self, op: Any, *args: Any, **keywords: Any) -> Node:
         fakes, fake_keywords = map_arg((args, keywords), lambda node: node.meta["val"])
@@ -80,7 +88,6 @@ class Builder:
             node = self._anchor.graph.call_function(op, args, keywords)
         node.meta = {key: each for key, each in self._anchor.meta.items() if key in _INHERITED}
         node.meta["val"] = result
-        self.added.add(node)
         return node
 
     def size(self, node: Node, dim: int) -> int | Node:
@@ -151,7 +158,7 @@ def _as_read(build: Builder, node: Node, span: range) -> Gather | None:
         return None
     if value(index).dim() != len(span) or value(index).dtype not in (torch.int64, torch.int32):
         return None
-    if node.target is _PUT_BACKWARD:
+    if node.target is PUT_BACKWARD:
         rows, accumulate, skip = value(table).shape, args[3], args[4]
         whole = (*rows[:dim], *value(index).shape, *rows[dim + 1 :])
         if not accumulate or skip or not all_same(value(node).shape, whole):
@@ -192,6 +199,8 @@ def _through_pointwise(build: Builder, node: Node, dim: int) -> Gather | None:
     # An integer division might fail on a row that no position selects.
     if not isinstance(result, Tensor) or not result.is_floating_point() or node.is_impure():
         return None
+    if build.is_exact:
+        return None
     found: dict[Node, Gather] = {}
     for each in node.all_input_nodes:
         tensor = each.meta.get("val")
@@ -206,8 +215,7 @@ def _through_pointwise(build: Builder, node: Node, dim: int) -> Gather | None:
         return None
     first = next(iter(found.values()))
     count = value(first.table).shape[first.dim]
-    # Beyond that it would be more work than it saves.
-    if not is_usually_within(count, result.shape[dim]) or not all(
+    if not all(
         same_node(rows.index, first.index) and same(value(rows.table).shape[rows.dim], count)
         for rows in found.values()
     ):
@@ -222,12 +230,16 @@ def _through_pointwise(build: Builder, node: Node, dim: int) -> Gather | None:
 def gather_behind(build: Builder, node: Node, dim: int) -> Gather | None:
     """The node as a gather along `dim`. Any node that this adds may be left unused."""
     if (node, dim) not in build.gathers:
+        build.depth += 1
         build.gathers[node, dim] = _find_gather(build, node, dim)
+        build.depth -= 1
     return build.gathers[node, dim]
 
 
 def _find_gather(build: Builder, node: Node, dim: int) -> Gather | None:
-    source = before_reshapes(node)
+    source = build.source_of(node)
+    if source is None or same(value(node).numel(), 0):
+        return None
     views_of_rows = (aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.select.int)
     known = source.target in (*READS, *views_of_rows) or is_pointwise(source)
     if not known or not is_plain(value(node)):
@@ -243,6 +255,8 @@ def _find_gather(build: Builder, node: Node, dim: int) -> Gather | None:
     else:
         return None
     if found is None or not is_plain(value(found.table), value(found.index)):
+        return None
+    if same(value(found.table).numel(), 0):
         return None
     table = build.reshape_like(found.table, found.dim, node, dim)
     return dataclasses.replace(found, table=table, dim=dim)

@@ -16,17 +16,18 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.decomposition import select_decomp_table
 
 from . import fusion, siblings, tracing
+from .legality import note_clones
 
 
 class BadIndex(IndexError, RuntimeError):
     """PyTorch's indexed operators raise one or the other, and a program may catch either."""
 
 
-class Fusion(CustomGraphPass):
+class _Pass(CustomGraphPass):
     """Runs the program's own passes first, since ours takes their place in the config."""
 
-    def __init__(self, serial: bool, theirs: Any) -> None:
-        self._serial = serial
+    def __init__(self, name: str, ours: Callable[[fx.Graph], None], theirs: Any) -> None:
+        self._name, self._ours = name, ours
         self._theirs = (
             list(theirs) if isinstance(theirs, (list, tuple)) else [theirs] * bool(theirs)
         )
@@ -34,16 +35,33 @@ class Fusion(CustomGraphPass):
     def __call__(self, graph: fx.Graph) -> None:
         for each in self._theirs:
             each(graph)
-        if mode := detect_fake_mode([node.meta.get("val") for node in graph.nodes]):
-            with mode, enable_python_dispatcher():
-                fusion.fuse(graph, self._serial)
+        self._ours(graph)
 
     def uuid(self) -> Any:
         """None keeps Inductor from caching, as a pass with no such name does by itself."""
         names = [
             each.uuid() if isinstance(each, CustomGraphPass) else None for each in self._theirs
         ]
-        return None if None in names else ("pypto", self._serial, *names)
+        return None if None in names else ("pypto", self._name, *names)
+
+
+def _fuse(serial: bool, graph: fx.Graph) -> None:
+    if mode := detect_fake_mode([node.meta.get("val") for node in graph.nodes]):
+        with mode, enable_python_dispatcher():
+            fusion.fuse(graph, serial)
+
+
+class Fusion(_Pass):
+    def __init__(self, serial: bool, theirs: Any) -> None:
+        super().__init__(f"fusion, serial={serial}", functools.partial(_fuse, serial), theirs)
+
+
+def joint_passes(serial: bool) -> dict[str, Any]:
+    """Patches for Inductor's config."""
+    return {
+        "joint_custom_pre_pass": _Pass("clones", note_clones, config.joint_custom_pre_pass),
+        "joint_custom_post_pass": Fusion(serial, config.joint_custom_post_pass),
+    }
 
 
 class Decompositions(dict[Any, siblings.Decomposition]):
@@ -77,7 +95,7 @@ def compile_graph(
         # Dynamo compiles again if the number of threads changes.
         threads = config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()
         serial = threads == 1 and not config.cpp.dynamic_threads
-        patches["joint_custom_post_pass"] = Fusion(serial, config.joint_custom_post_pass)
+        patches.update(joint_passes(serial))
         decompositions = Decompositions()
     if serial:
         # The backward graph is compiled later, when there may be more.

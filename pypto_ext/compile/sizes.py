@@ -82,8 +82,3 @@ def usual(size: Size) -> int:
 
 def usual_bytes(tensor: Tensor) -> int:
     return tensor.itemsize * usual(tensor.numel())
-
-
-def is_usually_within(size: Size, limit: Size) -> bool:
-    """Only for choices that affect no result. A limit that depends on data is taken to be large."""
-    return usual(size) <= (usual(limit) or math.inf)

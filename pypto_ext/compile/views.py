@@ -62,6 +62,10 @@ def operand(node: Node, position: int = 0) -> Node:
     return found
 
 
+def value(node: Node) -> Tensor:
+    return node.meta["val"]
+
+
 def is_input(node: Node) -> bool:
     return node.op in ("placeholder", "get_attr")
 
@@ -78,6 +82,13 @@ def path_to(node: Node) -> list[Node]:
     while is_view(path[-1]):
         path.append(operand(path[-1]))
     return path[::-1]
+
+
+def origin(node: Node) -> Node:
+    """The node whose elements these are, behind any views and copies."""
+    while is_view(node) or node.target is aten.clone.default:
+        node = operand(node)
+    return node
 
 
 def with_views(nodes: Iterable[Node], also: Any = ()) -> dict[Node, None]:

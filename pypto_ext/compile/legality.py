@@ -1,0 +1,155 @@
+"""When a compiled graph may make a write's values in another way than the program does.
+
+To fold is to look behind a node, and read its operands in the place of its result. The values stay
+the same up to rounding, but four more things must hold.
+
+1. The backward pass runs later, when an input may have changed. So it reads no input again that
+   the graph updates, and no table that is larger than its selection. A change to any other is
+   PyTorch's version error.
+2. The gradient of an extreme goes to the values that equal the result. So those are made from what
+   the forward kernel read, by steps that round alike everywhere.
+3. A few rows of a large table never cost a pass over it, whatever sizes the graph was traced with.
+4. No guard fixes a dynamic size, or narrows the range that the program gave it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils.checkpoint import CheckpointPolicy
+
+from . import views
+from .sizes import Size, expression, is_contiguous, usual
+from .views import aten, operand, value
+
+PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
+READS = {aten.index.Tensor, aten.gather.default, aten.embedding.default, PUT_BACKWARD}
+_CLONED = "pypto_cloned"
+
+
+def is_within(size: Size, limit: Size) -> bool:
+    """Whether `size <= limit` in every call. A guard may say so, if the limit is free to grow."""
+    if statically_known_true(size <= limit):
+        return True
+    if not isinstance(limit, torch.SymInt) or not 0 < usual(size) <= usual(limit):
+        return False
+    growing = (expression(limit) / expression(size)).as_numer_denom()[0].free_symbols
+    tops = [limit.node.shape_env.bound_sympy(symbol).upper for symbol in growing]
+    return bool(tops) and min(tops) > 2**62 and bool(size <= limit)
+
+
+def may_read_table(table: Node, dim: int, index: Node, contiguous: bool = False) -> bool:
+    """Whether a kernel may take the table in the place of the rows that the index selects.
+
+    Inductor would compute all of one that is not an input. `contiguous` is for a kernel that
+    copies any other.
+    """
+    tensor = views.region(table) if views.is_input(views.path_to(table)[0]) else None
+    if tensor is not None and not tensor.is_neg() and not tensor.is_conj():
+        if not contiguous or is_contiguous(tensor):
+            return True
+    return is_within(value(table).shape[dim], value(index).numel())
+
+
+def is_extreme(node: Node) -> bool:
+    """Whether it is an indexed write, ours or PyTorch's, that takes a maximum or a minimum."""
+    names = [each for each in (*node.args, *node.kwargs.values()) if isinstance(each, str)]
+    return "amax" in names or "amin" in names
+
+
+def may_round_twice(kernel: Node) -> bool:
+    """Whether it reads a copy of computed floats. Inductor may compute them again to make that."""
+    owners = [views.path_to(each)[0] for each in kernel.all_input_nodes]
+    copies = [each for each in owners if each.target is aten.clone.default]
+    return any(value(c).is_floating_point() and not views.is_input(views.origin(c)) for c in copies)
+
+
+def note_clones(graph: Graph) -> None:
+    """Runs before Inductor drops idle clones.
+
+    One is the only sign of an update of an input that has a gradient, since that is made after the
+    graph. And a program that clones an input itself may change it before the backward pass.
+    """
+    for node in graph.find_nodes(op="placeholder"):
+        if any(user.target is aten.clone.default and not user.kwargs for user in node.users):
+            node.meta[_CLONED] = True
+
+
+def _storage(node: Node) -> object:
+    tensor = node.meta.get("val")
+    is_dense = isinstance(tensor, Tensor) and tensor.layout == torch.strided
+    return value(node).untyped_storage() if is_dense else node
+
+
+def _before_backward(graph: Graph) -> Iterator[Node]:
+    """The nodes of the forward pass that the backward pass reads, or could compute again."""
+    late: set[Node] = set()
+    for node in graph.nodes:
+        is_tangent = node.op == "placeholder" and "tangents" in node.name
+        is_tagged = "backward" in node.meta.get("partitioner_tag", "")
+        if node.op != "output" and (is_tangent or is_tagged or late & {*node.all_input_nodes}):
+            late.add(node)
+    reached = set(late)
+    for node in reversed(graph.nodes):
+        if node not in reached or isinstance(node.meta.get("val"), torch.SymInt):
+            continue
+        if node not in late:
+            yield node
+        # The partitioner saves what our kernels return.
+        if node in late or getattr(node.target, "namespace", "") != "pypto":
+            reached.update(node.all_input_nodes)
+
+
+class Rules:
+    """For one graph of both passes, or of inference, before it is partitioned."""
+
+    def __init__(self, graph: Graph) -> None:
+        copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
+        cloned = [node for node in graph.find_nodes(op="placeholder") if _CLONED in node.meta]
+        self._updated = {_storage(node) for node in (*map(operand, copies), *cloned)}
+        self._kept: set[Node] = set()
+        for node in _before_backward(graph):
+            if self._reads_what_may_change(node):
+                self._kept.add(node)
+                # A checkpoint of the program's own has asked for the opposite.
+                node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+
+    def _is_updated(self, node: Node) -> bool:
+        return views.is_input(node) and _storage(node) in self._updated
+
+    def _reads_what_may_change(self, node: Node) -> bool:
+        if views.is_view(node):
+            return False
+        if any(self._is_updated(views.path_to(each)[0]) for each in node.all_input_nodes):
+            return True
+        if node.target not in READS:
+            return False
+        return not is_within(value(operand(node)).numel(), value(node).numel())
+
+    def may_look_behind(self, node: Node) -> bool:
+        """No fold may, in either pass: the partitioner saves only what the forward pass makes."""
+        return node not in self._kept
+
+    def keep_operands(self, extreme: Node) -> None:
+        """Has the backward pass compare the very values that the kernel read."""
+        for each in extreme.all_input_nodes:
+            owner = views.path_to(each)[0]
+            tensor = owner.meta.get("val")
+            if isinstance(tensor, Tensor) and tensor.is_floating_point():
+                self._kept.add(owner)
+                owner.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+    def may_update_input(self, table: Node) -> bool:
+        """Whether a write into this tensor may be made in the caller's memory."""
+        while table.args and isinstance(table.args[0], Node):
+            table = table.args[0]
+        return self._is_updated(table)
+
+    def may_copy(self, table: Node, dim: int, index: Node) -> bool:
+        """Whether a write through this index may be made on a copy of its table."""
+        rows = value(table).shape[dim]
+        return not self.may_update_input(table) and is_within(rows, value(index).numel())
