@@ -68,7 +68,7 @@ def _put_in_view(*args: Any) -> Tensor:
     )
 
 
-def _table(update: Callable[..., Tensor]) -> dict[Any, Callable[..., Tensor]]:
+def _table(update: Callable[..., Tensor]) -> dict[Any, Callable[..., Any]]:
     def put(
         input: Tensor, indices: Any, values: Tensor, accumulate: bool = False, **options: Any
     ) -> Tensor:
