@@ -224,3 +224,27 @@ def test_a_selection_may_become_smaller_than_its_table(bounds):
         arguments = (x, marked(w, **bounds), marked(torch.randint(9, [count]), **bounds))
         gradients = [torch.autograd.grad(f(*arguments).sum(), w) for f in (ours, function)]
         torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(
+    ("statement", "dtype"),
+    [
+        ("cache.index_add_(0, i, v)", torch.float32),
+        ("cache.index_copy_(0, i, v)[i] * 2", torch.float32),
+        ("cache.index_add_(0, i, v).index_reduce_(0, i, v * 3, 'amax')", torch.float32),
+        ("cache.index_add_(0, i.clamp(max=3), v, alpha=0.5)", torch.bfloat16),
+    ],
+)
+@pytest.mark.parametrize("layout", ["base[:, :32]", "base.view(64, -1)[:32].T", "base[::2, ::2]"])
+def test_an_input_with_gaps_is_updated_in_place(statement, dtype, layout):
+    function = eval(f"lambda cache, i, v: {statement}")
+    bases = [ones(2**14, 64, dtype=dtype) for _ in range(2)]
+    caches = [eval(layout, {"base": base}) for base in bases]
+    ours, rest = compiled(function), (T([7, 3]), torch.arange(64).view(2, 32).to(dtype))
+    assert torch.equal(ours(caches[0], *rest), function(caches[1], *rest))
+    assert torch.equal(*bases)
+    assert allocated(lambda: ours(caches[0], *rest)) < 4096
+    before = bases[0].clone()
+    with pytest.raises(IndexError):
+        ours(caches[0], T([0, -(2**20)]), rest[1])
+    assert torch.equal(bases[0], before)

@@ -17,7 +17,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import has_side_effect, map_aggregate
 
 from . import order, views
-from .sizes import same
+from .sizes import all_same, same
 from .views import aten, operand
 
 _ops = torch.ops.pypto
@@ -78,16 +78,34 @@ def _write_back(node: Node) -> Node | None:
     return copies[0] if views.is_input(node) and len(copies) == 1 else None
 
 
-def _fold(put: Node) -> tuple[list[Node], Node] | None:
-    """The nodes from `put` to the new value of the whole tensor, and the node of its old value."""
+def _can_become(step: Node, part: Tensor) -> bool:
+    """Whether `part` can take the step's place. The result of a sibling has other strides."""
+    traced = step.meta["val"]
+    if views.same_layout(traced, part):
+        return True
+    kinds = [(each.dtype, each.is_conj(), each.is_neg()) for each in (traced, part)]
+    if kinds[0] != kinds[1] or not all_same(traced.shape, part.shape):
+        return False
+    tensors = {step: part}
+    for heir in list(views.with_views([step], also=_MAY_REUSE))[1:]:
+        tensor = tensors[operand(heir)]
+        if views.is_view(heir):
+            tensor = views.apply(heir.target, tensor, heir.args[1:], heir.kwargs)
+        if tensor is None or heir.target in _STRIDED:
+            return False
+        tensors[heir] = tensor
+    return True
+
+
+def _fold(put: Node) -> tuple[list[Node], Node, Tensor] | None:
+    """The nodes from `put` to the whole tensor's new value, its old value, and its layout."""
     owner = views.path_to(operand(put))[0]
     part = views.region(operand(put))
     steps, parent, best = [put], operand(put), None
     while part is not None:
         step = steps[-1]
-        fits = not views.is_view(step) and views.same_layout(step.meta["val"], part)
-        if fits and views.is_whole(parent):
-            best = (list(steps), parent)
+        if not views.is_view(step) and views.is_whole(parent) and _can_become(step, part):
+            best = (list(steps), parent, part)
         if len(step.users) != 1:
             break
         (user,) = step.users
@@ -101,7 +119,7 @@ def _fold(put: Node) -> tuple[list[Node], Node] | None:
             view = views.VIEW_OF_SCATTER[user.target]
             replaced = views.apply(view, around, user.args[2:], user.kwargs)
             part = around if views.same_region(replaced, part) else None
-        else:
+        elif user.target is not aten.clone.default:
             break
         steps.append(user)
     return best
@@ -150,7 +168,7 @@ def _plan_one(put: Node) -> None:
     folded = _fold(put)
     if folded is None:
         return
-    steps, whole = folded
+    steps, whole, layout = folded
     # AOTInductor may fetch one buffer more than once.
     twins = [node for node in put.graph.find_nodes(op="get_attr") if node.target == owner.target]
     aliases = views.with_views([owner, *twins])
@@ -169,7 +187,10 @@ def _plan_one(put: Node) -> None:
     with put.graph.inserting_before(put):
         args = (put.args[0], whole, *put.args[1:3])
         planned = put.graph.call_function(_planned, args, update_options(put))
-    planned.meta.update(val=steps[-1].meta["val"], stack_trace=put.meta.get("stack_trace"))
+    result = steps[-1].meta["val"]
+    if not views.same_layout(result, layout):
+        result = layout.new_empty_strided(layout.shape, layout.stride())
+    planned.meta.update(val=result, stack_trace=put.meta.get("stack_trace"))
     steps[-1].replace_all_uses_with(planned)
     for step in reversed(steps):
         put.graph.erase_node(step)

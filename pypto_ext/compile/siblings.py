@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from .._native import binding
+from .legality import is_within
 from .sizes import is_expanded_along, may_be_same, same
 from .views import aten
 
@@ -82,9 +83,23 @@ def _index_add_in_parts(
 ) -> Tensor | None:
     """For the dtypes whose product with alpha might round too early, or change its type."""
     if input.dtype in _HALVES and source.dtype == input.dtype:
-        wide = _index_add(input.float(), dim, index, source.float(), alpha=alpha)
-        return wide if wide is None else wide.to(input.dtype)
+        return _index_add_in_float32(input, dim, index, source.float() * alpha)
     return _by_vector(input, dim, index, source * alpha, "sum")
+
+
+def _index_add_in_float32(input: Tensor, dim: int, index: Tensor, terms: Tensor) -> Tensor | None:
+    """Of a large table it widens only the selected rows. Equal entries share a slot among those."""
+    if input.dim() == 0 or is_within(input.shape[dim], index.numel()) or same(input.numel(), 0):
+        sums = _by_vector(input.float(), dim, index, terms, "sum")
+        return sums if sums is None else sums.to(input.dtype)
+    # The last write refuses a bad entry.
+    inside = index.reshape(-1).clamp(0, input.shape[dim] - 1)
+    rows = inside.sort().values
+    slots = torch.searchsorted(rows, inside)
+    sums = _by_vector(input.index_select(dim, rows).float(), dim, slots, terms, "sum")
+    if sums is None:
+        return None
+    return _by_vector(input, dim, index, sums.index_select(dim, slots).to(input.dtype))
 
 
 def _index_reduce(
