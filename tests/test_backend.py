@@ -3,10 +3,10 @@
 import random
 
 import calls
-import messages
+import folds
 import pytest
 import torch
-from messages import EDGES, calls_in, largest_operand, without_codegen
+from folds import EDGES, calls_in, largest_operand, without_codegen
 from oracle import assert_same
 from support import allocated
 
@@ -92,8 +92,8 @@ def test_generated_programs():
     folded = 0
     for seed in range(40):
         torch.manual_seed(seed)
-        program, graphs = messages.draw(random.Random(seed)), []
-        saved = messages.check(program, without_codegen(graphs))
+        program, graphs = folds.draw(random.Random(seed)), []
+        saved = folds.check(program, without_codegen(graphs))
         assert not pytorchs_writes(graphs), program
         assert max(saved, largest_operand(graphs[:1])) < EDGES, program
         # The ties of an extreme, and the gradient of a slice, may still be made.

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from messages import without_codegen
+from folds import without_codegen
 from support import allocated
 from torch import ones, zeros
 

@@ -1,6 +1,6 @@
 """Draws message-passing programs in PyTorch's spellings, and checks backend="pypto" on them.
 
-`python tests/messages.py FIRST_SEED COUNT` checks them with Inductor's code. The tests mostly stop
+`python tests/folds.py FIRST_SEED COUNT` checks them with Inductor's code. The tests mostly stop
 short of that, and run the rewritten graphs as they are.
 """
 
