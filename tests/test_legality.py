@@ -5,6 +5,7 @@ import torch
 from folds import without_codegen
 from support import allocated
 from torch import ones, zeros
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import pypto_ext as pypto
 
@@ -131,6 +132,18 @@ def test_an_extreme_of_rounded_products_finds_its_winner(rows, dtype):
     w = torch.full([2, 1], 1.3, dtype=dtype, requires_grad=True)
     compiled(function)(x, w, S, D).sum().backward()
     assert (x.grad[:2] == w).all() and not x.grad[2:].any()
+
+
+def test_an_extreme_finds_a_constant_and_a_winner_in_one_graph_of_both_passes():
+    def gradient(x, w, s):
+        x = x.detach().requires_grad_()
+        start = torch.full([3, 4], 1.1, dtype=x.dtype)
+        best = start.scatter_reduce(0, s[:, None].expand(2, 4), x[s] * w, "amax")
+        return torch.autograd.grad(best.sum(), x)[0]
+
+    x, w = torch.full([2, 4], 1.1).bfloat16(), T([[1.3], [1]]).bfloat16()
+    result = compiled(make_fx(gradient)(x, w, S))(x, w, S)
+    assert result.tolist() == [[w[0].item()] * 4, [0.5] * 4]
 
 
 def test_a_cast_of_matched_values_is_kept():

@@ -28,7 +28,7 @@ from .gathers import (
     same_node,
 )
 from .in_place import WRITES, update_options
-from .legality import READS, Rules, is_extreme, is_within, may_read_table, may_round_twice
+from .legality import READS, Rules, is_within, may_read_table
 from .siblings import STAND_IN, is_plain
 from .sizes import all_same, is_contiguous, same, same_beside, span_in, usual_bytes
 from .views import aten, operand, value
@@ -337,8 +337,6 @@ def _replacement(build: Builder, node: Node, serial: bool) -> Node | None:
     if node.target not in WRITES or (write := _as_write(build, node)) is None:
         return None
     folded = _laid_out_as(build, _fold(build, write), node)
-    if folded and build.is_exact and may_round_twice(views.origin(folded)):
-        return None
     return (serial and _hand_back(build, write, folded)) or folded
 
 
@@ -379,14 +377,15 @@ def fuse(graph: Graph, serial: bool) -> None:
     """`serial` says that Inductor's code will have one thread. Needs the fake mode."""
     rules = Rules(graph)
     for node in list(graph.nodes):
-        found = _replacement(Builder(node, rules), node, serial)
+        build = Builder(node, rules)
+        found = _replacement(build, node, serial)
         if found and views.same_layout(value(found), value(node)):
             node.replace_all_uses_with(found)
             if node.target in WRITES:
                 _never_save(operand(node, 2), found)
             node = views.origin(found)
-        if is_extreme(node):
-            rules.keep_operands(node)
+        if build.is_exact:
+            rules.store_operands(node)
     graph.eliminate_dead_code()
     for node in [node for node in graph.nodes if node.target in (*WRITES, _PUT_MATCHES)]:
         _pass_one_number(Builder(node, rules), node, 0)

@@ -11,7 +11,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from . import views
-from .legality import PUT_BACKWARD, READS, Rules, is_extreme
+from .legality import PUT_BACKWARD, READS, Rules
 from .siblings import is_plain
 from .sizes import all_same, is_expanded_along, same, same_beside, span_in
 from .views import aten, operand, value
@@ -69,7 +69,7 @@ class Builder:
         self._anchor = anchor
         self.rules = rules
         # Whether the values must keep their bits, so that no step may move onto a table.
-        self.is_exact = is_extreme(anchor)
+        self.is_exact = rules.is_compared(anchor)
         self.gathers: dict[tuple[Node, int], Gather | None] = {}
         self.depth = 0
 

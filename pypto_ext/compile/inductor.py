@@ -24,6 +24,7 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
 from . import in_place, views
+from .legality import STORED
 from .sizes import expression
 
 _PUT_IN_VIEW = torch.ops.pypto._put_in_view_.default
@@ -94,6 +95,11 @@ def _lower_write(box: TensorBox, view: TensorBox, *args: Any, **keywords: Any) -
         box.data = base.data
 
 
+def _lower_stored(box: TensorBox) -> TensorBox:
+    box.realize()
+    return box
+
+
 def _aliasing_outputs(graph: Graph) -> set[int]:
     """The results that AOTAutograd knows to be inputs, or views of them."""
     (output,) = graph.find_nodes(op="output")
@@ -149,6 +155,7 @@ def install() -> None:
     _library.impl("_write_", _write, "CompositeExplicitAutograd")
     write = torch.ops.pypto._write_.default
     register_lowering(write, type_promotion_kind=None)(_lower_write)
+    register_lowering(STORED, type_promotion_kind=None)(_lower_stored)
 
     @functools.wraps(theirs)
     def ours(*args: Any, **keywords: Any) -> Any:

@@ -14,10 +14,12 @@ the same up to rounding, but four more things must hold.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
@@ -29,6 +31,12 @@ from .views import aten, operand, value
 PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
 READS = {aten.index.Tensor, aten.gather.default, aten.embedding.default, PUT_BACKWARD}
 _CLONED = "pypto_cloned"
+
+# The same values, made once. Inductor lowers it to no code, and no fold looks behind it.
+_library = torch.library.Library("pypto", "FRAGMENT")
+_library.define("_stored(Tensor self) -> Tensor")
+_library.impl("_stored", torch.clone, "CompositeExplicitAutograd")
+STORED = torch.ops.pypto._stored.default
 
 
 def is_within(size: Size, limit: Size) -> bool:
@@ -55,19 +63,6 @@ def may_read_table(table: Node, dim: int, index: Node, contiguous: bool = False)
     return is_within(value(table).shape[dim], value(index).numel())
 
 
-def is_extreme(node: Node) -> bool:
-    """Whether it is an indexed write, ours or PyTorch's, that takes a maximum or a minimum."""
-    names = [each for each in (*node.args, *node.kwargs.values()) if isinstance(each, str)]
-    return "amax" in names or "amin" in names
-
-
-def may_round_twice(kernel: Node) -> bool:
-    """Whether it reads a copy of computed floats. Inductor may compute them again to make that."""
-    owners = [views.path_to(each)[0] for each in kernel.all_input_nodes]
-    copies = [each for each in owners if each.target is aten.clone.default]
-    return any(value(c).is_floating_point() and not views.is_input(views.origin(c)) for c in copies)
-
-
 def note_clones(graph: Graph) -> None:
     """Runs before Inductor drops idle clones.
 
@@ -77,6 +72,27 @@ def note_clones(graph: Graph) -> None:
     for node in graph.find_nodes(op="placeholder"):
         if any(user.target is aten.clone.default and not user.kwargs for user in node.users):
             node.meta[_CLONED] = True
+
+
+def _is_ours(node: Node) -> bool:
+    return getattr(node.target, "namespace", "") == "pypto"
+
+
+def _is_float(node: Node) -> bool:
+    tensor = node.meta.get("val")
+    return isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.is_cpu
+
+
+def _compares(node: Node) -> bool:
+    comparisons = (aten.eq.Tensor, torch.ops.pypto._index_update_backward.default)
+    return node.target in comparisons and _is_float(operand(node))
+
+
+def _round_constant(full: Node) -> None:
+    """Inductor's code holds the number as it is written, even where the tensor is stored."""
+    if isinstance(number := full.args[1], (int, float)):
+        with unset_fake_temporarily():
+            full.update_arg(1, torch.tensor(number, dtype=value(full).dtype, device="cpu").item())
 
 
 def _storage(node: Node) -> object:
@@ -100,7 +116,7 @@ def _before_backward(graph: Graph) -> Iterator[Node]:
         if node not in late:
             yield node
         # The partitioner saves what our kernels return.
-        if node in late or getattr(node.target, "namespace", "") != "pypto":
+        if node in late or not _is_ours(node):
             reached.update(node.all_input_nodes)
 
 
@@ -111,6 +127,8 @@ class Rules:
         copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
         cloned = [node for node in graph.find_nodes(op="placeholder") if _CLONED in node.meta]
         self._updated = {_storage(node) for node in (*map(operand, copies), *cloned)}
+        before = itertools.dropwhile(lambda node: not _compares(node), reversed(graph.nodes))
+        self._before_comparison = set(before)
         self._kept: set[Node] = set()
         for node in _before_backward(graph):
             if self._reads_what_may_change(node):
@@ -134,14 +152,28 @@ class Rules:
         """No fold may, in either pass: the partitioner saves only what the forward pass makes."""
         return node not in self._kept
 
-    def keep_operands(self, extreme: Node) -> None:
-        """Has the backward pass compare the very values that the kernel read."""
+    def is_compared(self, node: Node) -> bool:
+        """Whether it is an extreme, ours or PyTorch's, whose winners a later node may look for."""
+        names = [each for each in (*node.args, *node.kwargs.values()) if isinstance(each, str)]
+        return ("amax" in names or "amin" in names) and node in self._before_comparison
+
+    def store_operands(self, extreme: Node) -> None:
+        """Has all readers share the values that the kernel reads.
+
+        Inductor would compute them again for each, in float32 or with another form of `tanh`.
+        """
         for each in extreme.all_input_nodes:
-            owner = views.path_to(each)[0]
-            tensor = owner.meta.get("val")
-            if isinstance(tensor, Tensor) and tensor.is_floating_point():
-                self._kept.add(owner)
-                owner.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+            origin = views.origin(each)
+            if not _is_float(origin) or views.is_input(origin) or _is_ours(origin):
+                continue
+            if origin.target is aten.full.default:
+                _round_constant(origin)
+            elif origin.target not in views.VIEW_OF_SCATTER or not self.may_update_input(origin):
+                with origin.graph.inserting_after(origin):
+                    stored = origin.graph.call_function(STORED, (origin,))
+                stored.meta.update(val=STORED(value(origin)), recompute=CheckpointPolicy.MUST_SAVE)
+                origin.replace_all_uses_with(stored)
+                stored.args = (origin,)
 
     def may_update_input(self, table: Node) -> bool:
         """Whether a write into this tensor may be made in the caller's memory."""
