@@ -179,6 +179,17 @@ def test_the_backend_keeps_the_meaning(statement):
     assert bool(our_calls(model, *arguments)) == STATEMENTS[statement]
 
 
+@pytest.mark.parametrize("backend", ["inductor", "pypto"])
+@pytest.mark.parametrize(("reduce", "right"), [("amax", [0, 1, 1]), ("prod", [3, 1, 1])])
+def test_the_old_values_of_an_updated_input_reach_the_backward_pass(backend, reduce, right):
+    def write(x, index, values):
+        return pypto.index_put_(x, index, values, reduce=reduce) * 1
+
+    x = T([2.0, 2, 2], requires_grad=True)
+    compiled(write, backend=backend)(x.clone(), T([0, 1]), T([3.0, 1])).sum().backward()
+    assert x.grad.tolist() == right
+
+
 def test_the_backend_trains_with_true_gradients():
     def model(values):
         x = torch.zeros(3)

@@ -1,13 +1,29 @@
 #include "autograd/nodes.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/zeros.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include "autograd/node_type.h"
 #include "autograd/reductions.h"
 #include "autograd/weights.h"
 
 namespace pypto::autograd {
+namespace {
+
+// Inductor would drop a clone, and save the input that is about to change. It keeps a write, even
+// one of no positions.
+Tensor lasting_copy(const Tensor& tensor) {
+  using namespace c10::impl;
+  const bool is_traced =
+      TorchDispatchModeTLS::get_mode(TorchDispatchModeKey::FUNCTIONAL).has_value();
+  if (!is_traced || tensor.dim() == 0) return tensor.clone();
+  const Indices none{at::empty({0}, tensor.options().dtype(at::kLong))};
+  return index_put({tensor, none, at::zeros({}, tensor.options()), {{.unique = true}}});
+}
+
+}  // namespace
 
 const std::type_info& node_type() { return typeid(IndexPutBackward); }
 
@@ -74,7 +90,7 @@ IndexPutBackward::IndexPutBackward(torch::autograd::edge_list edges, const Argum
   };
   const auto keep = [&](const Tensor* tensor, bool needed) {
     if (!tensor || !needed) return save({});
-    save(in_place && base(*tensor) == base(a.self) ? tensor->clone() : *tensor);
+    save(in_place && base(*tensor) == base(a.self) ? lasting_copy(*tensor) : *tensor);
   };
   const Tensor* const scale = a.options.values_scale;
   keep(&a.self, !linear && options_.update.include_self);
