@@ -243,6 +243,7 @@ def test_a_selection_may_become_smaller_than_its_table(bounds):
     ("statement", "dtype"),
     [
         ("cache.index_add_(0, i, v)", torch.float32),
+        ("cache.T.index_add_(1, i, (v * v[:, :1]).T)[:, i]", torch.float32),
         ("cache.index_copy_(0, i, v)[i] * 2", torch.float32),
         ("cache.index_add_(0, i, v).index_reduce_(0, i, v * 3, 'amax')", torch.float32),
         ("cache.index_add_(0, i.clamp(max=3), v, alpha=0.5)", torch.bfloat16),

@@ -97,6 +97,20 @@ def _can_become(step: Node, part: Tensor) -> bool:
     return True
 
 
+def _drop_clones(put: Node) -> None:
+    """A sibling's result is made contiguous, which the input that it goes back to need not be."""
+    step = put
+    while len(step.users) == 1 and (part := views.region(step)) is not None:
+        (user,) = step.users
+        if user.target in views.REARRANGEMENTS:
+            step = user
+        elif user.target is aten.clone.default and _can_become(user, part):
+            user.replace_all_uses_with(step)
+            put.graph.erase_node(user)
+        else:
+            return
+
+
 def _fold(put: Node) -> tuple[list[Node], Node, Tensor] | None:
     """The nodes from `put` to the whole tensor's new value, its old value, and its layout."""
     owner = views.path_to(operand(put))[0]
@@ -119,7 +133,7 @@ def _fold(put: Node) -> tuple[list[Node], Node, Tensor] | None:
             view = views.VIEW_OF_SCATTER[user.target]
             replaced = views.apply(view, around, user.args[2:], user.kwargs)
             part = around if views.same_region(replaced, part) else None
-        elif user.target is not aten.clone.default:
+        else:
             break
         steps.append(user)
     return best
@@ -165,6 +179,8 @@ def _plan_one(put: Node) -> None:
         return
     if write_back is not None and put not in order.needs(write_back, put):
         return
+    if write_back is not None:
+        _drop_clones(put)
     folded = _fold(put)
     if folded is None:
         return
