@@ -103,6 +103,16 @@ def test_generated_programs():
     assert folded >= 20
 
 
+def test_a_copy_of_the_table_does_not_stop_its_folds():
+    def function(x, w, edges):
+        return x.clone().index_add_(0, edges[1], x[edges[0]] * w)
+
+    graphs, w = [], torch.randn(EDGES, 1, requires_grad=True)
+    compiled = torch.compile(function, backend=without_codegen(graphs))
+    compiled(torch.randn(7, 3), w, torch.randint(7, [2, EDGES])).sum().backward()
+    assert calls_in(graphs)["gathered"] == calls_in(graphs)["_row_dots"] == 1
+
+
 def test_a_few_rows_do_not_have_a_whole_table_computed():
     def function(out, x, index):
         return out.index_add(0, index, (x * x)[index]).index_add(0, index, x[index].abs())

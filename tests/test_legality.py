@@ -1,5 +1,6 @@
 """Programs that a fold could change, each with its right answer. See compile/legality.py."""
 
+import calls
 import pytest
 import torch
 from folds import without_codegen
@@ -8,6 +9,7 @@ from torch import ones, zeros
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import pypto_ext as pypto
+from pypto_ext.compile import fusion
 
 T = torch.tensor
 S = D = T([0, 1])
@@ -90,7 +92,18 @@ def test_a_table_that_the_graph_updates_is_not_read_again(rows, tracked):
     assert w.grad.tolist() == [[4], [4]] and x.max() == 0.5
 
 
-def test_nor_is_an_index_or_a_factor_that_it_updates():
+def test_the_backward_pass_gets_the_clone_that_the_program_made():
+    def function(x, w, s):
+        out = zeros(2, 4).index_add(0, s, x.clone() * w)
+        x.mul_(0.5)
+        return out
+
+    x, w = ones(2, 4), ones(2, 1, requires_grad=True)
+    compiled(function)(x, w, S).sum().backward()
+    assert w.grad.tolist() == [[4], [4]]
+
+
+def test_an_index_or_a_factor_that_the_graph_updates_is_not_read_again():
     def function(x, w, s, c):
         out = scaled_sum((x[s] * c).relu(), w)
         s.zero_()
@@ -237,6 +250,17 @@ def test_a_selection_may_become_smaller_than_its_table(bounds):
         arguments = (x, marked(w, **bounds), marked(torch.randint(9, [count]), **bounds))
         gradients = [torch.autograd.grad(f(*arguments).sum(), w) for f in (ours, function)]
         torch.testing.assert_close(*gradients)
+
+
+def test_a_bad_index_of_a_large_message_damages_nothing(monkeypatch):
+    def function(out, x, s, d):
+        out.index_add_(0, d, x[s] - x[d])
+
+    monkeypatch.setattr(fusion, "_COSTLY_BYTES", 0)
+    out, x = zeros(2, 4), torch.arange(8.0).view(2, 4)
+    with calls.threads(1), pytest.raises(RuntimeError, match="out of bounds"):
+        compiled(function)(out, x, T([1, 5]), D)
+    assert not out.any()
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,8 @@ def _lower_write(box: TensorBox, view: TensorBox, *args: Any, **keywords: Any) -
 
 
 def _lower_stored(box: TensorBox) -> TensorBox:
+    if views.is_input(views.path_to(views.operand(V.graph.current_node))[0]):
+        return _copy(box)
     box.realize()
     return box
 

@@ -32,7 +32,7 @@ PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
 READS = {aten.index.Tensor, aten.gather.default, aten.embedding.default, PUT_BACKWARD}
 _CLONED = "pypto_cloned"
 
-# The same values, made once. Inductor lowers it to no code, and no fold looks behind it.
+# The same values in memory of their own, made once. No fold or pass looks behind it.
 _library = torch.library.Library("pypto", "FRAGMENT")
 _library.define("_stored(Tensor self) -> Tensor")
 _library.impl("_stored", torch.clone, "CompositeExplicitAutograd")
@@ -47,7 +47,7 @@ def is_within(size: Size, limit: Size) -> bool:
         return False
     growing = (expression(limit) / expression(size)).as_numer_denom()[0].free_symbols
     tops = [limit.node.shape_env.bound_sympy(symbol).upper for symbol in growing]
-    return bool(tops) and min(tops) > 2**62 and bool(size <= limit)
+    return bool(tops) and min(tops) > 2**64 and bool(size <= limit)
 
 
 def may_read_table(table: Node, dim: int, index: Node, contiguous: bool = False) -> bool:
@@ -66,12 +66,24 @@ def may_read_table(table: Node, dim: int, index: Node, contiguous: bool = False)
 def note_clones(graph: Graph) -> None:
     """Runs before Inductor drops idle clones.
 
-    One is the only sign of an update of an input that has a gradient, since that is made after the
-    graph. And a program that clones an input itself may change it before the backward pass.
+    An input with a gradient is updated after the graph, and the only sign of that is that the graph
+    reads it through a clone. Any clone that the backward pass reads must stay, since the input may
+    have changed by then.
     """
+    late = _backward(graph)
     for node in graph.find_nodes(op="placeholder"):
-        if any(user.target is aten.clone.default and not user.kwargs for user in node.users):
+        users = [user for user in node.users if not _is_size(user)]
+        clones = [user for user in users if user.target is aten.clone.default and not user.kwargs]
+        if clones and clones == users:
             node.meta[_CLONED] = True
+        for clone in {*clones} - late:
+            copies = views.with_views([clone], also=[aten.clone.default])
+            if any(user in late and not _is_size(user) for each in copies for user in each.users):
+                clone.target = STORED
+
+
+def _is_size(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.SymInt)
 
 
 def _is_ours(node: Node) -> bool:
@@ -101,17 +113,22 @@ def _storage(node: Node) -> object:
     return value(node).untyped_storage() if is_dense else node
 
 
-def _before_backward(graph: Graph) -> Iterator[Node]:
-    """The nodes of the forward pass that the backward pass reads, or could compute again."""
+def _backward(graph: Graph) -> set[Node]:
     late: set[Node] = set()
     for node in graph.nodes:
         is_tangent = node.op == "placeholder" and "tangents" in node.name
         is_tagged = "backward" in node.meta.get("partitioner_tag", "")
         if node.op != "output" and (is_tangent or is_tagged or late & {*node.all_input_nodes}):
             late.add(node)
+    return late
+
+
+def _before_backward(graph: Graph) -> Iterator[Node]:
+    """The nodes of the forward pass that the backward pass reads, or could compute again."""
+    late = _backward(graph)
     reached = set(late)
     for node in reversed(graph.nodes):
-        if node not in reached or isinstance(node.meta.get("val"), torch.SymInt):
+        if node not in reached or _is_size(node):
             continue
         if node not in late:
             yield node
@@ -126,7 +143,8 @@ class Rules:
     def __init__(self, graph: Graph) -> None:
         copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
         cloned = [node for node in graph.find_nodes(op="placeholder") if _CLONED in node.meta]
-        self._updated = {_storage(node) for node in (*map(operand, copies), *cloned)}
+        self._written = {operand(copy) for copy in copies}
+        self._updated = {_storage(node) for node in (*self._written, *cloned)}
         before = itertools.dropwhile(lambda node: not _compares(node), reversed(graph.nodes))
         self._before_comparison = set(before)
         self._kept: set[Node] = set()
@@ -136,13 +154,11 @@ class Rules:
                 # A checkpoint of the program's own has asked for the opposite.
                 node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
-    def _is_updated(self, node: Node) -> bool:
-        return views.is_input(node) and _storage(node) in self._updated
-
     def _reads_what_may_change(self, node: Node) -> bool:
         if views.is_view(node):
             return False
-        if any(self._is_updated(views.path_to(each)[0]) for each in node.all_input_nodes):
+        owners = [views.path_to(each)[0] for each in node.all_input_nodes]
+        if any(views.is_input(owner) and _storage(owner) in self._updated for owner in owners):
             return True
         if node.target not in READS:
             return False
@@ -179,7 +195,7 @@ class Rules:
         """Whether a write into this tensor may be made in the caller's memory."""
         while table.args and isinstance(table.args[0], Node):
             table = table.args[0]
-        return self._is_updated(table)
+        return table in self._written
 
     def may_copy(self, table: Node, dim: int, index: Node) -> bool:
         """Whether a write through this index may be made on a copy of its table."""
