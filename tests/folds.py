@@ -118,11 +118,11 @@ def draw(rng):
     )
 
 
-def without_codegen(graphs):
+def without_codegen(graphs, serial=False):
     """The backend up to where Inductor would write code. It adds each graph to the list."""
 
     def fused(module):
-        with torch._inductor.config.patch(pipeline.joint_passes(serial=False)):
+        with torch._inductor.config.patch(pipeline.joint_passes(serial)):
             return joint_graph_passes(module)
 
     def partition(joint, inputs, **options):
