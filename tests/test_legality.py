@@ -43,6 +43,8 @@ def wrap(cache, pos, k):
 )
 @pytest.mark.parametrize("batches", [(5, 8), (8, 5)])
 def test_a_dynamic_batch_may_fill_the_cache(write, backend, batches):
+    if write is assign and torch.__version__ < "2.8":
+        pytest.skip("PyTorch itself fixes the size in this assignment")
     write = compiled(write, backend=backend)
     for batch in batches:
         cache = zeros(8, 4, 3)
