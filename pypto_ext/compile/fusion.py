@@ -21,7 +21,6 @@ from .gathers import (
     CAST,
     Builder,
     Gather,
-    before_reshapes,
     first_form,
     gather_behind,
     is_pointwise,
@@ -162,8 +161,11 @@ def _fold_product(build: Builder, write: _Write) -> Node | None:
     return None
 
 
-def _fold_past_view(build: Builder, write: _Write) -> Node | None:
-    """Makes the write in the shape of the product, where a scale for each head stays small."""
+def _fold_past_view(build: Builder, write: _Write, source: Node) -> Node | None:
+    """Makes the write in the shape of the product, where a scale for each head stays small.
+
+    `source` is the values before any reshapes.
+    """
     viewed, dim, index = write.values, write.dim, write.index
     if index is None or not same_beside(value(viewed).shape, value(write.input).shape, dim):
         return None
@@ -174,7 +176,6 @@ def _fold_past_view(build: Builder, write: _Write) -> Node | None:
         inner = order[dim]
         input = build(aten.permute.default, write.input, [*map(order.index, sorted(order))])
     else:
-        source = before_reshapes(viewed)
         span = span_in(value(source).shape, value(viewed).shape, dim)
         if source is viewed or span is None or len(span) > 1:
             return None
@@ -251,7 +252,7 @@ def _fold_matches(build: Builder, write: _Write) -> Node | None:
 
 
 def _fold(build: Builder, write: _Write) -> Node | None:
-    if build.source_of(write.values) is None:
+    if (source := build.source_of(write.values)) is None:
         return None
     if rows := _gather_for(build, write, write.values):
         folded, gathering = _gathering(write, rows)
@@ -260,7 +261,7 @@ def _fold(build: Builder, write: _Write) -> Node | None:
         return matches
     if write.values.target in _PRODUCTS:
         return _fold_product(build, write)
-    return _fold_past_view(build, write)
+    return _fold_past_view(build, write, source)
 
 
 def _is_costly(node: Node | None) -> bool:

@@ -29,12 +29,6 @@ def is_pointwise(node: Node) -> bool:
     return node.target is CAST or torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
-def before_reshapes(node: Node) -> Node:
-    while node.target in _RESHAPES:
-        node = operand(node)
-    return node
-
-
 def same_node(a: Node, b: Node) -> bool:
     """Whether they are one node, or the same views of one."""
     while a is not b:
