@@ -1,6 +1,7 @@
 """Builds and runs the C++ programs under tests/cpp, none of which has Python in it."""
 
 import platform
+import re
 import shutil
 
 import pytest
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.slow
 CSRC, TESTS = ROOT / "csrc", ROOT / "tests/cpp"
 FLAGS = [*recipe.FLAGS, "-Werror", "-O1", f"-I{CSRC}"]
 ARM, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
+CLANG = "clang++-16"
 
 
 def build(folder, *words):
@@ -90,7 +92,7 @@ def test_scratch_through_every_allocator(tmp_path):
 
 def with_torch(folder, name):
     link = [*recipe.torch_libraries("dl"), f"-Wl,-rpath,{recipe.torch_folder('lib')}"]
-    return build(folder, *recipe.torch_flags(), "-O0", "-fopenmp", TESTS / name, *link)
+    return build(folder, *recipe.torch_flags(), "-O0", TESTS / name, *link)
 
 
 def test_a_boxed_call(tmp_path):
@@ -110,3 +112,33 @@ def test_a_package_from_aotinductor(tmp_path):
     # A package from torch 2.7 does not record where libtorch is.
     env = {"LD_LIBRARY_PATH": str(recipe.torch_folder("lib"))}
     assert run(program, pypto.library_path(), package, env=env).stdout == "3 0 6 "
+
+
+def test_the_library_needs_no_openmp_runtime():
+    """Each compiler calls a runtime of its own, which need not be the one that torch has."""
+    needed = run("nm", "-D", "--undefined-only", pypto.library_path()).stdout
+    assert "TensorIterator" in needed and not re.search(r" (GOMP_|__kmpc_|omp_)", needed)
+
+
+ON_TWO_THREADS = """
+import os, torch
+torch.set_num_threads(2)
+torch.ones(2**20).sum()
+before = len(os.listdir("/proc/self/task"))
+import pypto_ext as pypto
+index, values = torch.randint(50, (2000,)), torch.randint(9, (2000, 4096)).float()
+table = torch.zeros(50, 4096)
+assert pypto.plan(table, index, values, True, "cpu").cores == 2
+torch.ops.pypto._take_census()
+assert pypto.index_put(table, index, values, True).equal(table.index_add(0, index, values))
+print(torch.ops.pypto._take_census(), end="")
+assert len(os.listdir("/proc/self/task")) == before, "a second pool"
+"""
+
+
+@pytest.mark.skipif(not shutil.which(CLANG), reason="needs Debian's clang-16")
+def test_a_build_by_clang():
+    # Unoptimised, it compiles in a fraction of the time. Other flags make it a build of its own.
+    env = {"CXX": CLANG, "PYPTO_EXT_CXXFLAGS": "-Werror -O0 -DPYPTO_BY_CLANG"}
+    assert re.search(r"^threads \w+ 1$", python("-c", ON_TWO_THREADS, env=env).stdout, re.M)
+    python("tests/calls.py", 0, 8000, env=env)

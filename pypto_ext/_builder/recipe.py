@@ -19,6 +19,9 @@ SIMULATOR = "libpypto_sim.so"
 FLAGS = ["-std=c++20", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-Wno-psabi", "-DNDEBUG"]
 # GCC otherwise spends a quarter of its time collecting garbage, to save a fifth of its memory.
 FLAGS += ["--param=ggc-min-heapsize=1500000", "-Wno-unused-command-line-argument"]
+FLAGS += ["-Wno-unknown-warning-option"]
+# A product that is fused with a sum would round differently on each instruction set.
+FLAGS += ["-ffp-contract=off"]
 _AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 _AVX512 = [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq"]
 _X86 = {"avx2": _AVX2, "avx512": [*_AVX512, "-mprefer-vector-width=512"]}
@@ -96,8 +99,7 @@ def core(
 
     def steps() -> tuple[list[Unit], list[Link]]:
         def unit(name: str, *own: str, of: tuple[str, ...]) -> Unit:
-            # A product that is fused with a sum would round differently on each instruction set.
-            return Unit(name, _under(sources, *of), [*FLAGS, "-ffp-contract=off", *own, *extra])
+            return Unit(name, _under(sources, *of), [*FLAGS, *own, *extra])
 
         def kernels(name: str, instructions: list[str]) -> Unit:
             # GCC 12 reports these inside its own intrinsics.
@@ -173,15 +175,12 @@ def layer() -> Recipe:
         def unit(name: str, names: list[str], *own: str) -> Unit:
             return Unit(name, names, torch_flags("-Icsrc/torch", *own))
 
-        # at::parallel_for is a template that needs OpenMP here too. It is not linked: the calls
-        # resolve to the runtime that torch has loaded, so there is one thread pool.
-        openmp = ["-fopenmp"] if torch.backends.openmp.is_available() else []
         # Each unit spends ten seconds on torch's headers, so there are only as many as must be.
         # Only Python turns the drop-in on, and with it the two take about as long.
         python = _under(sources, "torch/python/") + _under(sources, "torch/drop_in/")
         rest = [name for name in _under(sources, "torch/") if name not in python]
         units = [
-            unit("operators", rest, "-O2", "-isystemcsrc/torch/autograd/shim", *openmp),
+            unit("operators", rest, "-O2", "-isystemcsrc/torch/autograd/shim"),
             unit("binding", python, "-O2", f"-isystem{toolchain.python_headers()}"),
         ]
         return units, [

@@ -9,11 +9,11 @@ namespace pypto::core {
 
 void fill_with_identity(const Problem& problem, char* to, int64_t bytes) {
   with_reduction(problem.update.combine, [&]<class R>(R) {
-    with_type(problem.number, [&]<class T>(T) {
-      if constexpr (!std::is_same_v<R, Overwrite> && R::template kTakes<T>) {
-        store(to, R::template identity<T>());
-      }
-    });
+    if constexpr (!std::is_same_v<R, Overwrite>) {
+      with_type(problem.number, [&]<class T>(T) {
+        if constexpr (R::template kTakes<T>) store(to, R::template identity<T>());
+      });
+    }
   });
   for (int64_t done = problem.element_bytes(); done < bytes; done *= 2) {
     std::memcpy(to + done, to, std::min(done, bytes - done));

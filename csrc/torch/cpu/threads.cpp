@@ -1,6 +1,8 @@
 #include "cpu/threads.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/ops/from_blob.h>
 #include <c10/util/ScopeExit.h>
 #include <dlfcn.h>
 #include <pthread.h>
@@ -19,13 +21,15 @@ namespace {
 class ForkGuard {
  public:
   ForkGuard() {
-#if AT_PARALLEL_OPENMP
-    pause_ = find_pause();
+    void* const runtime = find_runtime();
+    // LLVM's and Intel's runtimes, which have this, start afresh in a child by themselves.
+    if (!runtime || dlsym(runtime, "__kmpc_fork_call")) return;
+    // Older releases lack it.
+    pause_ = reinterpret_cast<Pause>(dlsym(runtime, "omp_pause_resource_all"));
     // Whatever ran before this library was loaded may have started workers.
     pool_is_lost_ = is_forked();
     pthread_atfork([] { paused_ = !pool_is_lost_ && pause_ && pause_(kSoftPause) == 0; }, nullptr,
                    [] { pool_is_lost_ = !paused_; });
-#endif
   }
 
   static bool pool_is_lost() { return pool_is_lost_.load(std::memory_order_relaxed); }
@@ -34,15 +38,13 @@ class ForkGuard {
   using Pause = int (*)(int kind);
   static constexpr int kSoftPause = 1;
 
-#if AT_PARALLEL_OPENMP
-  // From the runtime that runs our tasks: a process may hold several, and older ones lack it.
-  static Pause find_pause() {
+  // The one that torch's calls go to: a process may hold several.
+  static void* find_runtime() {
+    const void* const function = dlsym(RTLD_DEFAULT, "omp_get_max_threads");
     Dl_info found;
-    if (!dladdr(reinterpret_cast<void*>(&omp_get_max_threads), &found)) return nullptr;
-    void* const runtime = dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-    return runtime ? reinterpret_cast<Pause>(dlsym(runtime, "omp_pause_resource_all")) : nullptr;
+    return function && dladdr(function, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
+                                                : nullptr;
   }
-#endif
 
   // Linux flags a process that has forked and not started another program: proc(5), field 9.
   static bool is_forked() {
@@ -61,6 +63,20 @@ class ForkGuard {
   static inline std::atomic<bool> pool_is_lost_ = false;
 } const fork_guard;
 
+// at::parallel_for is a template, so here it would call the OpenMP runtime of our compiler, which
+// need not be torch's. A TensorIterator runs the copy that is compiled into torch. Its operand has
+// one byte for each task, so an address gives a task's number.
+void on_the_pool(int64_t count, c10::function_ref<void(int64_t begin, int64_t end)> work) {
+  std::vector<char> bytes(count);
+  const at::Tensor tasks = at::from_blob(bytes.data(), {count}, at::kChar);
+  at::TensorIteratorConfig().add_const_input(tasks).build().for_each(
+      [&](char** first, const int64_t* /*strides*/, int64_t length, int64_t /*rows*/) {
+        const int64_t begin = first[0] - bytes.data();
+        work(begin, begin + length);
+      },
+      /*grain_size=*/1);
+}
+
 }  // namespace
 
 int64_t available_threads() {
@@ -76,7 +92,7 @@ void run_tasks(int64_t count, const std::function<void(int64_t)>& task) {
   std::fenv_t callers;
   std::fegetenv(&callers);
   const pthread_t caller = pthread_self();
-  at::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
+  on_the_pool(count, [&](int64_t begin, int64_t end) {
     const bool is_worker = !pthread_equal(pthread_self(), caller);
     std::fenv_t own;
     if (is_worker) {
