@@ -4,7 +4,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <torch/library.h>
 
-#include "core/cpu/caches.h"
+#include "core/cpu/system.h"
 #include "core/plan/settings.h"
 #include "cpu/memory.h"
 

@@ -1,4 +1,4 @@
-#include "core/cpu/caches.h"
+#include "core/cpu/system.h"
 
 #include <fstream>
 #include <string>
