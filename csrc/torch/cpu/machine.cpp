@@ -62,6 +62,10 @@ std::string instruction_set() { return usual_machine().kernels.name; }
 
 }  // namespace
 
+void ask_for_huge_pages(void* data, int64_t bytes) {
+  if (bytes >= kLargeBytes) core::ask_for_huge_pages(data, bytes);
+}
+
 core::Machine machine(int64_t threads) {
   core::Machine result = usual_machine();
   result.target.cores = std::min(threads, core::kMaxCores);

@@ -2,24 +2,17 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
-#include <sys/mman.h>
 
-#include "core/arithmetic.h"
+#include "core/cpu/system.h"
 #include "ops.h"
 
 namespace pypto::cpu {
 
-inline constexpr int64_t kHugePage = 2 * core::kMiB;
 // A block of this size holds a whole huge page wherever it starts.
-inline constexpr int64_t kLargeBytes = 2 * kHugePage;
+inline constexpr int64_t kLargeBytes = 2 * core::kHugePage;
 
-inline void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  if (bytes < kLargeBytes) return;
-  const int64_t head = -reinterpret_cast<uintptr_t>(data) % kHugePage;
-  madvise(static_cast<char*>(data) + head, (bytes - head) / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
-}
+// Does nothing for a smaller one.
+PYPTO_API void ask_for_huge_pages(void* data, int64_t bytes);
 
 // Asking to write gives a lazy clone its own memory, which only what is written needs.
 inline char* memory_of(const Tensor& tensor, bool written) {

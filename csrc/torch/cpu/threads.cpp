@@ -9,8 +9,8 @@
 
 #include <atomic>
 #include <cfenv>
-#include <fstream>
-#include <sstream>
+
+#include "core/cpu/system.h"
 
 namespace pypto::cpu {
 namespace {
@@ -27,7 +27,7 @@ class ForkGuard {
     // Older releases lack it.
     pause_ = reinterpret_cast<Pause>(dlsym(runtime, "omp_pause_resource_all"));
     // Whatever ran before this library was loaded may have started workers.
-    pool_is_lost_ = is_forked();
+    pool_is_lost_ = core::is_forked();
     pthread_atfork([] { paused_ = !pool_is_lost_ && pause_ && pause_(kSoftPause) == 0; }, nullptr,
                    [] { pool_is_lost_ = !paused_; });
   }
@@ -44,18 +44,6 @@ class ForkGuard {
     Dl_info found;
     return function && dladdr(function, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
                                                 : nullptr;
-  }
-
-  // Linux flags a process that has forked and not started another program: proc(5), field 9.
-  static bool is_forked() {
-    constexpr unsigned kForkedWithoutExec = 0x40;
-    std::string line, field;
-    std::getline(std::ifstream("/proc/self/stat"), line);
-    std::istringstream fields(line.substr(line.rfind(')') + 1));
-    for (int number = 3; number < 9; ++number) fields >> field;
-    unsigned flags = 0;
-    fields >> flags;
-    return flags & kForkedWithoutExec;
   }
 
   static inline Pause pause_ = nullptr;
