@@ -32,6 +32,10 @@ def load(name: str) -> ModuleType:
     return importlib.import_module(f"_pypto_builder.{name}")
 
 
+if refusal := load("system").refusal():
+    sys.exit(refusal)
+
+
 def can_write_to(folder: Path) -> bool:
     try:
         folder.mkdir(parents=True, exist_ok=True)

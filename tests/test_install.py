@@ -1,6 +1,7 @@
 """Packaging, and the build at first import. tools/check_install.py makes the real installations."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -196,3 +197,34 @@ def test_a_wheel_from_the_sdist_carries_sources_and_a_build(env, tmp_path):
     done = python("-c", IMPORT, env=env, cwd=site)
     assert done.stdout.startswith(env["PYPTO_EXT_CACHE"]) and "the core" not in done.stderr
     assert files() == before
+
+
+def test_the_headers_are_where_torch_says(monkeypatch):
+    """conda-forge's torch keeps them in the environment's prefix."""
+    monkeypatch.setattr("torch.utils.cpp_extension.include_paths", lambda: ["/prefix/include"])
+    for each in (recipe.layer(), recipe.simulator()):
+        assert all("-isystem/prefix/include" in unit.flags for unit in each.steps()[0])
+
+
+def test_a_build_on_macos_uses_nothing_of_linux(obtain, monkeypatch):
+    """tools/macos_compile.py gives these steps to a compiler."""
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.delattr(os, "sched_getaffinity")
+    assert (obtain() / recipe.BINDING).exists()
+    links = [link for each in (recipe.core(), recipe.layer()) for link in each.steps()[1]]
+    flags = " ".join(flag for link in links for flag in [*link.flags, ""])
+    # There, a partial link would hide the core's symbols from the layer.
+    assert "-install_name" in flags and "-soname" not in flags and "-r " not in flags
+
+
+def test_linux_is_named_in_two_files():
+    calls = r"/proc/|/sys/|madvise|affinity|-Wl,|__linux__"
+    sources = [*(ROOT / "csrc").rglob("*.*"), *(ROOT / "pypto_ext").rglob("*.py")]
+    found = {path.name for path in sources if re.search(calls, path.read_text())}
+    assert found == {"system.cpp", "system.py"}
+
+
+def test_windows_gets_a_plain_message():
+    imports = "import runpy, sys, setuptools.command.bdist_wheel, setuptools.command.build_py"
+    done = python("-c", f"{imports}; sys.platform='win32'; runpy.run_path('setup.py')", check=False)
+    assert done.returncode == 1 and done.stderr.startswith("pypto_ext does not build on Windows")

@@ -24,7 +24,8 @@ def build(folder, *words):
 
 
 def with_core(folder, name, core, *flags):
-    return build(folder, TESTS / name, store.obtain(core) / recipe.CORE, "-pthread", *flags)
+    objects = [store.obtain(core) / product for product in core.products]
+    return build(folder, TESTS / name, *objects, "-pthread", *flags)
 
 
 def test_the_layers_include_only_downwards():
@@ -37,7 +38,7 @@ def test_the_layers_include_only_downwards():
             if line[:8] == "#include"
         ]
 
-    assert {name.split("/")[0] for name in includes("core") if "/" in name} == {'"core'}
+    assert {name.split("/")[0] for name in includes("core") if "/" in name} == {'"core', "<sys"}
     assert not [name for name in includes("core/plan") if "/cpu/" in name or "/kernels/" in name]
     assert not [name for name in includes("torch/check") if name.startswith('"lower/')]
 
@@ -91,8 +92,8 @@ def test_scratch_through_every_allocator(tmp_path):
 
 
 def with_torch(folder, name):
-    link = [*recipe.torch_libraries("dl"), f"-Wl,-rpath,{recipe.torch_folder('lib')}"]
-    return build(folder, *recipe.torch_flags(), "-O0", TESTS / name, *link)
+    link = [*recipe.torch_libraries("dl"), f"-Wl,-rpath,{recipe.torch_library_folder()}"]
+    return build(folder, *recipe.torch_flags(), "-O0", "-fopenmp", TESTS / name, *link)
 
 
 def test_a_boxed_call(tmp_path):
@@ -110,7 +111,7 @@ def test_a_package_from_aotinductor(tmp_path):
     )
     program = with_torch(tmp_path, "package_test.cpp")
     # A package from torch 2.7 does not record where libtorch is.
-    env = {"LD_LIBRARY_PATH": str(recipe.torch_folder("lib"))}
+    env = {"LD_LIBRARY_PATH": str(recipe.torch_library_folder())}
     assert run(program, pypto.library_path(), package, env=env).stdout == "3 0 6 "
 
 

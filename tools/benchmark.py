@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import platform
 import re
 import sys
 from collections.abc import Iterator
@@ -25,6 +23,8 @@ from bench import (
     table,
     workloads,
 )
+
+from pypto_ext._builder import system
 
 BY_NAME = {"siblings": siblings, "fused": fused, "models": models}
 CONTESTS = {"awkward": awkward, "generated": generated}
@@ -53,9 +53,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def describe_machine() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
-        f"{model.group(1) if model else platform.machine()}, {os.cpu_count()} cores, "
+        f"{system.processor()}, {system.cores()} cores, "
         f"{torch.ops.pypto._instruction_set()}, torch {torch.__version__}"
     )
 

@@ -80,7 +80,7 @@ def main() -> None:
             python = new_environment(folder / f"env{number}")
             installed = run(folder, python, "-m", "pip", "install", *arguments).splitlines()[-1]
             assert "torch" not in installed, installed
-            assert list(python.parent.parent.glob("lib/*/*/pypto_ext/_prebuilt/core-*/core.o"))
+            assert list(python.parent.parent.glob("lib/*/*/pypto_ext/_prebuilt/core-*/planner.o"))
             report = run(folder, python, "-c", EXAMPLE, python.parent.parent)
             assert ("shipped" in report) == ("--no-build-isolation" in arguments), report
             run(folder, python.with_name("pypto-ext"), "--version")

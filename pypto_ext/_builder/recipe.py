@@ -9,9 +9,8 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import toolchain
+from . import system, toolchain
 
-CORE = "core.o"
 LIBRARY = "libpypto.so"
 BINDING = "_binding.so"
 SIMULATOR = "libpypto_sim.so"
@@ -58,7 +57,7 @@ class Recipe:
     @property
     def key(self) -> str:
         """Names one build. A library is only ever loaded from a folder of this name."""
-        contents = hashlib.sha256(Path(__file__).read_bytes())
+        contents = hashlib.sha256(Path(__file__).read_bytes() + Path(system.__file__).read_bytes())
         for name, data in self.sources.items():
             contents.update(f"{name}\0{len(data)}\0".encode() + data)
         return f"{self.setting}-{contents.hexdigest()[:12]}"
@@ -91,34 +90,33 @@ def _digest(*parts: object) -> str:
 def core(
     *, machine: str | None = None, flags: Sequence[str] | None = None, cxx11_abi: bool = True
 ) -> Recipe:
-    """One object file, which serves every torch. No include path leads to one."""
+    """Object files that serve every torch. No include path leads to one."""
     machine = machine or platform.machine()
     extra = [f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}"]
     extra += toolchain.extra_flags() if flags is None else flags
     sources = _read_sources("core")
 
-    def steps() -> tuple[list[Unit], list[Link]]:
-        def unit(name: str, *own: str, of: tuple[str, ...]) -> Unit:
-            return Unit(name, _under(sources, *of), [*FLAGS, *own, *extra])
+    def unit(name: str, *own: str, of: tuple[str, ...]) -> Unit:
+        return Unit(name, _under(sources, *of), [*FLAGS, *own, *extra])
 
-        def kernels(name: str, instructions: list[str]) -> Unit:
-            # GCC 12 reports these inside its own intrinsics.
-            quiet = ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
-            own = ["-O3", f"-DPYPTO_ISA={name}", *quiet, *instructions]
-            return unit(f"kernels_{name}", *own, of=("core/kernels/kernels.cpp",))
+    def kernels(name: str, instructions: list[str]) -> Unit:
+        # GCC 12 reports these inside its own intrinsics.
+        quiet = ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
+        own = ["-O3", f"-DPYPTO_ISA={name}", *quiet, *instructions]
+        return unit(f"kernels_{name}", *own, of=("core/kernels/kernels.cpp",))
 
-        variants = {"baseline": [], **(_X86 if machine == "x86_64" else {})}
-        first = [unit("scatter", "-O3", of=("core/kernels/scatter.cpp",))]
-        middle = [kernels(name, instructions) for name, instructions in variants.items()]
-        last = [
-            unit("strategies", "-O3", of=("core/cpu/", "core/kernels/general_rows.cpp")),
-            unit("planner", "-O2", of=("core/plan/",)),
-        ]
-        # The linker keeps the first copy of an inline function, which must be the baseline's.
-        objects = [f"{each.name}.o" for each in (*last, *first, *middle)]
-        return [*first, *middle, *last], [Link(CORE, objects, ["-r", "-nostdlib"])]
-
-    return Recipe("the core", f"core-{machine}-{_digest(extra)}", sources, (CORE,), steps)
+    variants = {"baseline": [], **(_X86 if machine == "x86_64" else {})}
+    first = [unit("scatter", "-O3", of=("core/kernels/scatter.cpp",))]
+    middle = [kernels(name, instructions) for name, instructions in variants.items()]
+    last = [
+        unit("strategies", "-O3", of=("core/cpu/", "core/kernels/general_rows.cpp")),
+        unit("planner", "-O2", of=("core/plan/",)),
+    ]
+    # Link them in this order. The linker keeps the first copy of an inline function, which must be
+    # the baseline's. They are not joined here, since on macOS that would make their symbols local.
+    objects = tuple(f"{each.name}.o" for each in (*last, *first, *middle))
+    setting = f"core-{machine}-{_digest(sys.platform, extra)}"
+    return Recipe("the core", setting, sources, objects, lambda: ([*first, *middle, *last], []))
 
 
 def _torch_setting() -> str:
@@ -129,39 +127,41 @@ def _torch_setting() -> str:
         torch.compiled_with_cxx11_abi(),
         sys.implementation.cache_tag,
         getattr(sys, "abiflags", ""),
+        sys.platform,
         platform.machine(),
         toolchain.extra_flags(),
     )
     return f"torch{torch.__version__}-{details}"
 
 
-def torch_folder(name: str) -> Path:
+def torch_library_folder() -> Path:
     import torch
 
-    return (Path(torch.__file__).parent / name).resolve()
+    return (Path(torch.__file__).parent / "lib").resolve()
 
 
 def torch_flags(*own: str) -> list[str]:
     import torch
+    from torch.utils import cpp_extension
 
     return [
         *FLAGS,
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         # Without this, some of ATen's headers include every operator's.
         "-DAT_PER_OPERATOR_HEADERS",
-        f"-isystem{torch_folder('include')}",
-        f"-isystem{torch_folder('include')}/torch/csrc/api/include",
+        *(f"-isystem{folder}" for folder in cpp_extension.include_paths()),
         *own,
         *toolchain.extra_flags(),
     ]
 
 
 def torch_libraries(*others: str) -> list[str]:
-    return [f"-L{torch_folder('lib')}", *(f"-l{name}" for name in ("c10", "torch_cpu", *others))]
+    return [f"-L{torch_library_folder()}", *(f"-l{name}" for name in ("c10", "torch_cpu", *others))]
 
 
-def _shared(product: str, inputs: list[str], *libraries: str) -> Link:
-    own = ["-shared", f"-Wl,-soname,{product}", *torch_libraries(*libraries)]
+def _shared(product: str, inputs: list[str], for_python: bool = False) -> Link:
+    libraries = torch_libraries("torch_python") if for_python else torch_libraries()
+    own = [*system.library_flags(product, for_python), *libraries]
     return Link(product, inputs, [*own, *toolchain.extra_flags()])
 
 
@@ -170,6 +170,7 @@ def layer() -> Recipe:
     import torch
 
     sources = _read_sources("core", "torch")
+    needs = core(cxx11_abi=torch.compiled_with_cxx11_abi())
 
     def steps() -> tuple[list[Unit], list[Link]]:
         def unit(name: str, names: list[str], *own: str) -> Unit:
@@ -184,12 +185,11 @@ def layer() -> Recipe:
             unit("binding", python, "-O2", f"-isystem{toolchain.python_headers()}"),
         ]
         return units, [
-            _shared(LIBRARY, ["operators.o", CORE]),
-            _shared(BINDING, ["binding.o", LIBRARY], "torch_python"),
+            _shared(LIBRARY, ["operators.o", *needs.products]),
+            _shared(BINDING, ["binding.o", LIBRARY], for_python=True),
         ]
 
     title = f"for torch {torch.__version__}"
-    needs = core(cxx11_abi=torch.compiled_with_cxx11_abi())
     return Recipe(title, _torch_setting(), sources, (LIBRARY, BINDING), steps, needs)
 
 

@@ -76,12 +76,11 @@ def _build(recipe: Recipe, work: Path, lock: IO[str], folder: Path, shipped: Pat
     if needs := recipe.needs:
         given = {name: (obtain(needs, shipped) / name).read_bytes() for name in needs.products}
     ninja.say(f"building {recipe.title} into {folder} (once)")
-    # An object is used again only if it is as a build left it. The others are half-written.
-    for path in [*work.glob("*.o"), *work.glob("*o.[0-9]*")]:
+    # An object is used again only if it is as a build left it. The others are half-written, or
+    # libraries, which are quick to link.
+    for path in [*work.glob("*.*o"), *work.glob("*o.[0-9]*")]:
         if not _is_as_recorded(path):
             path.unlink(missing_ok=True)
-    for name in recipe.products:
-        (work / name).unlink(missing_ok=True)
     try:
         ninja.run(recipe, work, given, lock)
     finally:
@@ -91,7 +90,7 @@ def _build(recipe: Recipe, work: Path, lock: IO[str], folder: Path, shipped: Pat
     for leftover in (staging, folder):
         shutil.rmtree(leftover, ignore_errors=True)
     staging.mkdir(parents=True)
-    _record(staging, [Path(shutil.move(work / name, staging)) for name in recipe.products])
+    _record(staging, [Path(shutil.copy(work / name, staging)) for name in recipe.products])
     staging.rename(folder)
 
 

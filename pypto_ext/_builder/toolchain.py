@@ -8,6 +8,8 @@ import shutil
 import sysconfig
 from pathlib import Path
 
+from . import system
+
 
 def _words(variable: str) -> list[str]:
     value = os.environ.get(variable, "")
@@ -26,8 +28,8 @@ def find_compiler() -> list[str]:
     if not shutil.which(command[0]):
         raise ImportError(
             f"pypto_ext has to build its native code, and the C++ compiler '{command[0]}' was not "
-            "found. Install one for C++20 (apt install g++, dnf install gcc-c++, or "
-            "conda install cxx-compiler), or set CXX to one."
+            "found. Install one for C++20 (apt install g++, dnf install gcc-c++, "
+            "xcode-select --install, or conda install cxx-compiler), or set CXX to one."
         )
     return command
 
@@ -44,7 +46,7 @@ def find_ninja() -> str:
 def jobs() -> int:
     value = os.environ.get("MAX_JOBS", "").strip()
     if not value:
-        return min(16, len(os.sched_getaffinity(0)))
+        return min(16, system.cores())
     if not value.isdecimal():
         raise ImportError(f"pypto_ext cannot read MAX_JOBS={value!r}: expected a whole number")
     return int(value)
