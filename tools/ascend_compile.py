@@ -168,7 +168,7 @@ def examine(compiler: Path, item: tuple[Variant, int]) -> tuple[int, str | None]
         return used, "moves no block"
     if constants.get("VALUES") == "row" and not re.search(r"memref\.copy [^\n]*memref<\?x", linalg):
         return used, "reads a row one element at a time"
-    if re.search(r"\b(math\.fma|\w+\.v(fma|mla|madd|muladd))\b", module):
+    if lowering.fuses(module):
         return used, "fuses a product with a sum"
     return used, None
 
@@ -179,11 +179,23 @@ def _every_other(numbers: tl.tensor) -> None:
     tl.store(numbers + lanes, lanes, lanes % 2 == 0)
 
 
+@triton.jit
+def _product_and_sum(numbers: tl.tensor) -> None:
+    each = numbers + tl.arange(0, 64)
+    tl.store(each, tl.load(each + 64) * tl.load(each + 128) + tl.load(each))
+
+
 def missed_faults(compiler: Path, variant: Variant) -> list[str]:
     """Shows that the checks can fail."""
     missed = []
     if not lowering.whole_block_stores(lowering.to_linalg(_every_other, {"numbers": "*i32"}, {})):
         missed.append("a store with an irregular mask is not noticed")
+    # Only a 950's compiler can be told to fuse, and only from release 1.2.0.
+    if variant.target.startswith("950") and compiler == lowering.installed_compiler():
+        linalg = lowering.to_linalg(_product_and_sum, {"numbers": "*fp32"}, {})
+        option = "--enable-fused-multiply-add"
+        if not lowering.fuses(lowering.place_buffers(linalg, variant.target, compiler, option)):
+            missed.append(f"{variant.target}: a fused multiply-add is not noticed")
     constants = {**dict(variant.constants), "BLOCK": 1 << 18}
     oversize = dataclasses.replace(variant, constants=tuple(constants.items()))
     if "ub overflow" not in (examine(compiler, (oversize, 1 << 30))[1] or ""):

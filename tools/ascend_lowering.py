@@ -58,7 +58,7 @@ def installed_compiler() -> Path:
     return Path(package.origin).parent / "bin" / "bishengir-compile"
 
 
-def place_buffers(linalg: str, target: str, compiler: Path) -> str:
+def place_buffers(linalg: str, target: str, compiler: Path, *options: str) -> str:
     """Returns the module after buffer placement."""
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "kernel.mlir"
@@ -80,6 +80,7 @@ def place_buffers(linalg: str, target: str, compiler: Path) -> str:
                     "--enable-triton-kernel-compile=true",
                     "--enable-auto-multi-buffer=true",
                     *mode,
+                    *options,
                 ],
                 cwd=folder,
                 env={**os.environ, "PATH": path},
@@ -110,3 +111,8 @@ def buffer_bytes(module: str) -> int:
 def whole_block_stores(linalg: str) -> int:
     """Stores of a fixed length. Triton-Ascend makes one of a mask that it cannot parse."""
     return len(re.findall(r"materialize_in_destination [^\n]* memref<\d", linalg))
+
+
+def fuses(module: str) -> bool:
+    """Whether a product and a sum have become one operation, or one call of the device library."""
+    return bool(re.search(r"math\.fma\b|[.@]v(fma|mla|mula|madd|muladd|axpy)(\b|_)", module))
