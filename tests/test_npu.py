@@ -142,18 +142,51 @@ def test_every_reduction_has_the_cpus_bits(sim, dtype, reduce):
         assert_same(*results)
 
 
+def means(sim, sums, count, error):
+    """Each sum is the old value of a place, and the kernel is told of the other terms."""
+    pypto.sim.enable("950pr")
+    backend, run = devices.current(), devices.current().run
+    with (
+        mock.patch.object(
+            backend, "run", lambda k, n, a: run(k, n, {**a, "include_self": count - 1})
+        ),
+        mock.patch("pypto_ext.npu.interpreter._division_error", lambda bits: error),
+    ):
+        return pypto.index_put(sums[None].to(sim), [0], -0.0, reduce="mean")[0]
+
+
+@pytest.mark.parametrize("error", [-1, 0, 1])
 @pytest.mark.parametrize(("dtype", "count"), [(torch.float16, 8195), (torch.bfloat16, 65791)])
-def test_a_mean_rounds_once_whatever_the_count(sim, dtype, count):
-    # Every sum at once, as the old values of a place. The kernel is told of the other terms.
+def test_a_mean_rounds_once_whatever_the_count(sim, dtype, count, error):
     x = torch.arange(2**15, dtype=torch.int16).view(dtype).nan_to_num(0, 0)
-    x = torch.cat([x, -x]).view(1, -1)
+    x = torch.cat([x, -x[::16]])
     expected = _divide(x, count)
     assert not torch.equal(expected, (x.float() / count).to(dtype))
-    backend, run = devices.current(), devices.current().run
-    with mock.patch.object(
-        backend, "run", lambda k, n, a: run(k, n, {**a, "include_self": count - 1})
-    ):
-        assert_same(pypto.index_put(x.to(sim), [0], -0.0, reduce="mean"), expected)
+    assert_same(means(sim, x, count, error), expected)
+
+
+@pytest.mark.parametrize("error", [-1, 0, 1])
+@pytest.mark.parametrize("count", [1, 2, 3, 10, 4097, 2**23, 2**24 - 1, 2**24])
+def test_a_rough_division_is_corrected(sim, count, error):
+    # Any bits; subnormal quotients, which can tie; and those beside each power of two.
+    edges = (2.0 ** torch.arange(-149.0, 128).double() * count).float().view(torch.int32)
+    drawn = [torch.randint(-(2**31), 2**31, (2000,)), torch.arange(64) * max(count // 2, 1)]
+    bits = torch.cat([*drawn, (edges[:, None] + torch.arange(-2, 3)).flatten(), T([-(2**31)])])
+    x = bits.int().view(torch.float32)
+    torch.testing.assert_close(
+        result := means(sim, x, count, error).cpu(), x / count, rtol=0, atol=0, equal_nan=True
+    )
+    assert torch.equal(result.signbit() | x.isnan(), x.signbit() | x.isnan())
+
+
+def test_only_a_950_divides_roughly(sim):
+    x, call = torch.randn(1, 40), ([0, 0], 0.5)
+    for target in NPU_TARGETS:
+        pypto.sim.enable(target)
+        with mock.patch("pypto_ext.npu.interpreter._division_error", return_value=4) as error:
+            result = pypto.index_put(x.to(sim), *call, reduce="mean").cpu()
+        is_right = torch.equal(result, pypto.index_put(x, *call, reduce="mean"))
+        assert error.called == target.startswith("950") != is_right
 
 
 @pytest.mark.parametrize("reduce", [None, "mean"])

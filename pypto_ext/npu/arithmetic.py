@@ -102,19 +102,53 @@ def step(
 
 
 @triton.jit
-def _divide_for_16_bits(total: tl.tensor, count: tl.tensor) -> tl.tensor:
-    """A quotient that rounds to 16 bits as the exact one does.
+def _split(bits: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """A float32 with no sign, as `whole * 2 ** (exponent - 150)`."""
+    field = bits >> 23
+    if_normal = -field >> 31
+    return (bits & 0x7FFFFF) | (if_normal & 0x800000), field + 1 + if_normal
 
-    It could only round otherwise from halfway, where it has at most 12 bits. Its products with the
-    count's two halves are then exact, and the remainder says which way to move it.
+
+@triton.jit
+def _excess(
+    dividend: tl.tensor, divisor: tl.tensor, guess: tl.tensor, HALF: tl.constexpr
+) -> tl.tensor:
+    """Has the sign of `dividend / divisor - guess`, less half of guess's last place if HALF.
+
+    All three are the bits of float32s. For a guess within a few places, the remainder is far below
+    2^31, so its two terms may wrap. No product of floats is involved, which could be fused.
     """
-    quotient = tl.div_rn(total, count.to(tl.float32))
-    low = count % 4096
-    rest = total - quotient * (count - low).to(tl.float32) - quotient * low.to(tl.float32)
-    rest = tl.where(total < 0, -rest, rest)
-    bits = quotient.to(tl.int32, bitcast=True)
-    nudge = tl.where(rest > 0, 1, tl.where(rest < 0, -1, 0))
-    return tl.where((bits & 4095) == 0, bits + nudge, bits).to(tl.float32, bitcast=True)
+    whole, exponent = _split(dividend)
+    by, by_exponent = _split(divisor)
+    guessed, guessed_exponent = _split(guess)
+    # An A2 cannot shift each element by an amount of its own.
+    shift = exponent - by_exponent - guessed_exponent + 151
+    scale = ((shift + 127) << 23).to(tl.float32, bitcast=True).to(tl.int32)
+    return whole * scale - (2 * guessed + HALF) * by
+
+
+@triton.jit
+def _divide(total: tl.tensor, count: tl.tensor, TO_ODD: tl.constexpr) -> tl.tensor:
+    """The exact quotient, rounded to nearest. A 950's own may be one place to either side of that.
+
+    With TO_ODD, an inexact one gets an odd last bit, so that it then rounds to 16 bits as the exact
+    one does.
+    """
+    divisor = tl.full(total.shape, count.to(tl.float32), tl.float32)
+    bits = total.to(tl.int32, bitcast=True)
+    dividend = bits & 0x7FFFFFFF
+    by = divisor.to(tl.int32, bitcast=True)
+    rough = tl.div_rn(total, divisor).to(tl.int32, bitcast=True) & 0x7FFFFFFF
+    # Shifts stand for comparisons, which an A2 makes one integer at a time.
+    result = rough - 1 - ((rough - 1) >> 31)
+    for _ in tl.static_range(2):
+        result -= -(_excess(dividend, by, result, 1) + (result & 1)) >> 31
+    if TO_ODD:
+        excess = _excess(dividend, by, result, 0)
+        result += ((excess >> 31) - (-excess >> 31)) & ((result & 1) - 1)
+    if_finite = (dividend - 0x7F800000) >> 31
+    result = (result & if_finite) | (rough & ~if_finite)
+    return (result | (bits ^ dividend)).to(tl.float32, bitcast=True)
 
 
 @triton.jit
@@ -154,7 +188,7 @@ def finish(
     elif total.dtype != tl.float32:
         words = _divide_words(total.to(WORD), count, KIND).to(WORD)
     elif KIND == "float32" or PRECISE:
-        words = narrow(tl.div_rn(total, count.to(tl.float32)), WORD, KIND)
+        words = narrow(_divide(total, count, False), WORD, KIND)
     else:
-        words = narrow(_divide_for_16_bits(total, count), WORD, KIND)
+        words = narrow(_divide(total, count, True), WORD, KIND)
     return words

@@ -35,6 +35,20 @@ def _call(function: Any, *arguments: Any, **keywords: Any) -> Any:
     return _interpreted(function.fn).rewrite()(*arguments, **keywords)
 
 
+def _division_error(bits: np.ndarray) -> np.ndarray:
+    """-1, 0 or 1 units in the last place, for each quotient."""
+    return bits % 1009 % 3 - 1
+
+
+def _divide_as_a_950(dividends: Any, divisors: Any) -> Any:
+    """Huawei promises no better than one unit in the last place."""
+    quotients = np.divide(dividends.data, divisors.data)
+    bits = np.abs(quotients).view(np.int32)
+    rough = np.maximum(bits + _division_error(bits), 0).astype(np.int32).view(np.float32)
+    rough = np.where(np.isfinite(quotients), np.copysign(rough, quotients), quotients)
+    return interpreter.TensorHandle(rough, tl.float32)
+
+
 class Interpreter:
     # The interpreter keeps the running program's number in a global.
     _lock = threading.Lock()
@@ -82,6 +96,10 @@ class Interpreter:
                 value = tl.tensor(handle, tl.int64)
             converted[name] = value
         calls = mock.patch.object(triton.JITFunction, "__call__", _call)
-        with self._lock, calls, np.errstate(all="ignore"), warnings.catch_warnings():
+        division: AbstractContextManager[Any] = contextlib.nullcontext()
+        if self.name.startswith("950"):
+            builder = interpreter.interpreter_builder
+            division = mock.patch.object(builder, "create_precise_divf", _divide_as_a_950)
+        with self._lock, calls, division, np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=DeprecationWarning, module="triton")
             _interpreted(kernel.fn)[(programs,)](**converted)
