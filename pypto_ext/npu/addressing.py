@@ -7,11 +7,27 @@ and `inner_size`. An operand moves by its own `outer`, `middle` and `inner` alon
 
 # Parameters that belong together share a line.
 # fmt: off
+import inspect
+
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
 from . import arithmetic
+
+# Triton-Ascend 3.2 first fills a masked load's block with zeros, unless this keyword says not to.
+# 3.6 has neither the filling nor the keyword.
+_FILLS_PADDING = constexpr("care_padding" in inspect.signature(tl.load).parameters)
+
+
+@triton.jit
+def load(pointers: tensor, live: tensor) -> tensor:
+    """The lanes that are not live hold anything."""
+    if _FILLS_PADDING:
+        words = tl.load(pointers, live, care_padding=False)
+    else:
+        words = tl.load(pointers, live)
+    return words
 
 
 @triton.jit
@@ -93,7 +109,7 @@ def _advance(
         # have an A2's compiler give each entry 32 bytes.
         in_line = (inner == 1) & (middle == inner_size) & (outer == middle_size * inner_size)
         live = slots < tl.where(in_line, count, 0).to(tl.int32)
-        entries = _as_places(tl.load(index + first + slots, live, care_padding=False), WIDE)
+        entries = _as_places(load(index + first + slots, live), WIDE)
         for slot in range(tl.where(in_line, 0, count)):
             at = offset(first + slot, middle_size, inner_size, outer, middle, inner)
             entry = _as_places(tl.load(index + at), WIDE)
@@ -148,9 +164,9 @@ def _read(
     elif HOW == "splat":
         words = repeat(tl.load(row), row.dtype.element_ty, BLOCK)
     elif HOW == "row":
-        words = tl.load(row + lanes, lanes < width, care_padding=False)
+        words = load(row + lanes, lanes < width)
     else:
-        words = tl.load(row + lanes * step, lanes < width, care_padding=False)
+        words = load(row + lanes * step, lanes < width)
     return words
 
 

@@ -274,7 +274,7 @@ def write(
                                 tl.store(target, words, lanes < width)
                         else:
                             if INCLUDE_SELF:
-                                old = tl.load(target, lanes < width, care_padding=False)
+                                old = addressing.load(target, lanes < width)
                                 old = arithmetic.negate_if(old, NEGATED, KIND)
                             else:
                                 old = addressing.repeat(identity, input.dtype.element_ty, BLOCK)
