@@ -41,7 +41,7 @@ def defines(wheel, name):
 @pytest.mark.parametrize("path", WHEELS, ids=lambda path: path.name.split("-")[1])
 def test_every_name_is_in_the_wheel(path):
     names = set(re.findall(r"\btorch_npu\.([\w.]+)\(", SOURCE)) | {"npu.synchronize"}
-    assert len(names) >= 11
+    assert len(names) >= 10
     with zipfile.ZipFile(path) as wheel:
         assert [name for name in names if not defines(wheel, name)] == []
         assert not defines(wheel, "npu.no_such_name") and not defines(wheel, "no_such_name")
@@ -74,20 +74,19 @@ def card(monkeypatch):
     properties = types.SimpleNamespace(name="Ascend910B3", vector_core_num=40)
     npu = types.SimpleNamespace(
         get_device_properties=lambda _: properties,
-        device=lambda _: contextlib.nullcontext(),
         is_current_stream_capturing=lambda: False,
-    )
-    launch = mock.Mock(
-        side_effect=lambda numbers, count: numbers[:count].copy_(torch.arange(count))
     )
     fakes = {
         "torch_npu": types.SimpleNamespace(npu=npu),
         "triton.backends.ascend": types.ModuleType("ascend"),
-        "pypto_ext.npu.kernels": types.SimpleNamespace(probe={(1,): launch}),
+        "pypto_ext.npu.kernels": types.ModuleType("kernels"),
     }
     for name, fake in fakes.items():
         monkeypatch.setitem(sys.modules, name, fake)
     module = importlib.reload(importlib.import_module("pypto_ext.npu.ascend"))
+    # The probe writes on the CPU here. tests/test_stub_card.py has it reach the NPU's kernel.
+    launch = mock.Mock(wraps=module._write_a_little)
+    monkeypatch.setattr(module, "_write_a_little", launch)
     own = {"properties": properties, "torch_npu": fakes["torch_npu"], "launch": launch}
     return types.SimpleNamespace(module=module, backend=module.Ascend(), **own)
 
@@ -103,13 +102,13 @@ def card(monkeypatch):
 )
 def test_the_model_and_cores_come_from_the_device(card, model, target):
     card.properties.name = model
-    assert [card.backend.target(CARDS[0]) for _ in range(2)] == [(target, 40)] * 2
+    assert [card.backend.target(CARDS[0]) for _ in range(2)] == [(target, 40, True)] * 2
     assert card.launch.call_count == 1
 
 
 @pytest.mark.parametrize(
     "cause",
-    ["cannot be imported", "no plan for Ascend310P3", "OSError: no launcher", r"gave \[0, 0, 0"],
+    ["cannot be imported", "no plan for Ascend310P3", "OSError: no launcher"],
 )
 def test_falling_back_warns_once_and_check_gives_the_cause(card, monkeypatch, capsys, cause):
     if "imported" in cause:
@@ -117,19 +116,24 @@ def test_falling_back_warns_once_and_check_gives_the_cause(card, monkeypatch, ca
     elif "plan" in cause:
         card.properties.name = "Ascend310P3"
     else:
-        card.launch.side_effect = OSError("no launcher") if "launcher" in cause else None
+        card.launch.side_effect = OSError("no launcher")
     with pytest.warns(UserWarning, match=cause) as caught:
-        assert [card.backend.target(CARDS[number]) for number in (0, 0, 1)] == [("", 0)] * 3
+        assert [card.backend.target(CARDS[number]) for number in (0, 0, 1)] == [("", 0, True)] * 3
     assert len(caught) == 1
     assert run_check(card, monkeypatch) == 1
     assert re.search(f"npu: not available: .*{cause}", capsys.readouterr().out)
 
 
-def test_the_probe_reads_nothing_back_during_a_capture(card):
-    card.torch_npu.npu.is_current_stream_capturing = lambda: True
-    # A captured launch does not run.
-    card.launch.side_effect = None
-    assert card.backend.target(CARDS[0]) == ("a2", 40)
+def test_check_fails_if_a_call_fell_back(card, monkeypatch, capsys):
+    monkeypatch.setattr(check.self_test, "run", lambda *_, **__: (1, []))
+    monkeypatch.setattr(check.trials, "timings", lambda *_: [])
+    monkeypatch.setattr(check.trials, "captures", lambda *_: [])
+    assert run_check(card, monkeypatch) == 0
+    with pytest.warns(UserWarning, match="this kind of call"):
+        kernel = mock.Mock(**{"warmup.side_effect": ValueError("ub overflow")})
+        assert card.backend.compile(kernel, []) is None
+    assert run_check(card, monkeypatch) == 1
+    assert re.search("FAILED a call fell back: .*ub overflow", capsys.readouterr().out)
 
 
 def run_check(card, monkeypatch, report=None):

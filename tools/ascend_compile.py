@@ -119,7 +119,8 @@ def all_variants(targets: list[str]) -> dict[Variant, int]:
     found: dict[Variant, int] = {}
 
     def record(target: str, figure: int, kernel: Any, _: int, arguments: dict[str, Any]) -> None:
-        torch.ops.pypto._sim_on_host(arguments["verdicts"]).zero_()
+        if kernel is kernels.locate or arguments["CHECKS"]:
+            torch.ops.pypto._sim_on_host(arguments["verdicts"]).zero_()
         variant = variant_of(target, kernel, arguments)
         found[variant] = min(figure, found.get(variant, figure))
 
@@ -130,8 +131,6 @@ def all_variants(targets: list[str]) -> dict[Variant, int]:
             run = functools.partial(record, target, plan.launch["kernel_bytes"])
             with mock.patch.object(devices.current(), "run", run):
                 pypto_ext.index_put_(**call)
-        numbers = {"numbers": torch.empty(16, dtype=torch.int32), "count": 3}
-        found[variant_of(target, kernels.probe, numbers)] = 1024
     return found
 
 

@@ -46,7 +46,7 @@ def _find_npu() -> torch.device:
     backend = devices.current()
     if not isinstance(backend, ascend.Ascend):
         raise RuntimeError("torch_npu does not hold the PrivateUse1 device")
-    if not backend.target(device)[0]:
+    if not backend.target(device).name:
         raise RuntimeError(f"our kernel cannot run on the card, because {backend.causes[device]}")
     return device
 
@@ -61,7 +61,7 @@ def _describe(device: torch.device) -> str:
     backend = devices.current()
     if device.type == "cpu" or backend is None:
         return f"{torch.ops.pypto._instruction_set()}, {torch.get_num_threads()} threads"
-    target, cores = backend.target(device)
+    target, cores, _ = backend.target(device)
     return f"{device}, target {target}" + (f", {cores} vector cores" if cores else "")
 
 
@@ -92,6 +92,11 @@ def _check(name: str, full: bool) -> dict[str, Any]:
     print(*(f"  FAILED {failure}\n" for failure in failures), sep="", end="")
     print(f"  self-test: {count - len(failures)} of {count} right")
     report.update(cases=count, failures=failures, failed=bool(failures))
+    if name == "npu":
+        # torch_npu's operators have made those calls, and may have got them right.
+        report["fallbacks"] = fallbacks = [*getattr(devices.current(), "failures", ())]
+        print(*(f"  FAILED a call fell back: {cause}\n" for cause in fallbacks), sep="", end="")
+        report["failed"] |= bool(fallbacks)
     if full and name != "sim" and not failures:
         report["milliseconds"] = _time(name, device)
     # Last, since a capture that fails may leave the device unusable.

@@ -8,12 +8,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from . import devices
+from . import devices, launcher
 
 
-def _target(device: torch.device) -> tuple[str, int]:
+def _target(device: torch.device) -> tuple[str, int, bool]:
     backend = devices.current()
-    return backend.target(device) if backend else ("", 0)
+    return backend.target(device) if backend else devices.Target()
 
 
 def _backend() -> devices.Backend:
@@ -22,20 +22,16 @@ def _backend() -> devices.Backend:
     return backend
 
 
-def _capturing(device: torch.device) -> bool:
-    with _backend().activate(device):
-        return _backend().is_capturing()
+def _capturing() -> bool:
+    return _backend().is_capturing()
 
 
 def _plain(tensor: Tensor) -> Tensor | None:
     return _backend().plain_copy(tensor) if _backend().is_private(tensor) else None
 
 
-def _launch(tensors: list[Tensor], plan: list[int]) -> int:
-    from . import launcher
-
-    with _backend().activate(tensors[0].device):
-        return int(launcher.launch(_backend(), tensors, plan))
+def _launch(tensors: list[Tensor], plan: str) -> int:
+    return launcher.launch(_backend(), tensors, plan)
 
 
 _library = torch.library.Library("pypto", "IMPL")

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import importlib
 import re
+import threading
 import warnings
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch_npu
 from torch import Tensor
+
+from .devices import Compiled, Target
 
 _FAMILIES = {
     r"Ascend910B\d": "a2",
@@ -36,48 +38,70 @@ def scatter_rows_(table: Tensor, rows: Tensor, values: Tensor) -> None:
     torch_npu.npu_scatter_nd_update_(table, rows, values)
 
 
+def _why_no_triton() -> str | None:
+    try:
+        importlib.import_module("triton.backends.ascend")
+        importlib.import_module("pypto_ext.npu.kernels")
+    except Exception as error:
+        return f"Triton-Ascend cannot be imported ({error})"
+    return None
+
+
+def _write_a_little(device: torch.device) -> str | None:
+    """One launch, with a place that is selected twice and a negative index."""
+    table = torch.ones(3, 2, dtype=torch.float32, device=device)
+    index, values = torch.tensor([2, 0, -1]), torch.tensor([[1, 2], [3, 4], [5, 6]])
+    torch.ops.pypto.index_put_(table, [index.to(device)], values.float().to(device), True)
+    if table.tolist() == [[4, 5], [1, 1], [7, 9]]:
+        return None
+    return f"a small write gave a wrong result, {table.tolist()}"
+
+
+def _warn_of_fallback(calls: str, cause: str) -> None:
+    warnings.warn(
+        f"pypto_ext uses torch_npu's own operators for {calls}, because {cause}. Serial order and "
+        "all-or-nothing errors are then not promised.",
+        stacklevel=1,
+    )
+
+
+class _Probing(threading.local):
+    now = False
+
+
 class Ascend:
     def __init__(self) -> None:
-        self._targets: dict[torch.device, tuple[str, int]] = {}
+        self._targets: dict[torch.device, Target] = {}
+        self._probing = _Probing()
         # Why our kernel cannot run on a device.
         self.causes: dict[torch.device, str] = {}
+        # Why some of its variants cannot, on devices where others do.
+        self.failures: list[str] = []
 
     def _probe(self, device: torch.device) -> str | None:
-        """Triton-Ascend builds its launcher at the first launch, and may fail only then."""
+        self._probing.now = True
         try:
-            importlib.import_module("triton.backends.ascend")
-        except Exception as error:
-            return f"Triton-Ascend cannot be imported ({error})"
-        try:
-            kernels = importlib.import_module("pypto_ext.npu.kernels")
-            # A graph that is being captured keeps the address.
-            numbers = self._probed = torch.zeros(16, dtype=torch.int32, device=device)
-            with self.activate(device):
-                self.run(kernels.probe, 1, {"numbers": numbers, "count": 3})
-                if not self.is_capturing() and numbers.tolist() != [0, 1, 2, *[0] * 13]:
-                    return f"a small Triton-Ascend kernel gave {numbers.tolist()}"
+            return _write_a_little(device)
         except Exception as error:
             return f"Triton-Ascend cannot launch a kernel ({type(error).__name__}: {error})"
-        return None
+        finally:
+            self._probing.now = False
 
-    def _identify(self, device: torch.device) -> tuple[str, int]:
+    def target(self, device: torch.device) -> Target:
+        if device in self._targets:
+            return self._targets[device]
         properties = torch_npu.npu.get_device_properties(device)
         family = next((f for p, f in _FAMILIES.items() if re.match(p, properties.name)), "")
-        cause = self._probe(device) if family else f"there is no plan for {properties.name}"
-        if cause is None:
-            return family, properties.vector_core_num
-        is_new, self.causes[device] = cause not in self.causes.values(), cause
-        if is_new:
-            warnings.warn(
-                f"pypto_ext uses torch_npu's own operators, because {cause}. Serial order and "
-                "all-or-nothing errors are then not promised.",
-                stacklevel=1,
-            )
-        return "", 0
-
-    def target(self, device: torch.device) -> tuple[str, int]:
-        if device not in self._targets:
-            self._targets[device] = self._identify(device)
+        cause = _why_no_triton() if family else f"there is no plan for {properties.name}"
+        # The probe is a call like any other, and its result cannot be read during a capture.
+        if cause is None and (self._probing.now or self.is_capturing()):
+            return Target(family, properties.vector_core_num, is_final=False)
+        cause = cause or self._probe(device)
+        self._targets[device] = Target() if cause else Target(family, properties.vector_core_num)
+        if cause:
+            is_new, self.causes[device] = cause not in self.causes.values(), cause
+            if is_new:
+                _warn_of_fallback("every call", cause)
         return self._targets[device]
 
     def is_private(self, tensor: Tensor) -> bool:
@@ -85,9 +109,6 @@ class Ascend:
 
     def plain_copy(self, tensor: Tensor) -> Tensor:
         return torch_npu.npu_format_cast(tensor.contiguous(), _ND)
-
-    def activate(self, device: torch.device) -> AbstractContextManager[Any]:
-        return torch_npu.npu.device(device)
 
     def is_capturing(self) -> bool:
         return torch_npu.npu.is_current_stream_capturing()
@@ -98,5 +119,17 @@ class Ascend:
             work()
         return graph.replay
 
-    def run(self, kernel: Any, programs: int, arguments: dict[str, Any]) -> None:
-        kernel[(programs,)](**arguments)
+    def compile(self, kernel: Any, variant: Sequence[object]) -> Compiled | None:
+        try:
+            compiled = kernel.warmup(*variant, grid=(1,))
+            # This builds the launcher and loads the kernel, and either may fail too.
+            compiled[1, 1, 1]
+        except Exception as error:
+            if self._probing.now:
+                raise
+            cause = f"Triton-Ascend cannot build its kernel ({type(error).__name__}: {error})"
+            self.failures.append(cause)
+            _warn_of_fallback("this kind of call", cause)
+            return None
+        # Triton 3.2 leaves the constants out of the signature and the launch, and 3.6 has them.
+        return Compiled(list(compiled.src.signature), lambda programs: compiled[programs, 1, 1])

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
@@ -17,6 +17,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 from triton.runtime import interpreter
+
+from .devices import Compiled, Target
 
 
 def _host_pointer(tensor: Tensor) -> Tensor:
@@ -56,17 +58,14 @@ class Interpreter:
     def __init__(self, target: str) -> None:
         self.name = target
 
-    def target(self, device: torch.device) -> tuple[str, int]:
-        return self.name, 0
+    def target(self, device: torch.device) -> Target:
+        return Target(self.name)
 
     def is_private(self, tensor: Tensor) -> bool:
         return False
 
     def plain_copy(self, tensor: Tensor) -> Tensor:
         return tensor.clone()
-
-    def activate(self, device: torch.device) -> AbstractContextManager[Any]:
-        return contextlib.nullcontext()
 
     def is_capturing(self) -> bool:
         return torch.ops.pypto._sim_is_capturing()
@@ -83,6 +82,12 @@ class Interpreter:
 
         replay()
         return replay
+
+    def compile(self, kernel: Any, variant: Sequence[object]) -> Compiled:
+        def launch(programs: int, *arguments: Any) -> None:
+            self.run(kernel, programs, dict(zip(kernel.arg_names, arguments, strict=True)))
+
+        return Compiled(kernel.arg_names, lambda programs: functools.partial(launch, programs))
 
     def run(self, kernel: Any, programs: int, arguments: dict[str, Any]) -> None:
         torch.ops.pypto._sim_note_launch(kernel.__name__)

@@ -33,13 +33,6 @@ def _kernel(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=names)
 
 
-@_kernel
-def probe(numbers: tensor, count: int64) -> None:
-    """Stores 0, 1, 2 and so on, to show that a kernel can be built and launched."""
-    lanes = tl.arange(0, VERDICT)
-    tl.store(numbers + lanes, lanes, lanes < count.to(tl.int32))
-
-
 @triton.jit
 def _count_outside(places: tensor, count: tensor, SLOTS: constexpr) -> tensor:
     return (count - SLOTS - tl.sum(addressing.if_negative(places), 0)).to(tl.int32)

@@ -41,7 +41,6 @@ def stub_card(launcher: Callable[..., None]) -> Iterator[torch.device]:
         npu=SimpleNamespace(
             get_device_properties=lambda _: properties,
             is_current_stream_capturing=lambda: False,
-            device=contextlib.nullcontext,
         ),
     )
     stub_driver = SimpleNamespace(

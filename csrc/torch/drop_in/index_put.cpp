@@ -85,9 +85,13 @@ bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& valu
   if (verdict == kServed && npu::is_capturing(self)) verdict = kCapturing;
   Visit visit(kIndexPut);
   npu::Masks masks(a);
-  return serve(visit, a, verdict, masks, [&](const Selection<int64_t>& selection) {
-    return npu::run(a, selection, masks, *target);
-  });
+  npu::Outcome outcome = npu::Outcome::Done;
+  const auto run = [&](const Selection<int64_t>& selection) {
+    outcome = npu::run(a, selection, masks, *target);
+    return outcome != npu::Outcome::BadIndex;
+  };
+  return serve(visit, a, verdict, masks, run) &&
+         visit.serves(outcome == npu::Outcome::NoKernel ? kNoKernel : kServed);
 }
 
 // torch_npu's kernels cannot be called by name, so they are left in place, and ours stands just

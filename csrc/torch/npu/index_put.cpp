@@ -2,6 +2,8 @@
 // the _npu_* operators; so nothing links against CANN.
 #include "npu/index_put.h"
 
+#include <c10/core/DeviceGuard.h>
+
 #include <map>
 #include <mutex>
 
@@ -16,11 +18,8 @@
 namespace pypto::npu {
 namespace {
 
-// What _npu_launch returns, as in pypto_ext/npu/launcher.py. Only the first has written anything.
-enum class Outcome { Done, BadIndex, PrivateLayout, Capturing };
-
 // What Python has said of each device.
-using Model = std::tuple<std::string, int64_t>;
+using Model = std::tuple<std::string, int64_t, bool /*is_final*/>;
 std::mutex models_mutex;
 std::map<c10::DeviceIndex, Model> models;
 
@@ -31,7 +30,9 @@ Model model_of(at::Device device) {
   }
   if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::PrivateUse1)) return {};
   // Python must not run under the lock.
+  const c10::DeviceGuard current(device);
   const Model model = op.call(device);
+  if (!std::get<bool>(model)) return model;
   const std::lock_guard lock(models_mutex);
   return models[device.index()] = model;
 }
@@ -50,7 +51,7 @@ void refuse_capture(bool capturing) {
 Outcome launch(const Operands& operands, const Options& options,
                const Selection<int64_t>& selection, const core::Target& target) {
   static const auto op =
-      find_operator<int64_t(at::TensorList, c10::IntArrayRef)>("pypto::_npu_launch");
+      find_operator<int64_t(at::TensorList, std::string_view)>("pypto::_npu_launch");
   const std::optional<Launch> planned = plan_launch(operands, options, selection, target);
   if (planned) return Outcome(op.call(planned->tensors, planned->numbers));
   // Every entry of values_index is outside values that has no rows.
@@ -94,20 +95,23 @@ void index_put_npu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
   Masks masks(a);
   const Selection<int64_t> selection = check_call<int64_t>(a, masks, warn);
   check_dtypes(a);
-  if (!run(a, selection, masks, *target)) raise_bad_index(a, selection);
+  const Outcome outcome = run(a, selection, masks, *target);
+  if (outcome == Outcome::BadIndex) raise_bad_index(a, selection);
+  if (outcome == Outcome::NoKernel) index_put_foreign_(a);
 }
 
 }  // namespace
 
 std::optional<core::Target> target_of(const Tensor& tensor) {
   if (!tensor.device().is_privateuseone()) return std::nullopt;
-  const auto [name, cores] = model_of(tensor.device());
+  const auto [name, cores, is_final] = model_of(tensor.device());
   return name.empty() ? std::nullopt : std::optional(find_target(name, cores));
 }
 
 bool is_capturing(const Tensor& tensor) {
-  static const auto op = find_operator<bool(at::Device)>("pypto::_npu_capturing");
-  return op.call(tensor.device());
+  static const auto op = find_operator<bool()>("pypto::_npu_capturing");
+  const c10::DeviceGuard current(tensor.device());
+  return op.call();
 }
 
 int64_t Masks::operator()(const Tensor& mask) {
@@ -118,8 +122,9 @@ int64_t Masks::operator()(const Tensor& mask) {
   return found_.emplace_back(true_entries(mask)).size(0);
 }
 
-bool run(const Arguments& a, const Selection<int64_t>& checked, const Masks& masks,
-         const core::Target& target) {
+Outcome run(const Arguments& a, const Selection<int64_t>& checked, const Masks& masks,
+            const core::Target& target) {
+  const c10::DeviceGuard current(a.self.device());
   Selection<int64_t> selection = checked;
   skip_needless_check(selection);
   const Operands operands = operands_of(a, selection, masks.found());
@@ -128,16 +133,16 @@ bool run(const Arguments& a, const Selection<int64_t>& checked, const Masks& mas
     outcome = launch_on_plain_copies(operands, a.options, selection, target);
   }
   refuse_capture(outcome == Outcome::Capturing);
-  return outcome == Outcome::Done;
+  return outcome;
 }
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
-  m.def("_npu_target(Device device) -> (str, int)");
+  m.def("_npu_target(Device device) -> (str, int, bool)");
   m.def("_npu_forget_targets() -> ()", forget_models);
-  m.def("_npu_capturing(Device device) -> bool");
+  m.def("_npu_capturing() -> bool");
   m.def("_npu_plain(Tensor tensor) -> Tensor?");
   m.def("_npu_fields() -> str[]", launch_fields);
-  m.def("_npu_launch(Tensor(a!)[] tensors, int[] plan) -> int");
+  m.def("_npu_launch(Tensor(a!)[] tensors, str plan) -> int");
 }
 
 TORCH_LIBRARY_IMPL(pypto, PrivateUse1, m) { implement<index_put_npu_>(m); }

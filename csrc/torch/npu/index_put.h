@@ -24,8 +24,12 @@ class Masks {
   std::vector<Tensor> found_;
 };
 
-// Plans and launches a checked call. Returns false, with input as it was, if an index is bad.
-PYPTO_API bool run(const Arguments& arguments, const Selection<int64_t>& selection,
-                   const Masks& masks, const core::Target& target);
+// As in pypto_ext/npu/launcher.py. Only the first has written anything. NoKernel: the variant that
+// this call needs does not compile.
+enum class Outcome { Done, BadIndex, PrivateLayout, Capturing, NoKernel };
+
+// Plans and launches a checked call. It deals with PrivateLayout and Capturing itself.
+PYPTO_API Outcome run(const Arguments& arguments, const Selection<int64_t>& selection,
+                      const Masks& masks, const core::Target& target);
 
 }  // namespace pypto::npu

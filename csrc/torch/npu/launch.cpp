@@ -2,6 +2,8 @@
 
 #include <ATen/ops/scalar_tensor.h>
 
+#include <charconv>
+
 #include "lower/problem.h"
 #include "strides.h"
 
@@ -18,6 +20,9 @@ using Steps = std::array<int64_t, kNpuAxes>;
 // pypto_ext/npu/launcher.py has the same two lists.
 enum class Kind { Signed, Unsigned, Float16, BFloat16, Float32 };
 enum class Reading { Absent, Number, Splat, Row, Strided };
+
+constexpr const char* kTensorNames[] = {"input",  "values", "scale",  "rows",
+                                        "index0", "index1", "index2", "index3"};
 
 // What to know of an index's entries.
 struct Entries {
@@ -51,6 +56,9 @@ struct Fields {
   Addressing addressing{};
   std::array<Reading, 2> readings{};
   std::array<int64_t, 2> bits{};
+  // A kernel is compiled for one device, and for the element sizes of Launch::tensors.
+  int64_t device = 0;
+  std::array<int64_t, std::size(kTensorNames)> element_bytes{};
 };
 
 template <class Visit>
@@ -60,6 +68,10 @@ void for_each_field(const Fields& f, Visit visit) {
     visit(name, suffix, int64_t(value));
   };
   constexpr const char* kDigits[] = {"0", "1", "2", "3"};
+  field("device", f.device);
+  for (size_t k = 0; k < f.element_bytes.size(); ++k) {
+    field(kTensorNames[k], f.element_bytes[k], "_bytes");
+  }
   field("STRATEGY", s.strategy);
   field("REDUCE", f.update.combine);
   field("KIND", f.kind);
@@ -279,10 +291,16 @@ std::optional<Launch> plan_launch(Operands o, const Options& options, Selection<
                 .numbers = {}};
   o.indices.resize(kNpuIndices);
   launch.tensors.insert(launch.tensors.end(), o.indices.begin(), o.indices.end());
-  for (Tensor& tensor : launch.tensors) {
+  f.device = o.input.device().index();
+  for (size_t k = 0; k < launch.tensors.size(); ++k) {
+    Tensor& tensor = launch.tensors[k];
     tensor = tensor.defined() ? as_words(tensor) : launch.tensors[0];
+    f.element_bytes[k] = tensor.element_size();
   }
-  for_each_field(f, [&](const char*, const char*, int64_t n) { launch.numbers.push_back(n); });
+  for_each_field(f, [&](const char*, const char*, int64_t number) {
+    char digits[24];
+    launch.numbers.append(digits, std::to_chars(digits, std::end(digits), number).ptr) += ' ';
+  });
   return launch;
 }
 

@@ -1,4 +1,5 @@
-// The plan as it crosses into Python: integers, named as the kernels' parameters are.
+// The plan as it crosses into Python: integers, named as the kernels' parameters are. They go as
+// one text, by which Python finds what it has kept for that plan.
 #pragma once
 
 #include "core/plan/npu_schedule.h"
@@ -9,7 +10,7 @@ namespace pypto::npu {
 struct Launch {
   // input, values, the scale, values_index and four indices. input stands in for what is absent.
   std::vector<Tensor> tensors;
-  std::vector<int64_t> numbers;
+  std::string numbers;
 };
 
 // Refuses a tile that does not fit. Gives nothing if there is nothing to write.
