@@ -16,6 +16,7 @@ from bench import (
     features,
     fused,
     generated,
+    launch,
     models,
     peers,
     siblings,
@@ -28,7 +29,8 @@ from pypto_ext._builder import system
 
 BY_NAME = {"siblings": siblings, "fused": fused, "models": models}
 CONTESTS = {"awkward": awkward, "generated": generated}
-SUITES = {"table": table, "sweep": sweep, "features": features, **BY_NAME, **CONTESTS}
+WHOLE = {"features": features, "launch": launch}
+SUITES = {"table": table, "sweep": sweep, **WHOLE, **BY_NAME, **CONTESTS}
 SECONDS = {"sweep": 0.2, "siblings": 0.5, "awkward": 0.5, "generated": 0.05}
 
 
@@ -67,11 +69,11 @@ def run(arguments: argparse.Namespace) -> Iterator[table.Row]:
         suite = CONTESTS[arguments.suite]
         yield from suite.measure(seconds, arguments.only, arguments.threads, *seeds)
         return
-    if arguments.suite in ("features", *BY_NAME):
+    if arguments.suite in (*WHOLE, *BY_NAME):
         for threads in arguments.threads:
             torch.set_num_threads(threads)
-            if arguments.suite == "features":
-                yield from features.measure(seconds)
+            if arguments.suite in WHOLE:
+                yield from WHOLE[arguments.suite].measure(seconds)
             else:
                 yield from BY_NAME[arguments.suite].measure(seconds, arguments.only)
         return

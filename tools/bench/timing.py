@@ -20,7 +20,7 @@ _SETTLING = 8
 
 
 def take_turns(
-    calls: dict[str, Call],
+    calls: Mapping[str, Call],
     sets: int,
     seconds: float,
     keep: Collection[str] | None = None,

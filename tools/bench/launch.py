@@ -1,0 +1,56 @@
+"""What the one-launch KV write costs an NPU's host, up to Triton-Ascend's launcher."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+import pypto_ext
+from pypto_ext.npu import devices, launcher
+
+from .stub_card import stub_card
+from .table import Row
+from .timing import duration, take_turns
+
+_USUAL = "launched by keywords, as Triton's kernels usually are"
+
+
+@contextlib.contextmanager
+def _by_keywords() -> Iterator[None]:
+    from pypto_ext.npu.interpreter import Interpreter
+
+    class ByKeywords(Interpreter):
+        def run(self, kernel: Any, programs: int, arguments: dict[str, Any]) -> None:
+            kernel[(programs,)](**arguments)
+
+    ascend = devices.current()
+    devices.install(ByKeywords("a2"))
+    yield
+    devices.install(ascend)
+
+
+def measure(seconds: float) -> Iterator[Row]:
+    with stub_card(lambda *_: None) as device:
+        cache = torch.empty(65536, 1024, dtype=torch.bfloat16, device=device)
+        slots, rows = torch.randperm(len(cache))[:64].to(device), cache.new_empty(64, 1024)
+
+        def write(_: int) -> None:
+            pypto_ext.index_put_(cache, slots, rows, skip_out_of_bounds=True, unique_indices=True)
+
+        def write_anew(number: int) -> None:
+            launcher._steps.cache_clear()
+            write(number)
+
+        calls = {"a repeated call": write, "the first of its size": write_anew, _USUAL: write}
+        times = take_turns(calls, 1, seconds, around={_USUAL: _by_keywords})
+    yield {"name": "kv_decode", "threads": torch.get_num_threads(), "seconds": times}
+
+
+def render(rows: list[Row]) -> str:
+    lines = ["| 64 rows into a KV cache | host time | against the last |", "|---|--:|--:|"]
+    for times in (row["seconds"] for row in rows):
+        lines += [f"| {k} | {duration(t)} | {t / times[_USUAL]:.2f} |" for k, t in times.items()]
+    return "\n".join(lines)
