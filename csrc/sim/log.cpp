@@ -22,6 +22,19 @@ std::vector<std::string> restart_log(bool on) {
   return taken;
 }
 
+// On CUDA, ATen lists a mask unless it overwrites with one value that is on the CPU.
+bool lists_a_mask(const std::string& name, c10::ArrayRef<c10::IValue> arguments) {
+  const bool puts = name == "_index_put_impl_";
+  if (!puts && name != "index") return false;
+  const auto indices = arguments[1].toListRef();
+  const auto masks = std::ranges::count_if(indices, [](const c10::IValue& index) {
+    return index.isTensor() && index.toTensor().defined() && index.toTensor().dtype() == at::kBool;
+  });
+  if (!puts || masks != 1) return masks > 0;
+  const at::Tensor& values = arguments[2].toTensor();
+  return arguments[3].toBool() || values.numel() != 1 || !values.is_cpu();
+}
+
 }  // namespace
 
 void note(Cost cost, const std::string& name) {
@@ -37,9 +50,12 @@ void note(const c10::FunctionSchema& schema, const torch::jit::Stack& stack) {
   const auto is_one_of = [&](std::initializer_list<const char*> names) {
     return std::ranges::find(names, name) != names.end();
   };
-  const c10::IValue& first = *(stack.end() - schema.arguments().size());
+  const auto arguments = torch::jit::last(stack, schema.arguments().size());
+  const c10::IValue& first = arguments[0];
   const bool of_integers = first.isTensor() && !first.toTensor().is_floating_point();
-  if (is_one_of({"_local_scalar_dense", "nonzero", "equal", "masked_select", "_unique2"})) {
+  if (is_one_of({"_local_scalar_dense", "nonzero", "equal", "masked_select", "_unique2"}) ||
+      lists_a_mask(name, arguments) ||
+      (name == "masked_fill_" && arguments[2].isTensor() && !arguments[2].toTensor().is_cpu())) {
     note(Cost::Wait, name);
   } else {
     const bool slow = name == "searchsorted" || (name == "sort" && of_integers);

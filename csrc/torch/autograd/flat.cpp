@@ -138,9 +138,13 @@ void FlatCall::find_places(const core::Update& update) {
   }
   const Index& first = selection_.indices.front();
   const bool overwritten = update.overwrites() && !update.unique;
-  // A derivative must not warn of uint8 indices again.
+  // A derivative must not warn of uint8 indices again, nor wait for a device to check uint64 ones.
+  const auto is_checked = [&](const Tensor& index) {
+    return !self.is_cpu() && index.scalar_type() == at::kUInt64;
+  };
   const bool as_they_are = selection_.indices.size() == 1 && !first.is_mask() && !update.skips() &&
-                           !overwritten && taken.scalar_type() != at::kByte;
+                           !overwritten && taken.scalar_type() != at::kByte && !is_checked(taken) &&
+                           !is_checked(first.tensor);
   if (as_they_are) {
     places = {.index = listed(first.tensor), .outside = update.outside, .unique = update.unique};
     rows = {.index = listed(taken), .outside = update.outside};

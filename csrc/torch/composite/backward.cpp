@@ -3,7 +3,9 @@
 #include "cpu/backward.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/OpMathType.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
@@ -72,16 +74,31 @@ Tensor gradient_elsewhere(const Tensor& grad, const Selection<int64_t>& selectio
   return at::sum_to(rows, shape);
 }
 
+// The gradient of one value under a mask, which need not be listed.
+Tensor sum_under_mask(const Tensor& grad, const Selection<int64_t>& selection) {
+  const at::ScalarType precise = at::toOpMathType(grad.scalar_type());
+  const c10::IntArrayRef dims = selection.place_dims;
+  const Tensor places = dims.empty() ? grad : grad.sum(dims, /*keepdim=*/false, precise);
+  return at::where(selection.indices[0].tensor.to(grad.device()), places, 0).sum(precise);
+}
+
 // It takes SymInt for the sake of Inductor's C++ wrapper, as _put_in_view_ does.
 Tensor backward(const Tensor& grad, const Indices& indices, c10::SymIntArrayRef sizes,
                 bool accumulate, bool skip, bool unique) {
   const c10::IntArrayRef values_shape = C10_AS_INTARRAYREF_SLOW(sizes);
+  const core::Update update = update_from_flags(accumulate, /*strict=*/false, skip, unique);
+  if (!grad.is_cpu() && c10::multiply_integers(values_shape) == 1 &&
+      Arrangement(grad.dim(), indices).is_one_mask()) {
+    return sum_under_mask(grad,
+                          check_indices<int64_t>(grad.sizes(), indices, update, count_unknown))
+        .to(grad.scalar_type())
+        .reshape(values_shape);
+  }
   std::vector<Tensor> found;
   const auto count = [&](const Tensor& mask) {
     return grad.is_cpu() ? cpu::count_mask(mask) : found.emplace_back(true_entries(mask)).size(0);
   };
-  const Selection<int64_t> selection = check_indices<int64_t>(
-      grad.sizes(), indices, update_from_flags(accumulate, /*strict=*/false, skip, unique), count);
+  const Selection<int64_t> selection = check_indices<int64_t>(grad.sizes(), indices, update, count);
   if (grad.numel() == 0 || c10::multiply_integers(selection.shape) == 0) {
     return at::zeros(values_shape, grad.options());
   }

@@ -1,5 +1,7 @@
 // Kernels that serve any device, written with other operators.
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/where.h>
 
 #include "check/bounds.h"
 #include "check/strict.h"
@@ -8,7 +10,9 @@
 #include "cpu/memory.h"
 #include "lower/operands.h"
 #include "npu/form.h"
+#include "npu/operands.h"
 #include "registration.h"
+#include "strides.h"
 
 namespace pypto {
 namespace {
@@ -38,6 +42,22 @@ bool needs_our_check(const Arguments& a, const Selection<int64_t>& selection) {
                              std::ranges::any_of(selection.indices, may_change_sign));
 }
 
+// ATen's own fills wait for the device if the value is there: index_put_ lists the mask, and
+// masked_fill_ reads the value back. This moves bits, so that it takes every dtype.
+void fill_(const Arguments& a, const Index& index) {
+  const auto words = [](const Tensor& tensor) {
+    return tensor.element_size() > 8 ? tensor : npu::as_words(tensor);
+  };
+  const at::ScalarType dtype = a.self.scalar_type();
+  Tensor table = words(a.self), mask = index.tensor.to(table.device());
+  Tensor value = words(a.values.dtype() == dtype ? a.values.reshape({}).clone()
+                                                 : at::scalar_tensor(a.values.item(), dtype));
+  if (value.is_cpu()) value = at::scalar_tensor(value.item(), table.options());
+  if (mask.is_alias_of(table)) mask = mask.clone();
+  while (index.dim + mask.dim() < table.dim()) mask = mask.unsqueeze(-1);
+  at::where_out(table, mask, value, table);
+}
+
 void any_device_(c10::DispatchKeySet /*keys*/, const Arguments& a) { index_put_foreign_(a); }
 
 Tensor functional(c10::DispatchKeySet /*keys*/, const Arguments& a) {
@@ -53,6 +73,7 @@ Tensor functional(c10::DispatchKeySet /*keys*/, const Arguments& a) {
 
 }  // namespace
 
+// pypto_ext/compile/waits.py tells Inductor which of these calls wait for the device.
 void index_put_foreign_(const Arguments& a) {
   if (a.self.is_cpu()) return bring_to_cpu_(a);
   if (a.self.is_conj() || a.self.is_neg()) {
@@ -73,11 +94,8 @@ void index_put_foreign_(const Arguments& a) {
     const auto counted = check_call<int64_t>(a, count_on_device);
     if (has_bad_index(a, counted)) raise_bad_index(a, counted);
   }
-  const at::ScalarType dtype = a.self.scalar_type();
-  // PyTorch fills without listing the mask.
-  if (selection.fills() && dtype == signed_dtype(dtype)) {
-    a.self.index_put_(a.indices, a.values);
-    return;
+  if (selection.fills() && !may_overlap_itself(a.self.sizes(), a.self.strides())) {
+    return fill_(a, selection.indices[0]);
   }
   decomposed_(a, selection);
 }
