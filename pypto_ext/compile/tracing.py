@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import importlib
 import sys
 import warnings
 from collections.abc import Sequence
@@ -26,18 +27,24 @@ def _cache_tag() -> str:
     return f"+pypto_ext-{digest.hexdigest()[:12]}"
 
 
+# Each of these modules, and what is lost if it cannot be installed.
+_IN_INDUCTOR = {
+    "inductor": "Compiled writes are right, but copy the tensor that they update.",
+    "waits": "A call that waits for a GPU will make the capture of a CUDA graph fail.",
+}
+
+
 @functools.cache
 def _join_inductor() -> None:
-    try:
-        from . import inductor
-
-        inductor.install()
-    except (ImportError, AttributeError) as error:
-        warnings.warn(
-            f"pypto_ext does not know the Inductor of torch {torch.__version__} ({error}). "
-            "Compiled writes are right, but copy the tensor that they update.",
-            stacklevel=1,
-        )
+    for name, loss in _IN_INDUCTOR.items():
+        try:
+            importlib.import_module(f".{name}", __package__).install()
+        except (ImportError, AttributeError) as error:
+            warnings.warn(
+                f"pypto_ext does not know the Inductor of torch {torch.__version__} ({error}). "
+                + loss,
+                stacklevel=1,
+            )
 
 
 def join_compiler() -> None:

@@ -1,0 +1,98 @@
+"""Keeps the calls that wait for their device out of Inductor's CUDA graphs.
+
+That depends on the arguments, so a tag on the operators would keep out too much. The rule follows
+csrc/torch/composite, and tests/test_waits.py holds it against what generated calls really do.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._inductor import compile_fx, utils
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._pytree import tree_leaves
+
+from ..npu import devices
+
+
+def _looks_like_a_mask(indices: Sequence[Tensor | None], shape: Sequence[Any]) -> bool:
+    """Then its entries are read, for a warning. No index is a real mask."""
+    return any(
+        index is not None
+        and index.dtype == torch.uint8
+        and 0 < index.dim() <= len(shape) - dim
+        and not any(
+            statically_known_true(a != b) for a, b in zip(index.shape, shape[dim:], strict=False)
+        )
+        for dim, index in enumerate(indices)
+    )
+
+
+def _has_our_kernel(device: torch.device) -> bool:
+    return device.type == torch._C._get_privateuse1_backend_name() and bool(devices.current())
+
+
+def _sharded_call_waits(layout: str, dtypes: list[torch.dtype]) -> bool:
+    from .._sharded.layout import Layout
+
+    given = Layout.read(layout)
+    reads = torch.bool in dtypes or torch.uint8 in dtypes
+    return reads or bool(given.routed) or not given.options["skip_out_of_bounds"]
+
+
+def waits(op: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    """Whether a call of one of our operators would, on a device other than the CPU."""
+    given = dict(zip((each.name for each in op._schema.arguments), args, strict=False), **keywords)
+    if "indices" not in given:
+        return False
+    table, *others = (each for each in tree_leaves(given) if isinstance(each, Tensor))
+    # Where it is not copied, the host reads it, and a graph would keep what it held at the capture.
+    if any(each.device != table.device for each in others):
+        return True
+    dtypes = [index.dtype for index in given["indices"] if index is not None]
+    if "layout" in given:
+        return _sharded_call_waits(given["layout"], dtypes)
+    if "values_shape" in given:
+        is_one = statically_known_true(math.prod(given["values_shape"]) == 1)
+        return torch.bool in dtypes and not (is_one and len(dtypes) == 1)
+    table, values = given.get("view", table), given["values"]
+    if torch.bool in dtypes:
+        # "wanted" is the backward pass's, and "base" has a view that overlaps itself.
+        more = ("reduce", "values_index", "values_scale", "wanted", "base")
+        overwrites = not given.get("accumulate") and all(given.get(name) is None for name in more)
+        is_one = statically_known_true(values.numel() == 1) and values.dtype == table.dtype
+        return not (overwrites and is_one and len(dtypes) == 1)
+    if given.get("skip_out_of_bounds"):
+        return False
+    if _has_our_kernel(table.device):
+        return True
+    if "wanted" in given:
+        return False
+    is_checked = given.get("strict", False) or torch.uint64 in dtypes
+    return is_checked or _looks_like_a_mask(given["indices"], given.get("sizes", table.shape))
+
+
+def _node_waits(node: fx.Node) -> bool:
+    if getattr(node.target, "namespace", "") != "pypto":
+        return False
+    args, keywords = fx.map_arg((node.args, node.kwargs), lambda operand: operand.meta["val"])
+    return waits(node.target, args, keywords)
+
+
+def install() -> None:
+    # Inductor asks this of ATen's index_put, and can cut its graph around the node.
+    name = "_fx_node_is_input_dependent_cudagraph_unsafe"
+    if is_unsafe := getattr(utils, name, None):
+        setattr(utils, name, lambda node: _node_waits(node) or is_unsafe(node))
+        return
+    # Before torch 2.10 it asks only of the whole graph.
+    theirs = compile_fx.get_first_incompatible_cudagraph_node
+
+    def first(gm: fx.GraphModule) -> fx.Node | None:
+        return theirs(gm) or next(filter(_node_waits, gm.graph.nodes), None)
+
+    compile_fx.get_first_incompatible_cudagraph_node = first
