@@ -74,6 +74,8 @@ def test_halves_of_one_tensor_and_a_real_part_are_updated_in_place():
 @pytest.mark.skipif(torch.__version__ < "2.8", reason="PyTorch cannot trace this select")
 @pytest.mark.parametrize("bounded", [False, True])
 @torch._dynamo.config.patch(capture_scalar_outputs=True)
+# Torch 2.10's cache takes these two programs for one.
+@torch._inductor.config.patch(force_disable_caches=True)
 def test_a_layer_that_data_chooses_is_updated_in_place_only_if_it_is_bounded(bounded):
     @torch.compile(fullgraph=True)
     def write(cache, layers, i, v):
