@@ -170,21 +170,20 @@ def test_streaming_into_unaligned_rows(dtype):
 
 @pytest.mark.parametrize("width", [256, 259, 1500])
 @pytest.mark.parametrize("drop_in", [False, True])
-def test_a_small_call_probes_a_large_table(width, drop_in):
+def test_a_small_call_streams_into_a_large_table(width, drop_in):
     x = torch.zeros(2**25 // width, width)
     expected, values = x.clone(), torch.randn(2**15 // width, width)
     reach.take_census()
     for _ in range(3):
         index = torch.randint(len(x), [len(values)])
         index[4], index[5], index[6] = index[-2], index[-1], index[7]
-        # Most likely the rows are out of cache the first time, and in it the second.
         for rows in (values, -values):
             with pypto.enabled() if drop_in else contextlib.nullcontext():
                 x.index_copy_(0, index, rows) if drop_in else pypto.index_put_(x, index, rows)
             for place, row in zip(index, rows, strict=True):
                 expected[place] = row
             assert torch.equal(x[index], expected[index])
-    assert reach.take_census()["loop", "probed"] == 6
+    assert reach.take_census()["loop", "streamed"] == 6
     assert torch.equal(x, expected)
 
 
@@ -274,7 +273,7 @@ def test_precise_sums_of_values_that_are_not_contiguous(dtype, reduce, width):
 def test_all_strips_count_towards_streaming(heads, streams):
     cache = torch.empty(heads, 2**19 // heads, 64)
     reach.take_census()
-    pypto.index_put_(cache, [None, torch.arange(256)], torch.ones(heads, 256, 64))
+    pypto.index_put_(cache, [None, torch.arange(64)], torch.ones(heads, 64, 64))
     assert bool(reach.take_census()["loop", "streamed"]) == streams
 
 

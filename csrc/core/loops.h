@@ -17,9 +17,7 @@ enum class Loop : uint8_t {
   ShortFill,  // "Fill": all of a row takes one value
   Lines,      // a row of a line or more
   LinesFill,
-  Streamed,  // the same, overwritten past the cache
-  StreamedFill,
-  Probed,       // Lines if the last rows are in cache, and otherwise Streamed
+  Streamed,     // a row of a line or more, copied past the cache
   Interleaved,  // long rows, several at a time
   Read,         // a read of rows of a line or more
   Scaled,       // a sum with an alpha
@@ -50,15 +48,15 @@ enum class Loop : uint8_t {
 };
 
 inline constexpr const char* kLoopNames[] = {
-    "general",      "fixed",           "strided",       "short",   "short_fill",       "lines",
-    "lines_fill",   "streamed",        "streamed_fill", "probed",  "interleaved",      "read",
-    "scaled",       "scatter",         "dense_scatter", "padded",  "dense_padded",     "gather",
-    "dense_gather", "weighted",        "multiplied",    "matched", "general_products", "dots",
-    "precise",      "general_precise", "whole_table",   "divide",  "general_divide"};
+    "general",       "fixed",    "strided",          "short",  "short_fill",   "lines",
+    "lines_fill",    "streamed", "interleaved",      "read",   "scaled",       "scatter",
+    "dense_scatter", "padded",   "dense_padded",     "gather", "dense_gather", "weighted",
+    "multiplied",    "matched",  "general_products", "dots",   "precise",      "general_precise",
+    "whole_table",   "divide",   "general_divide"};
 static_assert(std::size(kLoopNames) == int(Loop::GeneralDivide) + 1);
 
 // Whether an overwrite's stores may bypass the cache.
-enum class Stores : uint8_t { Ordinary, Probed, Streamed };
+enum class Stores : uint8_t { Ordinary, Streamed };
 
 // Which signs differ from those in memory: bit 0 for a real number or part, and bit 1 for the
 // imaginary part of a Complex.
@@ -71,8 +69,8 @@ struct Row {
   int64_t values_step;
   // How far ahead of the writes memory is requested.
   int64_t ahead_bytes = 1;
-  // If the rows of values follow one another with no gap, the same for those; otherwise 0.
-  int64_t in_order_ahead_bytes = 0;
+  // The rows of values follow one another with no gap.
+  bool in_order = false;
   bool prefetch = false;
   bool interleaves = false;
   Signs negate_input = 0;

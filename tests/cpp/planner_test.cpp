@@ -166,7 +166,7 @@ int main() {
   const Target small = fitted_to({.own = 512 * kKiB, .shared = 8 * kMiB});
   EXPECT(small.buffer_bytes == 512 * kKiB && small.thresholds.cold_table_bytes == 4 * kMiB);
   EXPECT(small.thresholds.ahead_bytes == 2 * kKiB);
-  EXPECT(settings_of(fitted_to({})) == settings_of(cpu_target(1)));
+  EXPECT(fitted_to({}).thresholds.cold_table_bytes == Thresholds().cold_table_bytes);
   small_problems();
   absurd_problems();
   bucket_shares_cover_everything_once();

@@ -23,8 +23,7 @@ bool run_few_rows(const FewRows& call, const Machine& machine) {
   problem.number = call.number;
   const Thresholds& thresholds = machine.target.thresholds;
   const Extent extent{.table_bytes = call.strips * call.places * bytes,
-                      .strips = call.strips,
-                      .rows = call.positions,
+                      .rows = call.strips * call.positions,
                       .row_bytes = bytes};
   const Row row{.length = call.length,
                 .input_step = size,
@@ -32,10 +31,8 @@ bool run_few_rows(const FewRows& call, const Machine& machine) {
                 .ahead_bytes = thresholds.ahead_bytes,
                 .prefetch = extent.table_bytes > machine.target.buffer_bytes,
                 .alpha = call.update.alpha};
-  // Streaming needs whole elements in each line.
-  const bool aligned = reinterpret_cast<uintptr_t>(call.input) % size == 0;
-  const Stores stores = aligned ? choose_stores(call.update, extent, thresholds) : Stores::Ordinary;
-  const Loop loop = row_loop(problem, row, stores, thresholds);
+  const Loop loop =
+      row_loop(problem, row, choose_stores(call.update, extent, thresholds), thresholds);
   const RowsKernel kernel = machine.kernels.rows(loop, call.update.combine, call.number, bytes);
   if (machine.census) {
     machine.census->count(Path::FewRows);

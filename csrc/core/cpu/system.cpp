@@ -25,10 +25,6 @@ Caches this_machines_caches() {
     if (level == 2) caches.own = times(kibibytes, kKiB);
     if (level == 3) caches.shared = times(kibibytes, kKiB);
   }
-#if defined(__x86_64__)
-  // AMD's cores from Zen 4 on, the first with an L2 of this size.
-  caches.one_stream_suffices = __builtin_cpu_is("amd") && caches.own >= kMiB;
-#endif
   return caches;
 }
 

@@ -25,12 +25,6 @@ void Writer::write_whole(Block& block, Range columns) {
   write(block, columns);
 }
 
-// Streaming starts at a line boundary, which must also be an element boundary.
-Stores Writer::stores() const {
-  const bool aligned = reinterpret_cast<uintptr_t>(input_) % job_.problem.element_bytes() == 0;
-  return aligned ? job_.schedule.stores : Stores::Ordinary;
-}
-
 void Writer::write_rows(const Block& block, Range columns) {
   if (job_.problem.update.derives()) return write_derived(block, Sources(job_, block), columns);
   if (job_.schedule.crossed) return write_crossed(job_, input_, block, columns);
@@ -50,12 +44,10 @@ void Writer::write_rows(const Block& block, Range columns) {
     }
     // Of a read's loops, only that for long rows asks for the result's lines.
     const int64_t bytes = row.length * job_.problem.element_bytes();
-    if (consecutive && job_.values_step == bytes &&
-        (!job_.problem.update.reads || bytes >= kLine)) {
-      row.in_order_ahead_bytes = job_.thresholds().in_order_ahead_bytes;
-    }
+    row.in_order =
+        consecutive && job_.values_step == bytes && (!job_.problem.update.reads || bytes >= kLine);
     if (row.length != kernel_length) {
-      kernel = rows_kernel(job_, row, stores());
+      kernel = rows_kernel(job_, row, job_.schedule.stores);
       kernel_length = row.length;
     }
     kernel(to, {.base = from.base, .numbers = from.numbers, .scale = from.scale}, block.count, row);
@@ -70,10 +62,10 @@ void Writer::write_derived(const Block& block, const Sources& sources, Range col
     if (const FactorKernel kernel = has_factors ? factor_kernel(job_, piece.row) : nullptr) {
       return kernel(to, sources.values(piece), sources.factors(piece), block.count, piece.row);
     }
-    sources.for_each_run(piece,
-                         [&](int64_t first, int64_t count, Rows<const char> from, const Row& row) {
-                           rows_kernel(job_, row, stores())(to.after(first), from, count, row);
-                         });
+    sources.for_each_run(
+        piece, [&](int64_t first, int64_t count, Rows<const char> from, const Row& row) {
+          rows_kernel(job_, row, job_.schedule.stores)(to.after(first), from, count, row);
+        });
   });
 }
 

@@ -27,7 +27,6 @@ class Writer {
 
  private:
   void write_rows(const Block& block, Range columns);
-  Stores stores() const;
   bool scatter(Range positions, Range columns);
 
   const Job& job_;

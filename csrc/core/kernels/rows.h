@@ -2,13 +2,17 @@
 #pragma once
 
 #include "core/kernels/ops.h"
-#include "core/kernels/probe.h"
 
 namespace pypto::core {
 namespace {
 
 PYPTO_INLINE int64_t rows_ahead(int64_t bytes, const Row& row) {
   return bytes <= kLine ? kAheadRows : bytes >= row.ahead_bytes ? 1 : row.ahead_bytes / bytes;
+}
+
+// Values that are read from front to back go by faster, and so are requested earlier.
+PYPTO_INLINE int64_t in_order_ahead(const Row& row) {
+  return row.in_order ? 2 * row.ahead_bytes : 0;
 }
 
 // A row that is shorter than a line.
@@ -43,7 +47,7 @@ struct ShortFill {
 template <class Writer>
 void narrow_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * row.input_step;
-  const int64_t in_order = row.in_order_ahead_bytes;
+  const int64_t in_order = in_order_ahead(row);
   int64_t i = 0;
   if (row.prefetch) {
     for (; i + kAheadRows < count; ++i) {
@@ -68,8 +72,8 @@ void narrow_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row&
   }
 }
 
-// Rows of a line or more. With Fill, each row takes one value. With Stream, whole lines bypass the
-// cache.
+// Rows of a line or more. With Fill, each row takes one value. With Stream, whole lines are
+// copied past the cache.
 //
 //   for each row:
 //     with Stream, write up to the first line boundary
@@ -82,14 +86,13 @@ void line_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   // Up to here a long row requests its own later lines; from here on, those of a later row.
   const int64_t turn = bytes > row.ahead_bytes ? (bytes - row.ahead_bytes) / kLine * kLine : 0;
   const bool fetch_input = !Stream && row.prefetch;
-  const int64_t in_order = turn == 0 ? row.in_order_ahead_bytes : 0;
   for (int64_t i = 0; i < count; ++i) {
     // Streaming onto lines that were just streamed is slow, and the later row wins anyway.
     if (Stream && i + 1 < count && to.numbers[i] == to.numbers[i + 1]) continue;
     char* const out = to[i];
     const char* const in = from[i];
     const char* const next_out = to[least(i + ahead, count - 1)];
-    const char* const next_in = in_order ? beyond(in, in_order) : from[least(i + ahead, count - 1)];
+    const char* const next_in = from[least(i + ahead, count - 1)];
     const Repeated<typename Op::Element> repeated(in);
     const auto source = [&](int64_t at) { return Fill ? repeated.bytes() : in + at; };
 
@@ -105,7 +108,7 @@ void line_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
       for (; at + kLine <= end; at += kLine) {
         if (fetch_input) prefetch(fetch_out, at + by);
         if constexpr (Stream) {
-          if constexpr (!Fill) prefetch_into_l1(fetch_in, at + by);
+          prefetch_into_l1(fetch_in, at + by);
           stream_line(out + at, source(at));
         } else {
           if constexpr (!Fill) prefetch(fetch_in, at + by);
@@ -123,28 +126,6 @@ void line_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
     }
   }
   if constexpr (Stream) finish_streaming();
-}
-
-//   if neither of the last two rows is in cache, request them, and meanwhile stream the others
-//
-// Those two are never streamed, so they stay in cache if the next call comes back to them soon.
-template <class Op>
-void probed_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
-  constexpr int64_t kProbed = 2;
-  const int64_t bytes = row.length * row.input_step;
-  int64_t streamed = 0;
-  if (count > kProbed) {
-    prefetch(to[count - 2], 0);
-    if (is_cold(to[count - 1], bytes) && is_cold(to[count - 2], bytes)) streamed = count - kProbed;
-  }
-  if (streamed > 0) {
-    for (int64_t i = streamed; i < count; ++i) {
-      for (int64_t at = 0; at < least(bytes, 4 * kKiB); at += kLine) prefetch(to[i], at);
-    }
-    line_rows<Op, /*Fill=*/false, /*Stream=*/true>(to, from, streamed, row);
-  }
-  line_rows<Op, /*Fill=*/false, /*Stream=*/false>(to.after(streamed), from.after(streamed),
-                                                  count - streamed, row);
 }
 
 // One core reads several streams faster than one, so long rows are taken a few at a time, a chunk
@@ -227,15 +208,6 @@ void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row
   }
 }
 
-// For long rows the C library's copy is faster, since it need not read the lines that it replaces.
-// On Skylake's servers it is the slower at any length.
-bool prefers_library_copy(int64_t bytes) {
-#if defined(__x86_64__)
-  if (__builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake")) return false;
-#endif
-  return bytes >= 4 * kKiB;
-}
-
 // A copy may write a byte twice, so a ragged end is one more whole line.
 //
 //   for each row, for each line:
@@ -243,15 +215,8 @@ bool prefers_library_copy(int64_t bytes) {
 //     copy this one
 void read_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t last = row.length * row.input_step - kLine;
-  if (prefers_library_copy(last + kLine)) {
-    for (int64_t i = 0; i < count; ++i) {
-      prefetch(from[least(i + 1, count - 1)], 0);
-      std::memcpy(to[i], from[i], last + kLine);
-    }
-    return;
-  }
   const int64_t ahead = rows_ahead(last + kLine, row);
-  const int64_t in_order = row.in_order_ahead_bytes;
+  const int64_t in_order = in_order_ahead(row);
   const auto loop = [&](auto fetch) {
     for (int64_t i = 0; i < count; ++i) {
       char* const out = to[i];
@@ -306,6 +271,7 @@ void scaled_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row&
 RowsKernel select_rows(Loop loop, Combine combine, Number number, int64_t row_bytes) {
   if (loop == Loop::General) return general_rows(combine, number);
   if (loop == Loop::Read) return read_rows;
+  if (loop == Loop::Streamed) return line_rows<Copy<uint8_t>, /*Fill=*/false, /*Stream=*/true>;
   if (loop == Loop::Scaled) {
     return with_common_float(number, []<class T>(T) -> RowsKernel { return scaled_rows<T>; });
   }
@@ -317,11 +283,6 @@ RowsKernel select_rows(Loop loop, Combine combine, Number number, int64_t row_by
   }
   return with_tuned_type(combine, number, [&]<class R, class T>(R, T) -> RowsKernel {
     using Op = OpFor<R, T>;
-    if constexpr (std::is_same_v<R, Overwrite>) {
-      if (loop == Loop::Streamed) return line_rows<Op, /*Fill=*/false, /*Stream=*/true>;
-      if (loop == Loop::Probed) return probed_rows<Op>;
-      if (loop == Loop::StreamedFill) return line_rows<Op, /*Fill=*/true, /*Stream=*/true>;
-    }
     switch (loop) {
       case Loop::Strided: return strided_rows<Op>;
       case Loop::Short: return narrow_rows<Short<Op>>;

@@ -125,9 +125,8 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   schedule.interleaves = load.total_cost >= t.min_interleaved_call;
   if (!layout.overlapping) {
     schedule.stores = choose_stores(problem.update,
-                                    {.table_bytes = layout.span_bytes,
-                                     .strips = layout.columns / layout.row.size,
-                                     .rows = layout.positions,
+                                    {.table_bytes = load.touched_bytes,
+                                     .rows = layout.columns / layout.row.size * layout.positions,
                                      .row_bytes = load.row_bytes},
                                     t);
   }

@@ -22,9 +22,8 @@ Stores choose_stores(const Update& update, const Extent& extent, const Threshold
       extent.row_bytes < (extent.row_bytes % kLine == 0 ? kLine : t.min_ragged_stream_row)) {
     return Stores::Ordinary;
   }
-  const int64_t strip_bytes = times(extent.rows, extent.row_bytes);
-  if (times(strip_bytes, extent.strips) >= t.min_stream_bytes) return Stores::Streamed;
-  return strip_bytes >= t.min_probed_bytes ? Stores::Probed : Stores::Ordinary;
+  return times(extent.rows, extent.row_bytes) >= t.min_stream_bytes ? Stores::Streamed
+                                                                    : Stores::Ordinary;
 }
 
 Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thresholds& thresholds) {
@@ -39,10 +38,9 @@ Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thres
   if (row.input_step != size || (!fill && row.values_step != size)) return Loop::Strided;
   const int64_t bytes = row.length * size;
   if (bytes < kLine) return fill ? Loop::ShortFill : Loop::Short;
-  if (problem.update.reads && !fill) return Loop::Read;
-  if (stores == Stores::Streamed) return fill ? Loop::StreamedFill : Loop::Streamed;
   if (fill) return Loop::LinesFill;
-  if (stores == Stores::Probed && bytes >= thresholds.min_probed_row) return Loop::Probed;
+  if (problem.update.reads) return Loop::Read;
+  if (stores == Stores::Streamed) return Loop::Streamed;
   // Sorted places are a stream already, and one that repeats is best finished at once.
   const bool streams = problem.sample.order != Order::Scattered || problem.sample.runs;
   // Rows that overlap in part must be finished one by one.

@@ -10,10 +10,9 @@ namespace pypto::core {
 // Whether the row has Loop::Fixed and the scatter loops.
 bool is_fixed(const Problem& problem, const Row& row);
 
-// What a call writes: so many rows in each strip.
+// What a call writes: so many rows, those of all strips, into so much of a table.
 struct Extent {
   int64_t table_bytes;
-  int64_t strips;
   int64_t rows;
   int64_t row_bytes;
 };

@@ -26,7 +26,9 @@ Target fitted_to(const Caches& caches) {
   target.thresholds.bucket_bytes = target.buffer_bytes / 4;
   // A core with a small L2 keeps fewer misses in flight: Zen 3 loses a tenth by the usual distance.
   if (target.buffer_bytes < kMiB) target.thresholds.ahead_bytes /= 2;
-  if (caches.one_stream_suffices) target.thresholds.min_interleaved_call = kHuge;
+  // With an L2 of this size, one stream that is prefetched into it takes all that memory gives a
+  // core (Zen 4). Those with a smaller or a larger one gain from several (Zen 3, Sapphire Rapids).
+  if (caches.own == kMiB) target.thresholds.min_interleaved_call = kHuge;
   // A larger one is shared among so many cores that no call has it to itself.
   const int64_t shared = std::clamp(caches.shared, 2 * target.buffer_bytes, 64 * kMiB);
   target.thresholds.cold_table_bytes = shared / 2;

@@ -33,8 +33,6 @@ constexpr Target cpu_target(int64_t threads) {
 struct Caches {
   int64_t own = kMiB;
   int64_t shared = 32 * kMiB;
-  // One stream that is prefetched into L2 already takes all that memory gives a core.
-  bool one_stream_suffices = false;
 };
 
 // The usual target, with the numbers that follow from these.

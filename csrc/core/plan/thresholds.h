@@ -142,13 +142,9 @@ struct Thresholds {
   // A table beyond this, half of the last-level cache, is not there when a call arrives, so an
   // ordinary store would first read the line that it is about to replace.
   int64_t cold_table_bytes = 16 * kMiB;
-  // The rows of a smaller call may well be in cache, whatever the table's size. Streaming onto
-  // those takes up to four times as long.
-  int64_t min_stream_bytes = 512 * kKiB;
-  // Finding out costs a few reads from memory, which a strip of this size repays.
-  int64_t min_probed_bytes = 32 * kKiB;
-  // The middle of a shorter row may be fetched with its start, and so seem to be in cache.
-  int64_t min_probed_row = kKiB;
+  // A smaller call does not repay the wait for its streamed stores. Streaming onto rows that are in
+  // cache after all takes up to four times as long, but a large table's seldom are.
+  int64_t min_stream_bytes = 32 * kKiB;
   // Only whole lines can be streamed, so a row that may start anywhere must span several.
   int64_t min_ragged_stream_row = kKiB;
   // Rows this long have enough chunks to be worth taking in turns.
@@ -159,8 +155,6 @@ struct Thresholds {
   int64_t min_listed_index_bytes = 12;
   // How far ahead of the writes memory is requested: about one memory latency of work.
   int64_t ahead_bytes = 4 * kKiB;
-  // The same for values that are read from front to back, which go by faster.
-  int64_t in_order_ahead_bytes = 8 * kKiB;
 
   // Tallies and gradients.
 
