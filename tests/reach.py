@@ -9,7 +9,6 @@ from pypto_ext.drop_in import OPERATORS
 
 _WORDS = torch.ops.pypto._set_cpu_target("").split()
 USUAL = dict(zip(_WORDS[::2], map(int, _WORDS[1::2]), strict=True))
-ONE_THREAD = ("serial", "undo", "widened")
 
 
 @contextlib.contextmanager
@@ -57,7 +56,7 @@ class Reached(collections.Counter):
         return [
             (kind, name)
             for kind, name in take_census()
-            if kind != ("threads" if name in ONE_THREAD else "alone")
+            if name == "tables" or kind != ("threads" if name == "serial" else "alone")
         ] + [("served", name) for name in OPERATORS if name != "index_put"]
 
     def missed(self):

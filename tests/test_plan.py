@@ -92,7 +92,7 @@ def test_a_mask_without_data():
         ),
         (lambda index: index.sort(descending=True).values, "ranges"),
         (lambda index: torch.arange(len(index)).roll(7), "ranges"),
-        (lambda index: index * 0, "undo"),
+        (lambda index: index * 0, "tables"),
         (lambda index: index.sort().values.to("meta"), "buckets"),
     ],
 )
@@ -108,7 +108,7 @@ def test_a_plan_goes_by_the_part_of_the_table_that_is_touched():
         return pypto.plan(x, index, 1, True, "cpu", cores=1, **options).strategy
 
     assert strategy(index) == strategy(index, unique_indices=True) == "buckets"
-    assert strategy(index % 10_000) == "undo"
+    assert strategy(index % 10_000) == "tables"
     assert strategy(index.sort().values + index % 100 - 100) == "serial"
 
 

@@ -28,7 +28,7 @@ print(pypto_ext.plan(table, index, ones, True, "cpu").strategy, *table.unique().
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("threads", "strategy"), [(1, "undo"), (2, "tables")])
+@pytest.mark.parametrize(("threads", "strategy"), [(1, "tables"), (2, "tables")])
 def test_two_processes_lose_no_counts(threads, strategy):
     printed = python("-c", TWO_PROCESSES.format(threads=threads)).stdout.split()
     assert printed == [strategy, str(3000 * 20)]
@@ -38,7 +38,7 @@ def test_two_processes_lose_no_counts(threads, strategy):
 def test_a_failed_call_takes_back_nothing_of_another_threads(threads):
     table, stop = torch.zeros(1000), threading.Event()
     bad = torch.cat([torch.arange(200_000) * 3 % 500, torch.tensor([1000])])
-    assert pypto.plan(table, bad, 1, True, "cpu", cores=threads).strategy == "undo"
+    assert pypto.plan(table, bad, 1, True, "cpu", cores=threads).strategy == "tables"
 
     def fail():
         while not stop.is_set():
@@ -69,6 +69,5 @@ def test_unselected_bools_keep_their_bytes(threads):
 def test_no_strategy_stores_beside_what_is_selected(capability):
     """The best instruction set that is there takes the place of one that is not."""
     done = python("tests/read_only_worker.py", env={"ATEN_CPU_CAPABILITY": capability})
-    strategies = {"serial", "undo", "tables", "columns", "positions", "buckets", "mask_fill"}
-    strategies |= {"widened"}
+    strategies = {"serial", "tables", "columns", "positions", "buckets", "mask_fill"}
     assert set(done.stdout.split()) == strategies

@@ -168,9 +168,8 @@ void generated_calls(int64_t count, const Kernels& kernels) {
   std::istringstream lines(census.take());
   std::string kind, name;
   for (int64_t runs; lines >> kind >> name >> runs;) {
-    const bool one_thread = name == "serial" || name == "undo" || name == "widened";
-    if (runs > 0 || kNeedOtherShapes.contains(name) || kind == (one_thread ? "threads" : "alone"))
-      continue;
+    const bool is_rare = name != "tables" && kind == (name == "serial" ? "threads" : "alone");
+    if (runs > 0 || is_rare || kNeedOtherShapes.contains(name)) continue;
     std::fprintf(stderr, "never reached: %s %s\n", kind.c_str(), name.c_str());
     std::exit(1);
   }

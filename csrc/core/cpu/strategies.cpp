@@ -4,14 +4,10 @@
 // takes the positions that select it in order. Each also finds a bad index before it stores to
 // input, and stores only to selected places. A read has no pass that checks, and stops at a bad
 // index.
-#include <atomic>
-#include <cstring>
-
 #include "core/cpu/buckets.h"
 #include "core/cpu/ends.h"
-#include "core/cpu/lookup.h"
 #include "core/cpu/place_list.h"
-#include "core/cpu/widened.h"
+#include "core/cpu/tables.h"
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
 #include "core/record.h"
@@ -77,93 +73,6 @@ bool by_columns(const Job& job) {
          });
 }
 
-// Writes some positions into a private table. That may stand for only the start of input, in which
-// case false can also mean an index beyond it.
-bool write_privately(const Job& job, char* table, Range positions) {
-  if (!job.schedule.table_rows)
-    return Writer(job, table).write_positions(positions, all_columns(job));
-  job.note(Path::PartOfTable);
-  std::vector<IndexOperand> indices(job.indices.begin(), job.indices.end());
-  indices[0].run.size = *job.schedule.table_rows;
-  indices[0].run.outside = Outside::Refuse;
-  Job within = job;
-  within.indices = indices;
-  return Writer(within, table).write_positions(positions, all_columns(job));
-}
-
-// After that has failed.
-bool start_afresh(const Job& job) {
-  if (!job.schedule.table_rows || !check_indices(job)) return false;
-  start_places(job);
-  return Writer(job, job.input).write_positions(all_positions(job), all_columns(job));
-}
-
-// Saves the pass that checks, where the table is much smaller than the indices:
-//
-//   before = draft = input
-//   write every position into draft, and give up at a bad index
-//   store the elements in which draft differs from before
-//
-// Input may change meanwhile where other workers write, so draft is not compared with it.
-bool with_undo(const Job& job) {
-  const int64_t bytes = job.schedule.table_bytes;
-  const int64_t pitch = table_pitch(job.schedule);
-  const Runtime::Buffer copies = job.runtime().allocate(2 * pitch);
-  char* const before = copies.get();
-  char* const draft = before + pitch;
-  std::memcpy(before, job.input, bytes);
-  std::memcpy(draft, before, bytes);
-  if (!write_privately(job, draft, all_positions(job))) return start_afresh(job);
-  job.kernels().store_changes(job.input, before, draft, bytes, job.problem.element_bytes());
-  return true;
-}
-
-// Combines some elements of every table with input, a piece at a time.
-void add_tables(const Job& job, const char* tables, int64_t pitch, Range elements) {
-  constexpr int64_t kPieceBytes = 4 * kKiB;
-  alignas(kLine) char before[kPieceBytes], after[kPieceBytes];
-  const int64_t size = job.problem.element_bytes();
-  const int64_t first = 0;
-  for (int64_t at = elements.begin * size; at < elements.end * size; at += kPieceBytes) {
-    const int64_t bytes = std::min(kPieceBytes, elements.end * size - at);
-    std::memcpy(before, job.input + at, bytes);
-    std::memcpy(after, before, bytes);
-    const Row row{.length = bytes / size, .input_step = size, .values_step = size};
-    const RowsKernel add = rows_kernel(job, row, Stores::Ordinary);
-    for (int64_t table = 0; table < job.schedule.threads; ++table) {
-      add({.base = after, .numbers = &first, .scale = 0},
-          {.base = tables + table * pitch + at, .numbers = &first, .scale = 0}, /*count=*/1, row);
-    }
-    job.kernels().store_changes(job.input + at, before, after, bytes, size);
-  }
-}
-
-// For updates whose order does not matter:
-//
-//   each thread: table = identity; write its even share of the positions there, or give up
-//   each thread: for its even share of the elements, input <- every table, storing only what
-//   changes
-bool with_tables(const Job& job) {
-  const int64_t threads = job.schedule.threads;
-  const int64_t bytes = job.schedule.table_bytes;
-  const int64_t pitch = table_pitch(job.schedule);
-  const Runtime::Buffer tables = job.runtime().allocate(threads * pitch);
-  std::atomic<bool> inside = true;
-  job.runtime().parallel(threads, [&](int64_t thread) {
-    char* const table = tables.get() + thread * pitch;
-    fill_with_identity(job.problem, table, bytes);
-    if (!write_privately(job, table, position_share(job, thread))) inside = false;
-  });
-  if (!inside) return start_afresh(job);
-
-  start_places(job);
-  job.runtime().parallel(threads, [&](int64_t thread) {
-    add_tables(job, tables.get(), pitch,
-               even_part(bytes / job.problem.element_bytes(), threads, thread));
-  });
-  return true;
-}
-
 //   each thread, for each of its stretches:
 //     write a run of places as one long row, and any others by their indices
 //
@@ -204,13 +113,11 @@ bool fill_masked(const Job& job) {
 bool run_strategy(const Job& job) {
   switch (job.schedule.strategy) {
     case Strategy::Serial: return serial(job);
-    case Strategy::Undo: return with_undo(job);
-    case Strategy::Tables: return with_tables(job);
+    case Strategy::Tables: return by_tables(job);
     case Strategy::Columns: return by_columns(job);
     case Strategy::Positions: return by_positions(job);
     case Strategy::Buckets: return by_buckets(job);
     case Strategy::Ranges: return by_ranges(job);
-    case Strategy::Widened: return with_widened_table(job);
     case Strategy::MaskFill: break;
   }
   return fill_masked(job);

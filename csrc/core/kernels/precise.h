@@ -57,7 +57,7 @@ void from_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
 }
 
 // The next three keep the elements' order, so that a table is converted as one contiguous row.
-// See Note [Widened tables].
+// See Note [Private tables].
 template <class T>
 void widen_table(Rows<char> to, Rows<const char> from, int64_t /*count*/, const Row& row) {
   constexpr int kCount = kVector / sizeof(float);

@@ -130,9 +130,10 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
                                      .row_bytes = load.row_bytes},
                                     t);
   }
+  schedule.widened = problem.precise.has_value();
   choose_tallying(problem, t, schedule);
   choose_strategy(problem, load, target, schedule);
-  if (problem.precise && schedule.strategy != Strategy::Widened) {
+  if (problem.precise && schedule.strategy != Strategy::Tables) {
     schedule.precise_slots = choose_precise_slots(problem, schedule, t);
   }
   schedule.one_block =
@@ -171,9 +172,8 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
   const BucketRule& rule = schedule.buckets;
   switch (schedule.strategy) {
     case Strategy::Serial: return always + (schedule.listed ? layout.positions * kPlaceBytes : 0);
-    case Strategy::Undo: return 2 * table_pitch(schedule);
-    case Strategy::Widened: return always + 3 * table_pitch(schedule);
-    case Strategy::Tables: return always + schedule.threads * table_pitch(schedule);
+    case Strategy::Tables:
+      return always + (1 + schedule.threads + schedule.widened) * table_pitch(schedule);
     case Strategy::Ranges: {
       if (schedule.min_run == 0) return always;
       // Beside the whole runs, each block may begin and end a stretch.

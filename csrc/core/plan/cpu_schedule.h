@@ -10,19 +10,16 @@ namespace pypto::core {
 // See Note [One owner for each place].
 enum class Strategy {
   Serial,     // check every index, then write in order on one thread
-  Undo,       // one pass checks and writes a copy of a small table, which a bad index discards
-  Tables,     // order is free: each thread reduces its positions into a table of its own
+  Tables,     // each thread writes a private table, and then what has changed is stored
   Columns,    // each thread writes its own columns of every place
   Positions,  // a read, or no place is selected twice: each thread writes its own positions
   Buckets,    // sort the positions stably by destination; each thread writes its own buckets
   Ranges,     // the indices are sorted, or run: each thread writes some positions in a row
-  Widened,    // accumulate_dtype: one pass checks and writes a float32 copy of the table
   MaskFill,   // one value under one mask: masked stores, and no positions at all
 };
 
-inline constexpr const char* kStrategyNames[] = {"serial",  "undo",      "tables",
-                                                 "columns", "positions", "buckets",
-                                                 "ranges",  "widened",   "mask_fill"};
+inline constexpr const char* kStrategyNames[] = {"serial",  "tables", "columns",  "positions",
+                                                 "buckets", "ranges", "mask_fill"};
 static_assert(std::size(kStrategyNames) == int(Strategy::MaskFill) + 1);
 
 constexpr const char* name_of(Strategy strategy) { return kStrategyNames[int(strategy)]; }
@@ -79,10 +76,12 @@ struct CpuSchedule {
   bool interleaves = false;
   Stores stores = Stores::Ordinary;
   BucketRule buckets = {};
-  // For Undo, Widened and Tables: how much of input a private table stands for. Where that is only
+  // For Tables: how much of input a private table stands for. Where that is only
   // the part that the indices seem to touch, it ends at this entry of the first index.
   int64_t table_bytes = 0;
   std::optional<int64_t> table_rows = std::nullopt;
+  // The table is in float32, for accumulate_dtype.
+  bool widened = false;
   // For Ranges: so many consecutive places are written as one row. 0 if none are.
   int64_t min_run = 0;
   Tallying tallying = Tallying::None;

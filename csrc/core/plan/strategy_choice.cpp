@@ -216,7 +216,7 @@ class Choice {
     return problem_.precise && with_precise_type(problem_.number, *problem_.precise, kExists) &&
            problem_.dense && !problem_.negated && load_.row_bytes < kLine &&
            layout_.span_bytes / t_.widened_per_written <= load_.total_cost &&
-           take(Strategy::Widened, 1);
+           take(Strategy::Tables, 1);
   }
 
   bool runs() {
@@ -291,7 +291,7 @@ class Choice {
     const bool can_fail =
         !problem_.update.skips() && !is_one_mask(problem_) && !problem_.update.looks_first();
     return can_fail && load_.narrow && has_plain_table() && copy_is_cheaper &&
-           take(Strategy::Undo, 1);
+           take(Strategy::Tables, 1);
   }
 
   const Problem& problem_;
