@@ -27,9 +27,9 @@ def draw_thresholds(rng):
     # What follows from a sample of the indices needs all of these at once.
     if rng.random() < 0.3:
         drawn.update(
-            min_sampled_positions=1, order_samples=3, min_line_positions=3, block_positions=8
+            min_sampled_positions=1, sample_windows=3, min_turns=3, block_positions=8
         )
-        drawn.update({name: USUAL[name] for name in ("sample_window", "scratch_per_thread")})
+        drawn.update({name: USUAL[name] for name in ("window_positions", "scratch_per_thread")})
     return drawn
 
 

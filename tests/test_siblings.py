@@ -60,7 +60,7 @@ def outcomes(function):
     for operators in ([], None):
         with (
             pypto.enabled(operators=operators),
-            reach.thresholds(least_read_elements=1, least_precise_row=1),
+            reach.thresholds(block_positions=1, least_precise_row=1),
         ):
             try:
                 results.append(function())

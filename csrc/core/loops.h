@@ -84,6 +84,9 @@ struct Row {
   int64_t keys_distance = 0;
 };
 
+// The elements that Loop::Strided writes in one turn.
+inline constexpr int kStridedGroup = 8;
+
 // The room for staged products, which L1 holds beside the rows that they are made from.
 inline constexpr int64_t kStageBytes = 16 * 1024;
 

@@ -27,7 +27,7 @@ inline pypto::core::Target shrunken(const pypto::core::Target& target) {
   }
   // What follows from a sample of the indices needs all of these at once.
   if (below(4) == 0) {
-    settings << "min_sampled_positions 1 order_samples 3 block_positions 8 sample_window 8 "
+    settings << "min_sampled_positions 1 sample_windows 3 block_positions 8 window_positions 8 "
              << "scratch_per_thread " << target.thresholds.scratch_per_thread;
   }
   return with_settings(target, settings.str());

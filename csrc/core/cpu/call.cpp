@@ -16,15 +16,16 @@ CpuCall::CpuCall(const Problem& problem, const Operands& operands, const Machine
     : problem_(problem),
       operands_(operands),
       machine_(machine),
-      schedule_(schedule_cpu(problem, machine.target)),
+      schedule_(outline(problem, machine.target)),
       grid_(operands.indices.size() + (problem.update.derives() ? kWalkers : kFactors),
             problem.position_rank + schedule_.layout.strip_rank),
       indices_(operands.indices.size()) {
   if (schedule_.layout.columns == 0) return;
   lay_out_positions();
   problem_.in_line = grid_.sizes().size() == 1;
-  if (!problem_.in_line) schedule_ = schedule_cpu(problem_, machine_.target);
-  if (wants_sample(problem_, schedule_, machine.target.thresholds)) look_at_indices();
+  if (wants_sample(problem_, machine.target, schedule_)) look_at_indices();
+  complete(problem_, machine.target, schedule_);
+  if (schedule_.strategy != Strategy::Ranges) shares_.clear();
 }
 
 void CpuCall::lay_out_positions() {
@@ -89,21 +90,17 @@ void CpuCall::list_masks() {
 }
 
 void CpuCall::look_at_indices() {
-  const auto plan_again = [&] { schedule_ = schedule_cpu(problem_, machine_.target); };
   list_masks();
   problem_.sample = sample_indices(job(0));
-  plan_again();
-  if (schedule_.strategy != Strategy::Ranges) return;
-  shares_ = survey(job(0));
+  const std::optional<Survey> how = wants_survey(problem_, machine_.target, schedule_);
+  if (!how) return;
+  shares_ = survey(job(0), *how);
   if (shares_.empty()) {
     // Any other strategy will find the bad index too.
     problem_.sample = {};
-  } else if (lie_apart(shares_)) {
-    return;
   } else {
-    problem_.sample.shares_meet = true;
+    problem_.sample.shares_meet = !lie_apart(shares_);
   }
-  plan_again();
 }
 
 Derivation CpuCall::derivation() const {

@@ -42,18 +42,7 @@ struct Operands {
   const char* keys = nullptr;
 };
 
-// Note [Looking at the indices]
-//
-// The planner is pure, and reads no data. What it needs to know of the indices is found here and
-// added to the Problem, and only where it can change the answer:
-//
-//   schedule = plan(problem)
-//   if that would sort, or the call is long:
-//     problem.sample = what a few windows of positions suggest; schedule = plan(problem)
-//     if that is Ranges, and a pass over all indices finds that two threads' shares meet:
-//       problem.sample.shares_meet = true; schedule = plan(problem)
-//
-// pypto_ext.plan stops there, so what it reports is what would run.
+// See Note [Planning a call].
 class CpuCall {
  public:
   // Reads the indices, but neither input nor values. It borrows its arguments.

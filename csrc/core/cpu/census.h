@@ -11,7 +11,6 @@ namespace pypto::core {
 
 // The ways through a strategy that its name does not tell.
 enum class Path : uint8_t {
-  OneBlock,
   Folded,
   Mask,
   SharedLists,
@@ -20,7 +19,6 @@ enum class Path : uint8_t {
   PartedBucket,
   SeveralPasses,
   NoTally,
-  Marks,
   Counts,
   HashedCounts,
   Read,
@@ -41,12 +39,11 @@ enum class Path : uint8_t {
 };
 
 inline constexpr const char* kPathNames[] = {
-    "one_block",      "folded",        "mask",           "shared_lists", "separate_lists",
-    "carried",        "parted_bucket", "several_passes", "no_tally",     "marks",
-    "counts",         "hashed_counts", "read",           "few_rows",     "gathered",
-    "staged",         "pointers",      "sieve",          "hashed_sieve", "short_lines",
-    "part_of_table",  "run",           "overlapping",    "crossed",      "mask_lines",
-    "staged_precise", "listed"};
+    "folded",        "mask",           "shared_lists", "separate_lists", "carried",
+    "parted_bucket", "several_passes", "no_tally",     "counts",         "hashed_counts",
+    "read",          "few_rows",       "gathered",     "staged",         "pointers",
+    "sieve",         "hashed_sieve",   "short_lines",  "part_of_table",  "run",
+    "overlapping",   "crossed",        "mask_lines",   "staged_precise", "listed"};
 static_assert(std::size(kPathNames) == int(Path::Listed) + 1);
 
 class Census {

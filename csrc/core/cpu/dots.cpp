@@ -40,7 +40,7 @@ bool dot_block(const Dots& call, const Machine& machine, Range block) {
 bool run_dots(const Dots& call, const Machine& machine) {
   if (machine.census) machine.census->count(Loop::Dots);
   const int64_t row_bytes = call.runs * call.length * size_of(call.number);
-  const int64_t threads = row_readers(call.positions, row_bytes, machine.target);
+  const int64_t threads = threads_for(call.positions, row_bytes, machine.target);
   const int64_t length = std::min(machine.target.thresholds.block_positions, kBlockCapacity);
   std::atomic<bool> inside = true;
   machine.runtime.parallel(threads, [&](int64_t thread) {

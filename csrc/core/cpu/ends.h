@@ -10,7 +10,7 @@
 // A strategy calls for the start just before its first store, when it has all of its memory, so a
 // call that fails has still written nothing. Precise sums do their own division, before they round.
 //
-// Marks or counts for all places are the quickest tally, but must not outgrow the positions. Beyond
+// Counts for all places are the quickest tally, but must not outgrow the positions. Beyond
 // that a mean's counts are hashed, and a start needs none: it is made once for each position.
 #pragma once
 

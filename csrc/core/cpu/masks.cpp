@@ -20,7 +20,7 @@ class MaskWalk {
       : machine_(machine),
         data_(mask.data),
         entries_(mask.shape.count()),
-        readers_(readers > 0 ? readers : mask_readers(entries_, machine.target)),
+        readers_(readers > 0 ? readers : threads_for(entries_, machine.target)),
         grid_(2, mask.shape.sizes.size()) {
     for (size_t dim = 0; dim < mask.shape.sizes.size(); ++dim) {
       grid_.add(mask.shape.sizes[dim],

@@ -72,9 +72,8 @@ void append(Stretches& stretches, const Stretch& next) {
 }
 
 // Takes runs from the front of a block for as long as it has them, and then the rest as it is.
-void append_block(const Job& job, Range block, const int64_t* places, bool inside,
+void append_block(const Job& job, Range block, const int64_t* places, int64_t least,
                   Stretches& stretches) {
-  const int64_t least = inside ? job.schedule.min_run : 0;
   for (bool first = true; least > 0 && block.size() > 0; first = false) {
     const int64_t step = step_of(job, places, block.size());
     const int64_t length = step == 0 ? 1 : run_length(places, block.size(), step);
@@ -96,8 +95,8 @@ void append_block(const Job& job, Range block, const int64_t* places, bool insid
 Sample sample_indices(const Job& job) {
   const Thresholds& t = job.thresholds();
   const int64_t positions = job.layout().positions;
-  const int64_t windows = std::max<int64_t>(t.order_samples, 2);
-  const int64_t length = std::clamp<int64_t>(positions / windows, 1, t.sample_window);
+  const int64_t windows = std::max<int64_t>(t.sample_windows, 2);
+  const int64_t length = std::clamp<int64_t>(positions / windows, 1, t.window_positions);
   Range touched{kHuge, 0}, previous{};
   bool rises = true, falls = true;
   int64_t seen = 0, close = 0, running = 0;
@@ -129,10 +128,10 @@ Sample sample_indices(const Job& job) {
   return sample;
 }
 
-std::vector<Stretches> survey(const Job& job) {
-  const int64_t threads = job.schedule.threads;
+std::vector<Stretches> survey(const Job& job, const Survey& how) {
+  const int64_t threads = how.shares;
   const int64_t positions = job.layout().positions;
-  const int64_t slack = positions / threads / job.thresholds().range_slack_divisor;
+  const int64_t slack = positions / threads / job.thresholds().slack_divisor;
   std::vector<int64_t> cuts(threads + 1);
   for (int64_t thread = 0; thread < threads; ++thread) {
     const int64_t end = even_part(positions, threads, thread).end;
@@ -147,7 +146,7 @@ std::vector<Stretches> survey(const Job& job) {
     Stretches own;
     const auto read = [&](Range run) {
       const bool inside = locate(job, run, places);
-      append_block(job, run, places, inside, own);
+      append_block(job, run, places, inside ? how.min_run : 0, own);
       return inside || job.problem.update.skips();
     };
     if (!for_each_run(job, {cuts[thread], cuts[thread + 1]}, job.schedule.block, read))

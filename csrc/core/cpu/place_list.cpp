@@ -78,7 +78,7 @@ std::optional<int64_t> list_as(const Job& job, Place* entries, bool last_only) {
   });
   if (outside > 0 && !job.problem.update.skips()) return std::nullopt;
   if (!last_only) return outside;
-  const int64_t slots = sieve_slots(job.layout(), job.thresholds());
+  const int64_t slots = sieve_slots(job.layout());
   job.note(slots > 0 ? Path::HashedSieve : Path::Sieve);
   return positions - (slots > 0 ? sieve_by_hash(job, entries, slots) : sieve_by_bits(job, entries));
 }

@@ -60,7 +60,7 @@ class Locator {
     return {range.begin / line, (range.end - 1) / line + 1};
   }
 
-  bool is_short(int64_t line) const { return line < job_.thresholds().min_line_positions; }
+  bool is_short(int64_t line) const { return line < job_.thresholds().min_turns; }
 
   //   for entry j of each line of the range: out = outer[that line] + j * step
   void spread(const int64_t* outer, int64_t line, int64_t step, Range range, int64_t* out) const {

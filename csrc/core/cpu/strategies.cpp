@@ -54,17 +54,6 @@ bool by_list(const Job& job) {
   return Writer(listed, job.input).write_positions(all_positions(job), all_columns(job));
 }
 
-bool serial(const Job& job) {
-  if (job.schedule.listed) return by_list(job);
-  if (!job.schedule.one_block) return by_positions(job);
-  job.note(Path::OneBlock);
-  Block block;
-  if (!read_block(job, all_positions(job), block)) return false;
-  start_places(job);
-  Writer(job, job.input).write(block, all_columns(job));
-  return true;
-}
-
 //   check every index
 //   each thread: write its share of the columns, for every position
 bool by_columns(const Job& job) {
@@ -112,7 +101,7 @@ bool fill_masked(const Job& job) {
 
 bool run_strategy(const Job& job) {
   switch (job.schedule.strategy) {
-    case Strategy::Serial: return serial(job);
+    case Strategy::Serial: return job.schedule.listed ? by_list(job) : by_positions(job);
     case Strategy::Tables: return by_tables(job);
     case Strategy::Columns: return by_columns(job);
     case Strategy::Positions: return by_positions(job);

@@ -24,18 +24,15 @@ bool for_each_place(const Job& job, Range positions, Visit visit) {
 
 }  // namespace
 
-template <class Count>
 bool Tally::take_dense(const Job& job) {
   const int64_t places = job.layout().places;
   const int64_t talliers = job.schedule.talliers;
-  tables_ = job.runtime().allocate(talliers * places * sizeof(Count));
+  tables_ = job.runtime().allocate(talliers * places * sizeof(uint32_t));
   std::atomic<bool> inside = true;
   job.runtime().parallel(talliers, [&](int64_t tallier) {
-    Count* const table = reinterpret_cast<Count*>(tables_.get()) + tallier * places;
+    uint32_t* const table = reinterpret_cast<uint32_t*>(tables_.get()) + tallier * places;
     std::fill_n(table, places, 0);
-    const auto count = [table](int64_t place) {
-      table[place] = sizeof(Count) == 1 ? 1 : table[place] + 1;
-    };
+    const auto count = [table](int64_t place) { ++table[place]; };
     if (!for_each_place(job, even_part(job.layout().positions, talliers, tallier), count)) {
       inside = false;
     }
@@ -56,8 +53,7 @@ bool Tally::take(const Job& job) {
   old_values_ = job.problem.update.include_self;
   switch (job.schedule.tallying) {
     case Tallying::None: job.note(Path::NoTally); return check_indices(job);
-    case Tallying::Marks: job.note(Path::Marks); return take_dense<uint8_t>(job);
-    case Tallying::Counts: job.note(Path::Counts); return take_dense<uint32_t>(job);
+    case Tallying::Counts: job.note(Path::Counts); return take_dense(job);
     default: job.note(Path::HashedCounts); return take_hashed(job);
   }
 }
@@ -76,11 +72,10 @@ int64_t Tally::divisor(int64_t place) const {
   return count + old_values_;
 }
 
-template <class Count>
 void Tally::list_dense(Range places, Block& block) const {
   uint32_t totals[kBlockCapacity];
   const int64_t size = places.size();
-  const Count* table = reinterpret_cast<const Count*>(tables_.get()) + places.begin;
+  const uint32_t* table = reinterpret_cast<const uint32_t*>(tables_.get()) + places.begin;
   std::copy_n(table, size, totals);
   for (int64_t tallier = 1; tallier < schedule_->talliers; ++tallier) {
     table += schedule_->layout.places;
@@ -104,10 +99,8 @@ void Tally::for_each_block(const Job& job, const std::function<void(Block&)>& vi
     Block block;
     for (int64_t begin = share.begin; begin < share.end; begin += job.schedule.block) {
       const Range run{begin, std::min(begin + job.schedule.block, share.end)};
-      if (tallying == Tallying::Marks) {
-        list_dense<uint8_t>(run, block);
-      } else if (tallying == Tallying::Counts) {
-        list_dense<uint32_t>(run, block);
+      if (tallying == Tallying::Counts) {
+        list_dense(run, block);
       } else {
         block.count = run.size();
         for (int64_t i = 0; i < block.count; ++i) {

@@ -19,10 +19,8 @@ class Tally {
   void for_each_block(const Job& job, const std::function<void(Block&)>& visit) const;
 
  private:
-  template <class Count>
   bool take_dense(const Job& job);
   bool take_hashed(const Job& job);
-  template <class Count>
   void list_dense(Range places, Block& block) const;
 
   const CpuSchedule* schedule_ = nullptr;

@@ -182,7 +182,7 @@ void interleaved_rows(Rows<char> to, Rows<const char> from, int64_t count, const
 template <class Op>
 void strided_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   constexpr int kSize = sizeof(typename Op::Element);
-  constexpr int kUnroll = 8;
+  constexpr int kUnroll = kStridedGroup;
   const int64_t length = row.length;
   const int64_t out_step = row.input_step;
   const int64_t in_step = row.values_step;

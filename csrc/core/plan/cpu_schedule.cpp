@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/plan/loop_choice.h"
+#include "core/plan/shares.h"
 #include "core/plan/strategy_choice.h"
 #include "core/record.h"
 
@@ -24,11 +25,14 @@ void choose_tallying(const Problem& problem, const Thresholds& t, CpuSchedule& s
   const Update& update = problem.update;
   const Layout& layout = schedule.layout;
   if (!update.averages() && (update.include_self || update.unique)) return;
-  const int64_t share = update.averages() ? t.max_places_per_position : t.max_marks_per_position;
+  // Counts save a start only the places that repeat.
+  const int64_t share = update.averages() ? t.max_places_per_position : 1;
   const int64_t tables = times(layout.positions, share) / layout.places;
   if (tables > 0 && layout.positions <= std::numeric_limits<uint32_t>::max()) {
-    schedule.tallying = update.averages() ? Tallying::Counts : Tallying::Marks;
+    schedule.tallying = Tallying::Counts;
     schedule.talliers = std::min(tables, schedule.checkers);
+    if (!update.averages())
+      schedule.tally_bytes = schedule.talliers * layout.places * sizeof(uint32_t);
   } else if (update.averages()) {
     schedule.tallying = Tallying::Hashed;
   }
@@ -39,7 +43,7 @@ bool has_scatter_rows(const Problem& problem, const CpuSchedule& schedule) {
   // Those loops are built for the baseline, which converts float16 in software.
   if (problem.number == Number::Half && !problem.update.overwrites()) return false;
   // A scatter loop takes whole rows. Threads never part rows that narrow, but a tile may.
-  return problem.in_line && !schedule.one_block && !schedule.crossed && !layout.folds_strips() &&
+  return problem.in_line && !schedule.crossed && !layout.folds_strips() &&
          schedule.tile.columns >= layout.row.size && has_fixed_rows(problem, layout);
 }
 
@@ -49,13 +53,15 @@ bool has_scatter_indices(const Problem& problem) {
          with_scatter_indices(type, std::ssize(problem.indexed), kExists);
 }
 
+// A place is then written and read, in the stead of reading its indices again.
 bool listing_pays(const Problem& problem, const CpuSchedule& schedule, const Load& load,
                   const Thresholds& t) {
   const Update& update = problem.update;
   const Layout& layout = schedule.layout;
   const bool has_check = !update.skips() && !update.reads && !update.looks_first();
   return schedule.strategy == Strategy::Serial && has_check &&
-         layout.places <= t.max_int32_places && load.index_bytes >= t.min_listed_index_bytes &&
+         layout.places <= t.max_int32_places && layout.positions > schedule.block &&
+         load.index_bytes > 2 * kPlaceBytes &&
          spare_scratch(problem, schedule, t) >= layout.positions * kPlaceBytes;
 }
 
@@ -69,11 +75,10 @@ bool is_crossed(const Problem& problem, const CpuSchedule& schedule, const Thres
   if (strip.values_stride != 1 || schedule.tile.columns < row.size) return false;
   // The positions are innermost.
   if (row.size == 1) {
-    return problem.values_step != 0 &&
-           strip.size * problem.element_bytes() >= t.min_crossed_strip_bytes;
+    return problem.values_step != 0 && strip.size * problem.element_bytes() >= t.min_crossed_bytes;
   }
   return row.input_stride == 1 && row.values_stride > 1 &&
-         row.size * strip.size >= t.min_crossed_elements;
+         row.size * strip.size * problem.element_bytes() >= t.min_crossed_bytes;
 }
 
 TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load& load,
@@ -96,7 +101,7 @@ TileExtent choose_tile(const Problem& problem, const Layout& layout, const Load&
 
 }  // namespace
 
-CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
+CpuSchedule outline(const Problem& problem, const Target& target) {
   const Thresholds& t = target.thresholds;
   CpuSchedule schedule{.layout = make_layout(problem, target)};
   const Layout& layout = schedule.layout;
@@ -114,15 +119,20 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   schedule.column_group = load.row_bytes < kLine
                               ? layout.row.size * (layout.unit == 1 ? 1 : kLine / load.row_bytes)
                               : kLine / problem.element_bytes();
-  if (layout.interleaved()) schedule.column_group = t.interleaved_group;
-  const int64_t share =
-      problem.update.looks_first() ? t.bytes_per_tallying_thread : t.bytes_per_thread;
-  schedule.threads = std::clamp<int64_t>(load.total_cost / share, 1, target.cores);
-  schedule.checkers =
-      std::clamp<int64_t>(layout.positions / t.positions_per_checker, 1, target.cores);
+  if (layout.interleaved()) schedule.column_group = kStridedGroup;
+  schedule.threads = threads_for(load.total_cost, target);
+  schedule.checkers = threads_for(layout.positions, load.index_bytes, target);
+  return schedule;
+}
+
+void complete(const Problem& problem, const Target& target, CpuSchedule& schedule) {
+  const Thresholds& t = target.thresholds;
+  const Layout& layout = schedule.layout;
+  if (layout.columns == 0) return;
+  const Load load = measure(problem, layout, t);
   schedule.prefetch =
       plus(load.touched_bytes, times(problem.gathered_rows, load.row_bytes)) > target.buffer_bytes;
-  schedule.interleaves = load.total_cost >= t.min_interleaved_call;
+  schedule.interleaves = load.total_cost >= t.min_cost_in_turns;
   if (!layout.overlapping) {
     schedule.stores = choose_stores(problem.update,
                                     {.table_bytes = load.touched_bytes,
@@ -136,50 +146,43 @@ CpuSchedule schedule_cpu(const Problem& problem, const Target& target) {
   if (problem.precise && schedule.strategy != Strategy::Tables) {
     schedule.precise_slots = choose_precise_slots(problem, schedule, t);
   }
-  schedule.one_block =
-      schedule.strategy == Strategy::Serial && !problem.precise &&
-      layout.positions <= std::min({schedule.block, schedule.tile.positions, schedule.view});
   schedule.crossed = is_crossed(problem, schedule, t);
   if (has_scatter_rows(problem, schedule)) {
     schedule.listed = listing_pays(problem, schedule, load, t);
     schedule.scatter = schedule.listed || has_scatter_indices(problem);
   }
-  return schedule;
-}
-
-bool wants_sample(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
-  if (schedule.strategy == Strategy::Buckets) return true;
-  return schedule.layout.positions >= t.min_sampled_positions && !problem.update.reads &&
-         !problem.self_overlap && !is_one_mask(problem);
 }
 
 bool are_few_rows(const Update& update, int64_t rows, int64_t row_bytes, const Thresholds& t) {
   const int64_t block = std::min(t.block_positions, kBlockCapacity);
-  return !update.looks_first() && rows <= block && times(rows, row_bytes) <= t.bytes_per_thread;
+  return !update.looks_first() && rows <= block && times(rows, row_bytes) <= t.cost_per_thread;
 }
 
-int64_t sieve_slots(const Layout& layout, const Thresholds& t) {
+int64_t sieve_slots(const Layout& layout) {
   const int64_t slots = layout.positions + layout.positions / 2 + 1;
-  const bool few_places = layout.places / t.max_bits_per_position <= layout.positions;
+  // Whichever takes less room.
+  const bool few_places = layout.places / 32 <= slots;
   return few_places || slots > std::numeric_limits<uint32_t>::max() ? 0 : slots;
+}
+
+int64_t stretch_bytes(const CpuSchedule& schedule, int64_t min_run) {
+  if (min_run == 0) return 0;
+  // Beside the whole runs, each block may begin and end a stretch.
+  const int64_t positions = schedule.layout.positions;
+  const int64_t blocks = positions / std::min(schedule.block, schedule.view);
+  return (positions / min_run + 4 * blocks) * kBytesPerStretch;
 }
 
 int64_t scratch_bytes(const CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
-  const int64_t marks =
-      schedule.tallying == Tallying::Marks ? schedule.talliers * layout.places : 0;
-  const int64_t always = marks + schedule.threads * schedule.precise_slots * kBytesPerSlot;
+  const int64_t always =
+      schedule.tally_bytes + schedule.threads * schedule.precise_slots * kBytesPerSlot;
   const BucketRule& rule = schedule.buckets;
   switch (schedule.strategy) {
     case Strategy::Serial: return always + (schedule.listed ? layout.positions * kPlaceBytes : 0);
     case Strategy::Tables:
       return always + (1 + schedule.threads + schedule.widened) * table_pitch(schedule);
-    case Strategy::Ranges: {
-      if (schedule.min_run == 0) return always;
-      // Beside the whole runs, each block may begin and end a stretch.
-      const int64_t blocks = layout.positions / std::min(schedule.block, schedule.view);
-      return always + (layout.positions / schedule.min_run + 4 * blocks) * kBytesPerStretch;
-    }
+    case Strategy::Ranges: return always + stretch_bytes(schedule, schedule.min_run);
     case Strategy::Buckets:
       // The places, the sorted list, each sorter's counts, and four words for each bucket.
       return always + layout.positions * (kPlaceBytes + record_bytes(rule.carried_bytes)) +

@@ -40,13 +40,12 @@ struct BucketRule {
   bool pointers;
   bool carries_factors;
   // See Thresholds.
-  int64_t crowded_divisor;
+  int64_t slack_divisor;
 };
 
 // How the selected places are found out beforehand. See Note [Starts and means].
 enum class Tallying : uint8_t {
   None,
-  Marks,   // a byte for every place
   Counts,  // 32 bits for every place
   Hashed,  // a count for each selected place
 };
@@ -63,8 +62,6 @@ struct CpuSchedule {
   int64_t view = 1;
   // Threads part a place only at multiples of this many columns.
   int64_t column_group = 1;
-  // The call is one block, so reading that checks it, and `checkers` have no pass.
-  bool one_block = false;
   // Positions that are not sorted go through a scatter loop, and into no block.
   bool scatter = false;
   // For Serial: the check keeps each position's place, and the scatter loop reads those.
@@ -82,10 +79,12 @@ struct CpuSchedule {
   std::optional<int64_t> table_rows = std::nullopt;
   // The table is in float32, for accumulate_dtype.
   bool widened = false;
+  // The counts of a mean are no part of the promised scratch.
+  int64_t tally_bytes = 0;
   // For Ranges: so many consecutive places are written as one row. 0 if none are.
   int64_t min_run = 0;
   Tallying tallying = Tallying::None;
-  // The threads that tally, each into marks or counts of its own.
+  // The threads that tally, each into counts of its own.
   int64_t talliers = 1;
   // For accumulate_dtype: the most places whose sums a thread holds at once. A power of two.
   int64_t precise_slots = 0;
@@ -97,11 +96,30 @@ inline constexpr int64_t kBytesPerSlot = 40;
 // And to keep a stretch of Strategy::Ranges, in a list that grows by doubling.
 inline constexpr int64_t kBytesPerStretch = 120;
 
-CpuSchedule schedule_cpu(const Problem& problem, const Target& target);
+// Note [Planning a call]
+//
+// The planner is pure, and reads no data. So the facts about the indices are gathered first, and
+// only where they can change the answer:
+//
+//   schedule = outline(problem), which is the layout, the tiles and the threads that the work
+//   repays if wants_sample: problem.sample = what a few windows of positions suggest if
+//   wants_survey: problem.sample.shares_meet = what a pass over all indices finds complete(problem,
+//   schedule), which chooses the strategy and the loops
+//
+// pypto_ext.plan gathers the same facts, so what it reports is what would run.
+CpuSchedule outline(const Problem& problem, const Target& target);
 
-// Whether a Sample of the indices might repay its cost, given the schedule that was made with none.
-bool wants_sample(const Problem& problem, const CpuSchedule& schedule,
-                  const Thresholds& thresholds);
+bool wants_sample(const Problem& problem, const Target& target, const CpuSchedule& outline);
+
+// How the positions would be cut for Strategy::Ranges.
+struct Survey {
+  int64_t shares;
+  int64_t min_run;
+};
+std::optional<Survey> wants_survey(const Problem& problem, const Target& target,
+                                   const CpuSchedule& outline);
+
+void complete(const Problem& problem, const Target& target, CpuSchedule& schedule);
 
 // Whether a call on contiguous tensors is sure to be one block on one thread, and so needs no
 // schedule. `rows` counts those of all its strips.
@@ -109,7 +127,7 @@ bool are_few_rows(const Update& update, int64_t rows, int64_t row_bytes,
                   const Thresholds& thresholds);
 
 // The size of the hash table in Note [Last writers], or 0 for a bit for every place.
-int64_t sieve_slots(const Layout& layout, const Thresholds& thresholds);
+int64_t sieve_slots(const Layout& layout);
 
 // The counts that each sorter keeps. One more bucket takes the skipped positions, and the rest
 // keeps sorters off each other's lines.
@@ -121,6 +139,9 @@ inline int64_t counts_per_sorter(const BucketRule& rule) {
 inline int64_t table_pitch(const CpuSchedule& schedule) {
   return round_up(schedule.table_bytes, kLine);
 }
+
+// The most that a survey allocates.
+int64_t stretch_bytes(const CpuSchedule& schedule, int64_t min_run);
 
 // The most that the schedule allocates, apart from accumulate_dtype's sums and a mean's counts.
 int64_t scratch_bytes(const CpuSchedule& schedule);

@@ -44,25 +44,20 @@ void join_runs(Layout& layout) {
 
 bool makes_a_good_row(const Axis& axis, const Problem& problem, const Layout& layout,
                       const Target& target) {
-  const int64_t least = target.thresholds.min_inner_positions;
+  const int64_t least = target.thresholds.min_turns;
   if (axis.input_stride <= layout.unit || layout.positions < least) return true;
   // Places lie closer together than the elements of one place, as in x[:, index] or a transposed
   // table. A long row that reads values in order still makes the tighter loop, unless its elements
   // all compete for the same few sets of the cache.
   const Thresholds& t = target.thresholds;
-  if (!target.npu && axis.values_stride <= 1 &&
-      axis.size >= (layout.span_bytes < t.cold_table_bytes ? least : t.min_cold_strided_row) &&
+  if (!target.npu && axis.values_stride <= 1 && axis.size >= least &&
       times(axis.input_stride, problem.element_bytes()) % t.aliasing_bytes != 0) {
     return true;
   }
   // Otherwise the positions belong in the innermost loop. But not if the table stays in cache
-  // either way, and a row is the longer loop or reads values in long runs. Nor if most places lie
-  // further apart, and a row shares lines.
-  const int64_t long_row = axis.values_stride == 1 ? t.long_strided_row : kHuge;
-  if (axis.size >= std::min(layout.positions, long_row) &&
-      layout.span_bytes <= target.buffer_bytes / 4) {
-    return true;
-  }
+  // either way, and a row is the longer loop. Nor if most places lie further apart, and a row
+  // shares lines.
+  if (axis.size >= layout.positions && layout.span_bytes <= target.buffer_bytes / 4) return true;
   return axis.size >= least && axis.input_stride < kLine / problem.element_bytes() &&
          times(layout.places, layout.unit) > times(axis.size, axis.input_stride);
 }

@@ -21,7 +21,7 @@ Load measure(const Problem& problem, const Layout& layout, const Thresholds& t) 
   // Each element of an interleaved row is on a line of its own.
   load.place_cost =
       place_cost(layout.interleaved() ? times(layout.row.size, t.min_row_cost) : load.row_bytes);
-  load.narrow = load.place_cost <= t.narrow_bytes;
+  load.narrow = load.place_cost < kLine;
   if (fills_lines(problem, layout.row))
     load.place_cost = place_cost(load.row_bytes / t.fills_per_copy);
   load.total_cost = times(layout.positions, load.place_cost);
@@ -45,9 +45,14 @@ bool has_fixed_rows(const Problem& problem, const Layout& layout) {
          is_fixed(problem, row);
 }
 
+int64_t promised_scratch(const Problem& problem, const Layout& layout, int64_t threads,
+                         const Thresholds& t) {
+  return layout.positions * (t.scratch_per_position - problem.mask_bytes) +
+         threads * t.scratch_per_thread;
+}
+
 int64_t spare_scratch(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
-  return schedule.layout.positions * (t.scratch_per_position - problem.mask_bytes) +
-         schedule.threads * t.scratch_per_thread - scratch_bytes(schedule);
+  return promised_scratch(problem, schedule.layout, schedule.threads, t) - scratch_bytes(schedule);
 }
 
 }  // namespace pypto::core

@@ -23,7 +23,11 @@ bool is_one_mask(const Problem& problem);
 // Whether a whole row has the loops that read their own indices.
 bool has_fixed_rows(const Problem& problem, const Layout& layout);
 
-// What is left of the promised scratch.
+// Beside that of the masks.
+int64_t promised_scratch(const Problem& problem, const Layout& layout, int64_t threads,
+                         const Thresholds& thresholds);
+
+// What the schedule leaves of that.
 int64_t spare_scratch(const Problem& problem, const CpuSchedule& schedule,
                       const Thresholds& thresholds);
 

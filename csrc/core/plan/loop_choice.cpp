@@ -19,7 +19,7 @@ bool is_fixed(const Problem& problem, const Row& row) {
 
 Stores choose_stores(const Update& update, const Extent& extent, const Thresholds& t) {
   if (!update.overwrites() || update.reads || extent.table_bytes < t.cold_table_bytes ||
-      extent.row_bytes < (extent.row_bytes % kLine == 0 ? kLine : t.min_ragged_stream_row)) {
+      extent.row_bytes < (extent.row_bytes % kLine == 0 ? kLine : t.long_row_bytes)) {
     return Stores::Ordinary;
   }
   return times(extent.rows, extent.row_bytes) >= t.min_stream_bytes ? Stores::Streamed
@@ -45,7 +45,7 @@ Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thres
   const bool streams = problem.sample.order != Order::Scattered || problem.sample.runs;
   // Rows that overlap in part must be finished one by one.
   const bool in_turns = row.interleaves && !streams && !problem.self_overlap;
-  return bytes >= thresholds.min_interleaved_bytes && in_turns ? Loop::Interleaved : Loop::Lines;
+  return bytes >= thresholds.long_row_bytes && in_turns ? Loop::Interleaved : Loop::Lines;
 }
 
 std::optional<Loop> factor_loop(const Problem& problem, Combine combine, const Row& row) {

@@ -6,7 +6,8 @@ namespace pypto::core {
 namespace {
 
 void plan_cpu(const Problem& problem, const Target& target, Plan& plan) {
-  const CpuSchedule schedule = schedule_cpu(problem, target);
+  CpuSchedule schedule = outline(problem, target);
+  complete(problem, target, schedule);
   const Layout& layout = schedule.layout;
   if (problem.tile) {
     plan.tile = complete_tile(problem);

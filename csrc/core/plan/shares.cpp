@@ -14,16 +14,6 @@ int64_t column_groups(const CpuSchedule& schedule) {
 
 }  // namespace
 
-int64_t mask_readers(int64_t entries, const Target& target) {
-  return std::clamp<int64_t>(entries / target.thresholds.entries_per_mask_reader, 1, target.cores);
-}
-
-int64_t row_readers(int64_t rows, int64_t row_bytes, const Target& target) {
-  const Thresholds& t = target.thresholds;
-  const int64_t cost = times(rows, std::max(row_bytes, t.min_row_cost));
-  return std::clamp<int64_t>(cost / t.bytes_per_thread, 1, target.cores);
-}
-
 Range column_share(const CpuSchedule& schedule, int64_t thread) {
   const Range groups = even_part(column_groups(schedule), schedule.threads, thread);
   const auto column = [&](int64_t group) {
@@ -45,7 +35,7 @@ std::vector<std::vector<Share>> bucket_shares(const CpuSchedule& schedule, Sizes
     }
     if (bucket == std::ssize(counts)) return {bucket, 0};
     const int64_t count = counts[bucket];
-    const bool crowded = count * schedule.buckets.crowded_divisor * schedule.threads > total;
+    const bool crowded = count * schedule.buckets.slack_divisor * schedule.threads > total;
     const int64_t groups = crowded ? column_groups(schedule) : 1;
     const int64_t group = ((work - before) * groups + count / 2) / count;
     return group == groups ? Cut{bucket + 1, 0} : Cut{bucket, group * schedule.column_group};

@@ -7,11 +7,15 @@
 
 namespace pypto::core {
 
-// The threads that read a mask of this many entries, each an even part of it.
-int64_t mask_readers(int64_t entries, const Target& target);
+// The threads that work of this cost repays.
+inline int64_t threads_for(int64_t cost, const Target& target) {
+  return std::clamp<int64_t>(cost / target.thresholds.cost_per_thread, 1, target.cores);
+}
 
-// The threads that read this many rows, each an even part of them.
-int64_t row_readers(int64_t rows, int64_t row_bytes, const Target& target);
+// The same, for so many rows.
+inline int64_t threads_for(int64_t rows, int64_t row_bytes, const Target& target) {
+  return threads_for(times(rows, std::max(row_bytes, target.thresholds.min_row_cost)), target);
+}
 
 // The columns of every place that `thread` writes under Strategy::Columns.
 Range column_share(const CpuSchedule& schedule, int64_t thread);

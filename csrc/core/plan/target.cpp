@@ -23,12 +23,11 @@ constexpr Target kNpus[] = {
 Target fitted_to(const Caches& caches) {
   Target target = cpu_target(1);
   target.buffer_bytes = std::clamp(caches.own, 256 * kKiB, 2 * kMiB);
-  target.thresholds.bucket_bytes = target.buffer_bytes / 4;
   // A core with a small L2 keeps fewer misses in flight: Zen 3 loses a tenth by the usual distance.
   if (target.buffer_bytes < kMiB) target.thresholds.ahead_bytes /= 2;
   // With an L2 of this size, one stream that is prefetched into it takes all that memory gives a
   // core (Zen 4). Those with a smaller or a larger one gain from several (Zen 3, Sapphire Rapids).
-  if (caches.own == kMiB) target.thresholds.min_interleaved_call = kHuge;
+  if (caches.own == kMiB) target.thresholds.min_cost_in_turns = kHuge;
   // A larger one is shared among so many cores that no call has it to itself.
   const int64_t shared = std::clamp(caches.shared, 2 * target.buffer_bytes, 64 * kMiB);
   target.thresholds.cold_table_bytes = shared / 2;

@@ -16,7 +16,7 @@ namespace pypto::drop_in {
 namespace {
 
 // This is asked first, since even lowering such a call would be felt.
-bool is_small(int64_t elements) { return elements < cpu::thresholds().least_read_elements; }
+bool is_small(int64_t elements) { return elements < cpu::thresholds().block_positions; }
 
 Along lower_index_select(const Tensor& self, int64_t dim, const Tensor& index) {
   Along call = by_vector(self, dim, index, /*takes_int32=*/true);
