@@ -174,14 +174,14 @@ def layer() -> Recipe:
 
     def steps() -> tuple[list[Unit], list[Link]]:
         def unit(name: str, names: list[str], *own: str) -> Unit:
-            return Unit(name, names, torch_flags("-Icsrc/torch", *own))
+            return Unit(name, names, torch_flags("-Icsrc/torch", "-isystemcsrc/torch/shim", *own))
 
         # Each unit spends ten seconds on torch's headers, so there are only as many as must be.
         # Only Python turns the drop-in on, and with it the two take about as long.
         python = _under(sources, "torch/python/") + _under(sources, "torch/drop_in/")
         rest = [name for name in _under(sources, "torch/") if name not in python]
         units = [
-            unit("operators", rest, "-O2", "-isystemcsrc/torch/autograd/shim"),
+            unit("operators", rest, "-O2"),
             unit("binding", python, "-O2", f"-isystem{toolchain.python_headers()}"),
         ]
         return units, [

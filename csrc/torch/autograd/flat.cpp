@@ -1,12 +1,10 @@
 #include "autograd/flat.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 
-#include "autograd/tangents.h"
 #include "check/sizes.h"
 #include "cpu/index_put.h"
 #include "lower/operands.h"
@@ -68,21 +66,6 @@ c10::DimVector run_of(int64_t first, int64_t count) {
 }
 
 }  // namespace
-
-bool is_ordinary(const Tensor& tensor) {
-  // A transform wraps all that is made while it runs, even from tensors that it does not follow.
-  if (c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode)) {
-    return !tensor.defined();
-  }
-  return !tensor.defined() || (tensor.is_cpu() && !at::isTensorSubclassLike(tensor) &&
-                               !tensor.key_set().has(c10::DispatchKey::Functionalize) &&
-                               !tensor._is_zerotensor() && !tensor._fw_grad(kLevel).defined());
-}
-
-bool is_untracked(const Tensor& tensor) {
-  return is_ordinary(tensor) &&
-         !(tensor.defined() && c10::GradMode::is_enabled() && tensor.requires_grad());
-}
 
 Places Places::part(const SymInt& begin, const SymInt& end) const {
   return {.index = index.slice_symint(0, begin, end), .outside = outside, .unique = unique};
@@ -152,8 +135,8 @@ void FlatCall::find_places(const core::Update& update) {
   }
 
   const auto ordinary = [](const Index& index) { return is_ordinary(index.tensor); };
-  if (is_ordinary(taken) && !self.unsafeGetTensorImpl()->has_symbolic_sizes_strides() &&
-      self.is_cpu() && std::ranges::all_of(selection_.indices, ordinary)) {
+  if (is_ordinary(taken) && has_data_on_cpu(self) &&
+      std::ranges::all_of(selection_.indices, ordinary)) {
     return list_with_kernel(taken);
   }
 

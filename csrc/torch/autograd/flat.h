@@ -7,6 +7,7 @@
 #pragma once
 
 #include "check/call.h"
+#include "tracking.h"
 
 namespace pypto::autograd {
 
@@ -26,11 +27,6 @@ struct Places {
   // How many positions select each place of the table, in a shape that broadcasts to it.
   Tensor counts(const Tensor& table) const;
 };
-
-// Whether the tensor has data on the CPU, no tangent follows it, and no transform is running.
-bool is_ordinary(const Tensor& tensor);
-// Nor does autograd.
-bool is_untracked(const Tensor& tensor);
 
 class FlatCall {
  public:

@@ -1,10 +1,10 @@
 // The Autograd and ADInplaceOrView keys: history, tangents and the version counter.
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/functorch/TensorWrapper.h>
 #include <torch/csrc/autograd/VariableTypeUtils.h>
 
 #include "autograd/nodes.h"
 #include "autograd/tangents.h"
+#include "private_names.h"
 #include "registration.h"
 
 namespace pypto::autograd {
@@ -33,15 +33,15 @@ NodePointer make_history(const Arguments& a, bool in_place) {
 }
 
 bool has_tangent(const Arguments& a) {
-  return any_operand(a, [](const Tensor& operand) { return operand._fw_grad(kLevel).defined(); }) &&
+  return any_operand(
+             a, [](const Tensor& operand) { return unstable::tangent_of(operand).defined(); }) &&
          differentiable(a.self);
 }
 
 // torch.func makes this check only for operators that return the tensor they change. Without it
 // the gradient would be lost in silence.
 void refuse_captured(const Tensor& self) {
-  const auto* wrapper = at::functorch::maybeGetTensorWrapper(self);
-  TORCH_CHECK(!wrapper || !wrapper->is_immutable(),
+  TORCH_CHECK(!unstable::is_captured(self),
               "During a grad (vjp, jvp, grad, etc) transform, the function provided attempted to "
               "call in-place operation (pypto::index_put_) that would mutate a captured Tensor. "
               "Pass the tensor in as an argument, or use pypto_ext.index_put.");
@@ -70,7 +70,7 @@ Tensor index_put_autograd(c10::DispatchKeySet keys, const Arguments& a) {
   }();
   if (history) torch::autograd::set_history(result, history);
   if (has_tangent(a)) {
-    result._set_fw_grad(tangent_of_result(a), kLevel, /*is_inplace_op=*/false);
+    unstable::set_tangent(result, tangent_of_result(a), /*in_place=*/false);
   }
   return result;
 }
@@ -89,9 +89,10 @@ Tensor backward_autograd(c10::DispatchKeySet keys, const Tensor& grad, const Ind
         result, make_node<IndexPutBackwardBackward>(torch::autograd::collect_next_edges(grad),
                                                     indices, options, grad.sym_sizes()));
   }
-  if (const Tensor& tangent = grad._fw_grad(kLevel); tangent.defined()) {
-    result._set_fw_grad(index_put_backward(tangent, indices, values_shape, options.update), kLevel,
-                        /*is_inplace_op=*/false);
+  if (const Tensor& tangent = unstable::tangent_of(grad); tangent.defined()) {
+    unstable::set_tangent(result,
+                          index_put_backward(tangent, indices, values_shape, options.update),
+                          /*in_place=*/false);
   }
   return result;
 }

@@ -3,11 +3,11 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/zeros.h>
-#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include "autograd/node_type.h"
 #include "autograd/reductions.h"
 #include "autograd/weights.h"
+#include "private_names.h"
 
 namespace pypto::autograd {
 namespace {
@@ -15,10 +15,7 @@ namespace {
 // Inductor would drop a clone, and save the input that is about to change. It keeps a write, even
 // one of no positions.
 Tensor lasting_copy(const Tensor& tensor) {
-  using namespace c10::impl;
-  const bool is_traced =
-      TorchDispatchModeTLS::get_mode(TorchDispatchModeKey::FUNCTIONAL).has_value();
-  if (!is_traced || tensor.dim() == 0) return tensor.clone();
+  if (!unstable::is_being_compiled() || tensor.dim() == 0) return tensor.clone();
   const Indices none{at::empty({0}, tensor.options().dtype(at::kLong))};
   return index_put({tensor, none, at::zeros({}, tensor.options()), {{.unique = true}}});
 }
@@ -81,16 +78,12 @@ IndexPutBackward::IndexPutBackward(torch::autograd::edge_list edges, const Argum
     : IndexNode(std::move(edges), a.indices, a.options, a.values.sym_sizes()) {
   const bool linear = is_linear(options_.update);
   // A mean's counts have the table's rows, which a sharded tensor must keep to its own.
-  const bool counts_apart =
-      options_.update.averages() && a.self.unsafeGetTensorImpl()->is_python_dispatch();
+  const bool counts_apart = options_.update.averages() && unstable::is_python_subclass(a.self);
   if (linear && !a.options.derives() && !counts_apart) return;
   has_operands_ = true;
-  const auto base = [](const Tensor& tensor) {
-    return (tensor.is_view() ? tensor._base() : tensor).unsafeGetTensorImpl();
-  };
   const auto keep = [&](const Tensor* tensor, bool needed) {
     if (!tensor || !needed) return save({});
-    save(in_place && base(*tensor) == base(a.self) ? lasting_copy(*tensor) : *tensor);
+    save(in_place && unstable::have_one_base(*tensor, a.self) ? lasting_copy(*tensor) : *tensor);
   };
   const Tensor* const scale = a.options.values_scale;
   keep(&a.self, !linear && options_.update.include_self);

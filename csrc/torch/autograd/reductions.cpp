@@ -10,13 +10,13 @@
 #include <torch/library.h>
 
 #include "autograd/dots.h"
-#include "autograd/tangents.h"
 #include "autograd/weights.h"
 #include "check/sizes.h"
 #include "cpu/machine.h"
 #include "cpu/memory.h"
 #include "cpu/pairs.h"
 #include "find_operator.h"
+#include "private_names.h"
 
 namespace pypto::autograd {
 namespace {
@@ -210,8 +210,7 @@ Three gradients_autograd(const Tensor& grad, const Tensor& self, const Indices& 
                          const Tensor& values, const MaybeTensor& values_index,
                          const MaybeTensor& values_scale, Rest... rest) {
   const auto tracked = [](const Tensor& tensor) {
-    return tensor.defined() && ((c10::GradMode::is_enabled() && tensor.requires_grad()) ||
-                                tensor._fw_grad(kLevel).defined());
+    return needs_history(tensor) || (tensor.defined() && unstable::tangent_of(tensor).defined());
   };
   if (tracked(grad) || tracked(self) || tracked(values) ||
       tracked(values_scale.value_or(Tensor()))) {

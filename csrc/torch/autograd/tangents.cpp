@@ -8,12 +8,13 @@
 #include "autograd/nodes.h"
 #include "autograd/reductions.h"
 #include "autograd/weights.h"
+#include "private_names.h"
 
 namespace pypto::autograd {
 namespace {
 
 Tensor tangent_of_values(const Arguments& a) {
-  const Tensor& tangent = a.values._fw_grad(kLevel);
+  const Tensor& tangent = unstable::tangent_of(a.values);
   return tangent.defined() ? tangent : at::zeros({}, a.self.options());
 }
 
@@ -33,8 +34,8 @@ void rehearse(const Tensor& tangent, const Tensor& values, const Options& option
 }  // namespace
 
 Tensor tangent_of_result(const Arguments& a) {
-  Tensor self = a.self._fw_grad(kLevel);
-  if (!self.defined()) self = at::zeros_like(a.self._fw_primal(kLevel).detach());
+  Tensor self = unstable::tangent_of(a.self);
+  if (!self.defined()) self = at::zeros_like(unstable::primal_of(a.self).detach());
   const Indices indices = derivative_indices(a.indices);
   Options options = derivative_options(a.options);
   const bool linear = is_linear(options.update);
@@ -42,13 +43,13 @@ Tensor tangent_of_result(const Arguments& a) {
     return index_put({self, indices, tangent_of_values(a), options});
 
   // The gradient of the tangent may keep these, and a call in place goes on to change them.
-  const auto primal = [](const Tensor& operand) { return operand._fw_primal(kLevel).clone(); };
+  const auto primal = [](const Tensor& operand) { return unstable::primal_of(operand).clone(); };
   const Tensor values = primal(a.values);
   const Tensor of_values = tangent_of_values(a).clone().expand_symint(values.sym_sizes());
   Tensor scale, of_scale;
   if (const Tensor* given = a.options.values_scale) {
     options.values_scale = &(scale = primal(*given));
-    if (given->_fw_grad(kLevel).defined()) of_scale = given->_fw_grad(kLevel).clone();
+    if (unstable::tangent_of(*given).defined()) of_scale = unstable::tangent_of(*given).clone();
   }
   options.values_index = a.options.values_index;
   if (!linear) {
@@ -62,10 +63,10 @@ Tensor tangent_of_result(const Arguments& a) {
 }
 
 std::function<void()> prepare_tangent_update(const Arguments& a) {
-  const Tensor tangent = a.self._fw_grad(kLevel);
+  const Tensor tangent = unstable::tangent_of(a.self);
   if (!tangent.defined()) {
     return [self = a.self, result = tangent_of_result(a)] {
-      self._set_fw_grad(result, kLevel, /*is_inplace_op=*/true);
+      unstable::set_tangent(self, result, /*in_place=*/true);
     };
   }
   // The older vmap, behind torch.autograd.functional, takes only operators that return a tensor.

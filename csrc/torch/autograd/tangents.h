@@ -7,9 +7,6 @@
 
 namespace pypto::autograd {
 
-// Forward mode has a single level.
-inline constexpr uint64_t kLevel = 0;
-
 Tensor tangent_of_result(const Arguments& arguments);
 
 // For a call in place. This reads the operands and raises what the tangents would, so it comes

@@ -9,6 +9,7 @@
 #include "check/strict.h"
 #include "core/plan/tiles.h"
 #include "dtypes.h"
+#include "private_names.h"
 
 namespace pypto {
 namespace {
@@ -149,7 +150,8 @@ void check_reduction(at::ScalarType dtype, const Options& options) {
 }  // namespace
 
 void check_storage(const Tensor& tensor, const char* name) {
-  TORCH_CHECK(!tensor._is_zerotensor(), name, " is a ZeroTensor, which has no memory; clone it");
+  TORCH_CHECK(!unstable::has_no_memory(tensor), name,
+              " is a ZeroTensor, which has no memory; clone it");
   if (tensor.is_meta() || !tensor.has_storage() || tensor.numel() == 0) return;
   TORCH_CHECK(tensor.storage_offset() >= 0, name, " has storage offset ", tensor.storage_offset(),
               ", and so starts before its storage; expected at least 0");

@@ -1,68 +1,45 @@
 // The Functionalize key. With a kernel here PyTorch does not trace the write through
 // `auto_functionalized`, which loses track of storage offsets, but replays views as it does for its
 // own operators.
-#include <ATen/FunctionalTensorWrapper.h>
-#include <ATen/record_function.h>
-#include <c10/util/ScopeExit.h>
+#include <set>
 
 #include "compiled/put_in_view.h"
+#include "private_names.h"
 #include "registration.h"
 #include "strides.h"
 
 namespace pypto {
 namespace {
 
-namespace wrappers = at::functionalization::impl;
-
-// The operators that make a view from its base. PyTorch does not tell, so they are watched at work.
-std::vector<std::string> view_operators(at::FunctionalTensorWrapper& view) {
-  static thread_local std::vector<std::string> names;
-  static thread_local int depth = 0;
-  const auto enter = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
-    if (depth++ == 0) names.emplace_back(call.name());
-    return nullptr;
+// PyTorch carries a view's new value back to its base. That fails where two elements of the view
+// are one in memory, and for `unfold` zeroes what lies between the windows. So it is trusted only
+// where every step is known, and a watch that sees nothing costs a copy but no wrong result.
+bool can_be_replayed(const Tensor& view) {
+  static const std::set<std::string> kOneToOne = {
+      "_conj",       "_neg_view", "_reshape_alias",   "_unsafe_view", "alias",
+      "detach",      "diagonal",  "lift_fresh",       "permute",      "select",
+      "slice",       "split",     "split_with_sizes", "squeeze",      "t",
+      "transpose",   "unbind",    "unsqueeze",        "view",         "view_as_complex",
+      "view_as_real"};
+  const auto names = unstable::view_operators(view);
+  if (!names) return true;
+  const auto is_known = [&](std::string name) {
+    name.erase(0, name.rfind(':') + 1);
+    if (name.ends_with("_copy")) name.resize(name.rfind('_'));
+    if (name != "expand" && name != "as_strided") return kOneToOne.contains(name);
+    return !may_overlap_itself(view.sym_sizes(), view.sym_strides());
   };
-  const auto leave = [](const at::RecordFunction&, at::ObserverContext*) { --depth; };
-  names.clear();
-  const at::RecordFunctionGuard recording(true);
-  const auto handle = at::addThreadLocalCallback(
-      at::RecordFunctionCallback(enter, leave).scopes({at::RecordScope::FUNCTION}));
-  const auto stop = c10::make_scope_exit([&] { at::removeCallback(handle); });
-  view.regenerate_from_base();
-  return names;
-}
-
-// PyTorch carries a view's new value back to its base, which fails where two elements of the view
-// are one in memory, and for `unfold` zeroes what lies between the windows.
-bool replay_would_fail(const Tensor& view) {
-  if (!wrappers::isFunctionalTensor(view) || wrappers::isBaseTensor(view)) return false;
-  wrappers::sync(view);
-  bool any_strides = false;
-  for (const std::string& name : view_operators(*wrappers::unsafeGetFunctionalWrapper(view))) {
-    if (name == "aten::unfold") return true;
-    any_strides |= name == "aten::expand" || name == "aten::as_strided";
-  }
-  return any_strides && may_overlap_itself(view.sym_sizes(), view.sym_strides());
-}
-
-void put_through_base_(const Arguments& a) {
-  auto* storage = static_cast<at::functionalization::FunctionalStorageImpl*>(
-      a.self.storage().unsafeGetStorageImpl());
-  const Tensor base = wrappers::to_functional_tensor(storage->base());
-  base.copy_(put_in_view(base, a));
-  // This changes no value. It counts the write, and notes whether gradients were on.
-  at::FunctionalTensorWrapper* view = wrappers::unsafeGetFunctionalWrapper(a.self);
-  view->replace_(Tensor(view->value()));
-  storage->add_update(wrappers::from_functional_tensor(base), {});
-  wrappers::sync(a.self);
+  return !names->empty() && std::ranges::all_of(*names, is_known);
 }
 
 void put_as_copy_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
-  if (replay_would_fail(a.self)) return put_through_base_(a);
+  if (!can_be_replayed(a.self)) {
+    return unstable::update_base(a.self, [&](const Tensor& base) { return put_in_view(base, a); });
+  }
   // The copy gives the new value the strides and the offset of the old one, if that has no flags.
   const auto as_stored = [&](Tensor tensor) {
-    if (a.self.is_conj()) tensor = tensor._conj();
-    return a.self.is_neg() ? tensor._neg_view() : tensor;
+    if (a.self.is_conj()) tensor = unstable::with_conjugate_bit_flipped(tensor);
+    return a.self.is_neg() ? unstable::with_negative_bit_flipped(tensor) : tensor;
   };
   as_stored(a.self).copy_(as_stored(index_put(a)));
 }

@@ -2,7 +2,6 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/OpMathType.h>
-#include <ATen/TensorUtils.h>
 #include <ATen/ops/zeros.h>
 
 #include "check/bounds.h"
@@ -10,6 +9,7 @@
 #include "cpu/machine.h"
 #include "cpu/memory.h"
 #include "lower/operands.h"
+#include "private_names.h"
 
 namespace pypto::cpu {
 namespace {
@@ -42,7 +42,7 @@ class NumberedTable {
     }
     joined.insert(joined.begin() + dim_, c10::multiply_integers(sizes_));
     table_ = whole.permute(order);
-    if (!at::detail::computeStride(table_.sizes(), table_.strides(), joined)) return;
+    if (!unstable::can_view(table_, joined)) return;
     table_ = table_.view(joined);
     sizes_ = {joined[dim_]};
   }

@@ -1,8 +1,6 @@
 // The CPU key: from tensors to the core's operands.
 #include "cpu/index_put.h"
 
-#include <ATen/TensorSubclassLikeUtils.h>
-
 #include "check/bounds.h"
 #include "check/strict.h"
 #include "core/cpu/call.h"
@@ -14,6 +12,7 @@
 #include "lower/operands.h"
 #include "registration.h"
 #include "strides.h"
+#include "tracking.h"
 
 namespace pypto::cpu {
 namespace {
@@ -29,12 +28,6 @@ c10::SmallVector<core::IndexData, 4> index_data(const Tensor& self,
                       .input_strides = strided(self).strides.subspan(index.dim, index.dims())});
   }
   return result;
-}
-
-// Fake tensors and torch.func's wrappers say that they are on the CPU too.
-bool has_data(const Tensor& tensor) {
-  return tensor.is_cpu() && !at::isTensorSubclassLike(tensor) &&
-         !tensor.key_set().has(c10::DispatchKey::Functionalize);
 }
 
 // All but the memory of input, values and the factors.
@@ -128,8 +121,9 @@ Listing list_places(const Arguments& a, Selection<int64_t> selection) {
   selection.update = {.outside = update.outside, .gather = update.gather, .reads = true};
   selection.factors.reset();
   if (update.gather) selection.values_index = selection.values_index.cpu().resolve_neg();
-  const Tensor numbered = at::detail::empty_strided_meta(a.self.sizes(), strides, at::kByte);
-  const Tensor values = update.gather ? a.values : Tensor(at::detail::empty_meta({}, at::kByte));
+  const Tensor numbered = unstable::empty_strided_meta(a.self.sizes(), strides, at::kByte);
+  const Tensor values =
+      update.gather ? a.values : Tensor(unstable::empty_strided_meta({}, {}, at::kByte));
   const core::Machine here = machine();
   const Description description(numbered, values, {}, selection, here.target);
   const auto indices = index_data(numbered, selection);
@@ -150,7 +144,7 @@ core::Problem look_at_indices(const Arguments& a, Selection<int64_t> selection,
   for (Index& index : selection.indices) read.push_back(&index.tensor);
   if (selection.values_index.defined()) read.push_back(&selection.values_index);
   for (Tensor* tensor : read) {
-    if (!has_data(*tensor)) return description.problem;
+    if (!has_data_on_cpu(*tensor)) return description.problem;
     *tensor = tensor->resolve_neg();
   }
   const auto indices = index_data(a.self, selection);

@@ -1,10 +1,9 @@
 // Large blocks are fresh memory, and faulting it in 4 KiB at a time can cost more than using it.
 #pragma once
 
-#include <ATen/EmptyTensor.h>
-
 #include "core/cpu/system.h"
 #include "ops.h"
+#include "private_names.h"
 
 namespace pypto::cpu {
 
@@ -32,7 +31,7 @@ inline Tensor on_huge_pages(Tensor fresh) {
 
 // Contiguous and uninitialised.
 inline Tensor new_result(c10::IntArrayRef sizes, at::ScalarType dtype) {
-  return on_huge_pages(at::detail::empty_cpu(sizes, dtype));
+  return on_huge_pages(unstable::empty_cpu(sizes, dtype));
 }
 
 }  // namespace pypto::cpu

@@ -8,6 +8,7 @@
 #include "cpu/machine.h"
 #include "cpu/memory.h"
 #include "lower/operands.h"
+#include "private_names.h"
 #include "strides.h"
 
 namespace pypto::drop_in {
@@ -52,7 +53,7 @@ bool pytorch_refuses(const Tensor& out, const Tensor& operand) {
 
 Verdict judge_tensor(const Tensor& tensor) {
   if (!tensor.defined() || !tensor.is_cpu() || tensor.layout() != at::kStrided ||
-      tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor() || has_names(tensor)) {
+      tensor.is_conj() || tensor.is_neg() || unstable::has_no_memory(tensor) || has_names(tensor)) {
     return kRefused;
   }
   // PyTorch would read past a storage that was shrunk.

@@ -11,6 +11,7 @@
 #include "drop_in/forms.h"
 #include "drop_in/operators.h"
 #include "lower/operands.h"
+#include "private_names.h"
 
 namespace pypto::drop_in {
 namespace {
@@ -82,7 +83,7 @@ Tensor result_of_index(const Tensor& self, const Indices& indices,
   }
   const Tensor like = at::meta::index(self, indices);
   return cpu::on_huge_pages(
-      at::detail::empty_strided_cpu(like.sizes(), like.strides(), self.scalar_type()));
+      unstable::empty_strided_cpu(like.sizes(), like.strides(), self.scalar_type()));
 }
 
 void read_into(const Tensor& result, const Tensor& self, const Indices& indices,

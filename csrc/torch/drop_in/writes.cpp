@@ -1,6 +1,5 @@
 // index_add, index_copy, index_fill, index_reduce and the scatters. See Note [Standing in].
 #include <ATen/Dispatch.h>
-#include <ATen/EmptyTensor.h>
 #include <ATen/ops/index_add_cpu_dispatch.h>
 #include <ATen/ops/index_copy_cpu_dispatch.h>
 #include <ATen/ops/index_fill_cpu_dispatch.h>
@@ -12,6 +11,7 @@
 #include "cpu/machine.h"
 #include "drop_in/forms.h"
 #include "drop_in/operators.h"
+#include "private_names.h"
 
 namespace pypto::drop_in {
 namespace {
@@ -23,7 +23,7 @@ using Name = std::string_view;
 // The number in the table's dtype. One that does not fit is left for PyTorch to judge.
 Tensor as_element(Along& call, const Tensor& self, const Scalar& number) {
   if (!call.serves()) return {};
-  const Tensor element = at::detail::empty_cpu({}, self.scalar_type());
+  const Tensor element = unstable::empty_cpu({}, self.scalar_type());
   try {
     AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND3(
         at::kHalf, at::kBFloat16, at::kBool, self.scalar_type(), "as_element",
@@ -115,8 +115,7 @@ Along lower_index_add(const Tensor& self, int64_t dim, const Tensor& index, cons
 bool index_copy_takes(at::ScalarType dtype) {
   static std::atomic<bool> found[int(at::ScalarType::NumOptions)];
   if (is_usual(dtype) || found[int(dtype)]) return true;
-  const Tensor one = at::detail::empty_cpu({1}, dtype),
-               first = at::detail::empty_cpu({1}, at::kLong);
+  const Tensor one = unstable::empty_cpu({1}, dtype), first = unstable::empty_cpu({1}, at::kLong);
   try {
     at::cpu::index_copy(one, 0, first.zero_(), one);
     return found[int(dtype)] = true;

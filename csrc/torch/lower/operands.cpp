@@ -5,6 +5,7 @@
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
+#include "private_names.h"
 #include "strides.h"
 
 namespace pypto {
@@ -56,8 +57,7 @@ Tensor copy_of_rows(const Tensor& values, Selection<int64_t>& selection) {
 
 bool may_share_memory(const Tensor& one, const Tensor& other) {
   // Storages that lie apart settle it sooner, and nearly always.
-  const c10::Storage &a = one.unsafeGetTensorImpl()->unsafe_storage(),
-                     &b = other.unsafeGetTensorImpl()->unsafe_storage();
+  const c10::Storage &a = unstable::storage_of(one), &b = unstable::storage_of(other);
   const auto start = [](const c10::Storage& storage) {
     return reinterpret_cast<uintptr_t>(storage.data());
   };

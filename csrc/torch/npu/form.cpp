@@ -5,6 +5,7 @@
 
 #include "cpu/machine.h"
 #include "dtypes.h"
+#include "private_names.h"
 
 namespace pypto::npu {
 
@@ -48,7 +49,7 @@ Tensor unflagged(const Tensor& tensor) { return flipped_like(tensor, tensor); }
 
 Tensor flipped_like(const Tensor& tensor, const Tensor& like) {
   const Tensor conjugated = like.is_conj() ? tensor.conj() : tensor;
-  return like.is_neg() ? conjugated._neg_view() : conjugated;
+  return like.is_neg() ? unstable::with_negative_bit_flipped(conjugated) : conjugated;
 }
 
 Tensor clone_alike(const Tensor& tensor) {

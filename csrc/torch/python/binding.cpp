@@ -1,14 +1,13 @@
 // A direct way from Python into the dispatcher. torch.ops spends most of a small call matching
 // arguments to the schema; this reads the common forms itself and declines all others.
-#include <ATen/PythonTorchFunctionTLS.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/Exceptions.h>
-#include <torch/csrc/autograd/python_cpp_function.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "autograd/node_type.h"
 #include "check/bounds.h"
 #include "drop_in/verdict.h"
+#include "private_names.h"
 
 namespace pypto {
 namespace {
@@ -95,7 +94,7 @@ PyObject* try_index_put(PyObject* /*module*/, PyObject* const* args, Py_ssize_t 
   Options options;
   c10::SmallVector<int64_t, 4> tile;
   if (!THPVariable_CheckExact(args[0]) || !THPVariable_CheckExact(args[2]) ||
-      at::impl::torch_function_mode_enabled() || !read_indices(args[1], indices) ||
+      unstable::torch_function_mode_enabled() || !read_indices(args[1], indices) ||
       !read_options(args + 3, options, tile) ||
       !read_reduction(args[10], args[11], options.update) ||
       !read_operand(args[12], options.values_index) ||
@@ -159,9 +158,7 @@ void warn_in_python(const std::string& message) {
 // AOTAutograd takes a node with no Python class for a user's autograd.Function, and then returns a
 // copy where the program returns the input that it has updated.
 void give_the_node_a_class() {
-  static PyTypeObject type;
-  torch::autograd::_initFunctionPyTypeObject(type, "PyptoIndexPutBackward", nullptr, nullptr);
-  torch::autograd::registerCppFunction(autograd::node_type(), &type);
+  unstable::give_a_python_class(autograd::node_type(), "PyptoIndexPutBackward");
 }
 
 template <bool InPlace>
