@@ -240,9 +240,7 @@ def test_channels_last_beside_contiguous(threads, dtype, shape):
                 pypto.index_put(transposed[:, :200], many, rows, add),
                 pypto.index_put(x.flatten(1)[:, :200], many, rows, add),
             )
-        read = torch.ops.pypto._index_put_backward(
-            last[0], [index], values.shape, True, False, False
-        )
+        read = torch.ops.pypto._gather(last[0], index)
     assert_same(read, x[index])
 
 

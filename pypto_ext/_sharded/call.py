@@ -117,7 +117,7 @@ class _UnderMask(_Call):
         (asked,) = self.route.open(self.mesh, layout.routed, [numbers], self._holders, fault)
         self.asked = asked - self.start
         needed = self.leave_behind(blank_values)
-        rows = self.route.back([_read(self.rows_of(which), self.asked) for which in needed])
+        rows = self.route.back([_ops._gather(self.rows_of(which), self.asked) for which in needed])
         self.receive(dict(zip(needed, rows, strict=True)), len(numbers))
 
     def _holders(self, mesh_dim: int, tensors: list[Tensor]) -> Tensor:
@@ -132,12 +132,6 @@ class _UnderMask(_Call):
             _ops.index_put_(whole, [self.asked], rows, unique_indices=True)
             result[which] = whole.movedim(0, self.dim)
         return result
-
-
-def _read(table: Tensor, numbers: Tensor) -> Tensor:
-    """table[numbers], in any dtype."""
-    shape = [len(numbers), *table.shape[1:]]
-    return _ops._index_put_backward(table, [numbers], shape, True, False, False)
 
 
 class _ByIndices(_Call):

@@ -6,6 +6,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "check/sizes.h"
+#include "composite/gather.h"
 #include "cpu/index_put.h"
 #include "lower/operands.h"
 
@@ -71,10 +72,7 @@ Places Places::part(const SymInt& begin, const SymInt& end) const {
   return {.index = index.slice_symint(0, begin, end), .outside = outside, .unique = unique};
 }
 
-Tensor Places::read(const Tensor& table) const {
-  return index_put_backward(table, Indices{index}, led_by(index.sym_size(0), table.sym_sizes(), 1),
-                            {.combine = core::Combine::Sum, .outside = outside});
-}
+Tensor Places::read(const Tensor& table) const { return gather(table, index, outside); }
 
 Tensor Places::put(core::Combine combine, const Tensor& table, const Tensor& values,
                    Options options) const {

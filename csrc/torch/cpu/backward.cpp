@@ -93,6 +93,13 @@ Tensor summed_in_parts(const Tensor& grad, const Tensor& places,
 
 }  // namespace
 
+Tensor gather(const Tensor& table, const Tensor& index, core::Outside outside) {
+  const Indices indices{index};
+  return read_selected(
+      table, indices,
+      check_indices<int64_t>(table.sizes(), indices, {.outside = outside}, count_mask));
+}
+
 Tensor values_gradient(const Tensor& grad, const Indices& indices,
                        const Selection<int64_t>& selection, c10::IntArrayRef shape) {
   const Arguments a{grad, indices, grad, {}};

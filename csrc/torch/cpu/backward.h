@@ -5,6 +5,9 @@
 
 namespace pypto::cpu {
 
+// The kernel behind pypto::gather.
+Tensor gather(const Tensor& table, const Tensor& index, core::Outside outside);
+
 // grad[indices], with zeros where a position is skipped or overwritten, summed to `shape`. That has
 // no more dimensions than the selection, which is not empty.
 Tensor values_gradient(const Tensor& grad, const Indices& indices,

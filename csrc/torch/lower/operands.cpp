@@ -5,6 +5,7 @@
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
+#include "composite/gather.h"
 #include "private_names.h"
 #include "strides.h"
 
@@ -43,14 +44,9 @@ Tensor copy_of_rows(const Tensor& values, Selection<int64_t>& selection) {
   const int64_t dim = selection.position_dim, count = selection.values_index.size(0);
   const Tensor rows =
       inside_or_nowhere(selection.values_index, values.size(dim), *selection.update.gather);
-  Indices indices;
-  indices.resize(dim);
-  indices.push_back(rows);
-  c10::DimVector shape(values.sizes());
-  shape[dim] = count;
   selection.values_index = at::arange(count, rows.options()).masked_fill_(rows.lt(0), count);
-  return index_put_backward(values, indices, c10::fromIntArrayRefSlow(shape),
-                            {.combine = core::Combine::Sum, .outside = core::Outside::Skip});
+  // What is read for an entry of -1 is never used.
+  return gather(values.detach().movedim(dim, 0), rows, core::Outside::Wrap).movedim(0, dim);
 }
 
 }  // namespace
