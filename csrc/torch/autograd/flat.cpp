@@ -139,19 +139,17 @@ void FlatCall::find_places(const core::Update& update) {
   }
 
   taken = listed(inside_or_nowhere(taken, values.sym_size(0), update.outside));
-  Tensor lost = taken.lt(0), numbers;
-  SymInt count = 1;
+  std::vector<Tensor> columns;
+  Shape sizes;
   for (const Index& index : selection_.indices) {
-    const SymInt size = product_of(self.sym_sizes().slice(index.dim, index.dims()));
-    const Tensor entries =
-        listed(index.is_mask() ? index.tensor.reshape(-1).nonzero().squeeze(1)
-                               : inside_or_nowhere(index.tensor, size, update.outside));
-    lost = lost.logical_or(entries.lt(0));
-    numbers = numbers.defined() ? numbers.mul(size).add(entries) : entries;
-    count *= size;
+    sizes.push_back(product_of(self.sym_sizes().slice(index.dim, index.dims())));
+    columns.push_back(
+        listed(index.is_mask() ? index.tensor.reshape(-1).nonzero().squeeze(1) : index.tensor));
   }
+  const Tensor numbers = place_numbers(columns, sizes, update.outside);
+  Tensor lost = taken.lt(0).logical_or(numbers.lt(0));
   if (overwritten) {
-    const Tensor everywhere = at::ones({}, lost.options()).expand_symint(count);
+    const Tensor everywhere = at::ones({}, lost.options()).expand_symint(product_of(sizes));
     lost = index_put_backward(everywhere, Indices{numbers.masked_fill(lost, -1)}, lost.sym_sizes(),
                               {.outside = core::Outside::Skip})
                .logical_not();

@@ -53,21 +53,21 @@ Tensor read_elsewhere(const Tensor& grad, at::TensorList entries,
 Tensor gradient_elsewhere(const Tensor& grad, const Selection<int64_t>& selection,
                           at::TensorList found, c10::IntArrayRef shape) {
   const c10::DimVector sizes = along_indices(grad.sizes(), selection);
-  const bool skip = selection.update.skips();
+  const core::Update& update = selection.update;
+  const bool overwritten = update.overwrites() && !update.unique;
   std::vector<Tensor> entries = integer_indices(selection, found, grad.device());
-  Tensor lost;
-  for (size_t k = 0; k < entries.size(); ++k) {
-    Tensor& index = entries[k] = entries[k].to(at::kLong).reshape(-1);
-    if (!skip) continue;
-    const Tensor outside = index.lt(0).logical_or_(index.ge(sizes[k]));
-    lost = lost.defined() ? lost.logical_or(outside) : outside;
-    index = index.masked_fill(outside, 0);
+  for (Tensor& index : entries) index = index.to(at::kLong).reshape(-1);
+  Tensor places, lost;
+  if (update.skips() || overwritten) {
+    places = place_numbers(entries, c10::fromIntArrayRefSlow(sizes), update.outside);
   }
-  if (selection.update.overwrites() && !selection.update.unique) {
-    const Tensor places = place_numbers(entries, sizes);
-    if (skip) places.masked_fill_(lost, -1);
+  if (update.skips()) {
+    lost = places.lt(0);
+    for (Tensor& index : entries) index = index.masked_fill(lost, 0);
+  }
+  if (overwritten) {
     const Tensor earlier = last_writers(places, c10::multiply_integers(sizes)).logical_not_();
-    lost = skip ? lost.logical_or(earlier) : earlier;
+    lost = lost.defined() ? lost.logical_or(earlier) : earlier;
   }
   const Tensor rows = read_elsewhere(grad, entries, selection);
   if (lost.defined()) erase_positions(rows, lost, selection);

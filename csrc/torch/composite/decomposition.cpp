@@ -122,19 +122,6 @@ Tensor reduced(const Tensor& old, const Tensor& values, const Tensor& last, cons
   return rows.to(values.scalar_type());
 }
 
-// The places of a table's first dimensions, numbered in row-major order. An entry that is out of
-// bounds gives the number of some other place.
-Tensor numbered_places(const Tensor& table, const Indices& columns) {
-  Tensor numbers;
-  for (size_t k = 0; k < columns.size(); ++k) {
-    const Tensor& column = index_at(columns, k);
-    // The ONNX exporter takes no dynamic size as a scalar divisor.
-    const Tensor entries = column.remainder(at::full_like(column, table.sym_size(k)));
-    numbers = k == 0 ? entries : numbers.mul(table.sym_size(k)).add(entries);
-  }
-  return numbers;
-}
-
 // table[indices] = rows, or +=. The table's indexed dimensions come first, and the indices are 1-D.
 struct PlainPut {
   Indices indices;
@@ -146,15 +133,12 @@ struct PlainPut {
 Tensor exported(const Tensor& table, const PlainPut& put) {
   if (!put.accumulate) return table.index_put(put.indices, put.rows);
   const Tensor flat = table.flatten(0, put.indices.size() - 1);
-  Tensor numbers = numbered_places(table, put.indices);
+  std::vector<Tensor> columns;
+  for (size_t k = 0; k < put.indices.size(); ++k) columns.push_back(index_at(put.indices, k));
+  const Tensor places = place_numbers(columns, table.sym_sizes(), Outside::Wrap);
   // A bad index has to stay one.
-  const Tensor beyond = at::full_like(numbers, flat.sym_size(0));
-  for (size_t k = 0; k < put.indices.size(); ++k) {
-    const Tensor& column = index_at(put.indices, k);
-    const SymInt size = table.sym_size(k);
-    numbers = at::where(column.add(size).ge(0).logical_and(column.lt(size)), numbers, beyond);
-  }
-  return add_by_scatter(flat, numbers, put.rows);
+  const Tensor beyond = at::full_like(places, flat.sym_size(0));
+  return add_by_scatter(flat, at::where(places.lt(0), beyond, places), put.rows);
 }
 
 class Decomposition {
@@ -327,7 +311,7 @@ class Decomposition {
 
   // Equal for the positions of one place.
   Tensor keys(const Tensor& table) const {
-    const Tensor keys = numbered_places(table, indices());
+    const Tensor keys = place_numbers(columns_, table.sym_sizes(), Outside::Wrap);
     return inside_.defined() ? at::where(inside_, keys, at::full_like(keys, -1)) : keys;
   }
 

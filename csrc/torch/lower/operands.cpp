@@ -143,11 +143,12 @@ c10::DimVector along_indices(c10::IntArrayRef sizes, const Selection<int64_t>& s
   return result;
 }
 
-Tensor place_numbers(at::TensorList indices, c10::IntArrayRef sizes) {
-  Tensor places;
-  for (size_t k = 0; k < indices.size(); ++k) {
-    const Tensor wrapped = indices[k].add(indices[k].lt(0), sizes[k]);
-    places = k == 0 ? wrapped : wrapped.add(places, sizes[k]);
+Tensor place_numbers(at::TensorList indices, c10::SymIntArrayRef sizes, core::Outside outside) {
+  Tensor places = inside_or_nowhere(indices[0], sizes[0], outside);
+  for (size_t k = 1; k < indices.size(); ++k) {
+    const Tensor entries = inside_or_nowhere(indices[k], sizes[k], outside);
+    places =
+        at::where(places.lt(0).logical_or(entries.lt(0)), -1, places.mul(sizes[k]).add(entries));
   }
   return places;
 }

@@ -31,9 +31,9 @@ std::vector<Tensor> integer_indices(const Selection<int64_t>& selection, at::Ten
 // Of input's sizes or strides, the one that each of those indexes; 1 for a mask that covers none.
 c10::DimVector along_indices(c10::IntArrayRef sizes, const Selection<int64_t>& selection);
 
-// Numbers each position's place in row-major order over those sizes. The indices are 1-D, int64 and
-// in bounds, and may be negative.
-Tensor place_numbers(at::TensorList indices, c10::IntArrayRef sizes);
+// Numbers each position's place in row-major order over the first sizes, with -1 where an entry is
+// outside. On the CPU, cpu::list_places gives the same numbers by the kernel.
+Tensor place_numbers(at::TensorList indices, c10::SymIntArrayRef sizes, core::Outside outside);
 
 // Zeroes the positions of a tensor of the selection's shape for which the vector `lost` is true.
 void erase_positions(const Tensor& rows, const Tensor& lost, const Selection<int64_t>& selection);
