@@ -292,3 +292,15 @@ def test_export(tmp_path):
         torch.export.save(each, tmp_path / "a.pt2")
         arguments = pool_arguments(9)
         assert_same(torch.export.load(tmp_path / "a.pt2").module()(*arguments), Pool()(*arguments))
+
+
+@pytest.mark.parametrize("put", [pypto.index_put, pypto.index_put_])
+def test_the_backward_pass_of_an_extreme_does_not_reduce_again(put):
+    values = torch.tensor([[1.0, 5], [4, 5], [2, 0]], requires_grad=True)
+    result = put(torch.zeros(3, 2), torch.tensor([1, 1, 2]), values, reduce="amax")
+    # The program may still change its result, even behind autograd's back.
+    result.mul_(2).data.zero_()
+    with torch.profiler.profile() as profile:
+        result.sum().backward()
+    assert values.grad.tolist() == [[0, 1], [2, 1], [2, 1]]
+    assert not [event.name for event in profile.events() if event.name.startswith("pypto::index_")]

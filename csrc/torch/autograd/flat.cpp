@@ -66,6 +66,16 @@ c10::DimVector run_of(int64_t first, int64_t count) {
   return dims;
 }
 
+// Nothing, unless the kernel can read the indices.
+std::optional<Selection<int64_t>> checked_for_kernel(const Arguments& a) {
+  const auto has_data = [](const Tensor* tensor) { return !tensor || has_data_on_cpu(*tensor); };
+  bool readable = has_data(&a.self) && has_data(&a.values) && has_data(a.options.values_index) &&
+                  has_data(a.options.values_scale);
+  for (size_t i = 0; i < a.indices.size(); ++i) readable &= is_ordinary(index_at(a.indices, i));
+  if (!readable) return std::nullopt;
+  return check_call<int64_t>(a, cpu::count_mask);
+}
+
 }  // namespace
 
 Places Places::part(const SymInt& begin, const SymInt& end) const {
@@ -96,7 +106,10 @@ Tensor Places::counts(const Tensor& table) const {
 }
 
 FlatCall::FlatCall(const Arguments& a)
-    : arguments_(a), selection_(check_call<SymInt>(a, count_on_device)) {
+    : arguments_(a),
+      for_kernel_(checked_for_kernel(a)),
+      selection_(for_kernel_ ? Selection<SymInt>(*for_kernel_)
+                             : check_call<SymInt>(a, count_on_device)) {
   for (const Index& index : selection_.indices) order_.append(run_of(index.dim, index.dims()));
   order_.append(selection_.place_dims);
   values = as_values(a.values);
@@ -132,11 +145,7 @@ void FlatCall::find_places(const core::Update& update) {
     return;
   }
 
-  const auto ordinary = [](const Index& index) { return is_ordinary(index.tensor); };
-  if (is_ordinary(taken) && has_data_on_cpu(self) &&
-      std::ranges::all_of(selection_.indices, ordinary)) {
-    return list_with_kernel(taken);
-  }
+  if (for_kernel_) return list_with_kernel(taken);
 
   taken = listed(inside_or_nowhere(taken, values.sym_size(0), update.outside));
   std::vector<Tensor> columns;
@@ -161,7 +170,7 @@ void FlatCall::find_places(const core::Update& update) {
 }
 
 void FlatCall::list_with_kernel(const Tensor& taken) {
-  const Selection<int64_t> selection = check_call<int64_t>(arguments_, cpu::count_mask);
+  const Selection<int64_t>& selection = *for_kernel_;
   const auto [numbers, left_out] = cpu::list_places(arguments_, selection);
   Tensor own = numbers.new_empty(selection.position_shape(), row_dtype(values)).copy_(taken);
   own = own.view(-1);

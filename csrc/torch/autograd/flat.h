@@ -57,6 +57,7 @@ class FlatCall {
   bool is_shared(const Tensor& moved) const;
 
   const Arguments& arguments_;
+  const std::optional<Selection<int64_t>> for_kernel_;
   const Selection<c10::SymInt> selection_;
   // input's dimensions, with the indexed ones first.
   c10::DimVector order_;

@@ -32,6 +32,10 @@ NodePointer make_history(const Arguments& a, bool in_place) {
       in_place);
 }
 
+void note_result(const NodePointer& history, const Tensor& result) {
+  if (history) static_cast<IndexPutBackward&>(*history).note_result(result);
+}
+
 bool has_tangent(const Arguments& a) {
   return any_operand(
              a, [](const Tensor& operand) { return unstable::tangent_of(operand).defined(); }) &&
@@ -51,13 +55,14 @@ void index_put_autograd_(c10::DispatchKeySet keys, const Arguments& a) {
   TORCH_CHECK(a.self.defined() && a.values.defined(), "input and values must be tensors");
   refuse_captured(a.self);
   if (requires_grad(a)) torch::autograd::check_inplace(a.self, differentiable(a.self));
-  NodePointer history = make_history(a, /*in_place=*/true);
+  const NodePointer history = make_history(a, /*in_place=*/true);
   const auto update_tangent = has_tangent(a) ? prepare_tangent_update(a) : nullptr;
   {
     const at::AutoDispatchBelowAutograd below;
     index_put_(a, keys & c10::after_autograd_keyset);
   }
-  if (history) torch::autograd::rebase_history(a.self, std::move(history));
+  if (history) torch::autograd::rebase_history(a.self, history);
+  note_result(history, a.self);
   if (update_tangent) update_tangent();
 }
 
@@ -69,6 +74,7 @@ Tensor index_put_autograd(c10::DispatchKeySet keys, const Arguments& a) {
     return index_put(a, keys & c10::after_autograd_keyset);
   }();
   if (history) torch::autograd::set_history(result, history);
+  note_result(history, result);
   if (has_tangent(a)) {
     unstable::set_tangent(result, tangent_of_result(a), /*in_place=*/false);
   }

@@ -8,6 +8,7 @@
 #include "autograd/reductions.h"
 #include "autograd/weights.h"
 #include "private_names.h"
+#include "strides.h"
 
 namespace pypto::autograd {
 namespace {
@@ -92,6 +93,17 @@ IndexPutBackward::IndexPutBackward(torch::autograd::edge_list edges, const Argum
   keep(scale, true);
 }
 
+// A copy leaves the program free to change the result. A compiled graph has no room for one in its
+// operator, and an input that overlaps itself has no result for each place.
+void IndexPutBackward::note_result(const Tensor& result) {
+  const core::Combine combine = options_.update.combine;
+  const bool keeps = (combine == core::Combine::Max || combine == core::Combine::Min) &&
+                     !result.is_meta() && !unstable::is_wrapped(result) &&
+                     !unstable::is_in_a_transform() &&
+                     !may_overlap_itself(result.sizes(), result.strides());
+  if (keeps) save(result.detach().clone());
+}
+
 variable_list IndexPutBackward::apply_with_operands(const Tensor& grad, const Indices& indices) {
   const variable_list saved = saved_operands();
   const auto or_shape = [&](const Tensor& operand, c10::SymIntArrayRef shape) {
@@ -104,6 +116,7 @@ variable_list IndexPutBackward::apply_with_operands(const Tensor& grad, const In
   const bool passes_on = options.update.only_puts() && !options.update.overwrites();
   const auto gradients = operand_gradients(
       grad, {or_shape(saved[0], grad.sym_sizes()), indices, or_shape(saved[1], shape_), options},
+      saved.size() > 4 ? saved[4] : Tensor(),
       {task_should_compute_output(0) && !passes_on, task_should_compute_output(1),
        task_should_compute_output(2)});
   return {passes_on && task_should_compute_output(0) ? grad : gradients[0], gradients[1],

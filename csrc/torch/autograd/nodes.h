@@ -44,6 +44,8 @@ struct IndexPutBackward final : IndexNode {
   IndexPutBackward(torch::autograd::edge_list edges, const Arguments& arguments, bool in_place);
   std::string name() const override { return "PyptoIndexPutBackward"; }
   variable_list apply(variable_list&& grads) override;
+  // Once the call has run.
+  void note_result(const Tensor& result);
 
  private:
   variable_list apply_with_operands(const Tensor& grad, const Indices& indices);

@@ -35,10 +35,10 @@ std::vector<c10::SymInt> with_rows(const Tensor& tensor, const c10::SymInt& rows
 // The gradients of one call, in the flat form.
 class Backward {
  public:
-  Backward(const Tensor& grad, const Arguments& a, const FlatCall& call)
+  Backward(const Tensor& grad, const Arguments& a, const FlatCall& call, const Tensor& result)
       : call_(call),
         linear_(is_linear(a.options.update)),
-        weights_(call, call.as_table(linear_ ? grad : a.self), a.options),
+        weights_(call, call.as_table(linear_ ? grad : a.self), a.options, result),
         share_(call.as_table(grad)),
         untracked_(is_untracked(grad) && is_untracked(a.self) && is_untracked(call.values) &&
                    is_untracked(call.scale) && is_untracked(call.places.index) &&
@@ -172,8 +172,24 @@ class Backward {
   Tensor keys_;
 };
 
+// One that is not wanted is empty.
+Three gradients_of(const Tensor& grad, const Arguments& a, const Tensor& result,
+                   std::array<bool, 3> wanted) {
+  const FlatCall call(a);
+  const Backward backward(grad, a, call, result);
+  const auto finished = [&](bool is_wanted, c10::function_ref<Tensor()> make) {
+    if (!is_wanted) return grad.new_empty({0});
+    const Tensor made = make().to(grad.scalar_type()).resolve_conj().resolve_neg();
+    const bool shares = is_ordinary(grad) && is_ordinary(made) && made.is_alias_of(grad);
+    return shares ? made.clone(at::MemoryFormat::Contiguous) : made.contiguous();
+  };
+  return {finished(wanted[0], [&] { return call.for_input(backward.of_input()); }),
+          finished(wanted[1], [&] { return call.for_values(backward.of_values()); }),
+          finished(wanted[2], [&] { return call.for_scale(backward.of_scale()); })};
+}
+
 // The kernel of pypto::_index_update_backward. That is an operator so that a compiled backward
-// graph sees results of known shapes, whatever the masks hold. One that is not wanted is empty.
+// graph sees results of known shapes, whatever the masks hold.
 Three gradients(const Tensor& grad, const Tensor& self, const Indices& indices,
                 const Tensor& values, const MaybeTensor& values_index,
                 const MaybeTensor& values_scale, Reduce reduce, bool include_self, bool skip,
@@ -185,18 +201,7 @@ Three gradients(const Tensor& grad, const Tensor& self, const Indices& indices,
   options.derive(values_index, values_scale);
   TORCH_CHECK(grad.sym_sizes() == self.sym_sizes() && (options.values_scale || !wanted[2]),
               "expected the gradient of this call");
-  const Arguments a{self, indices, values, options};
-  const FlatCall call(a);
-  const Backward backward(grad, a, call);
-  const auto finished = [&](bool is_wanted, c10::function_ref<Tensor()> make) {
-    if (!is_wanted) return grad.new_empty({0});
-    const Tensor result = make().to(grad.scalar_type()).resolve_conj().resolve_neg();
-    const bool shares = is_ordinary(grad) && is_ordinary(result) && result.is_alias_of(grad);
-    return shares ? result.clone(at::MemoryFormat::Contiguous) : result.contiguous();
-  };
-  return {finished(wanted[0], [&] { return call.for_input(backward.of_input()); }),
-          finished(wanted[1], [&] { return call.for_values(backward.of_values()); }),
-          finished(wanted[2], [&] { return call.for_scale(backward.of_scale()); })};
+  return gradients_of(grad, {self, indices, values, options}, /*result=*/{}, wanted);
 }
 
 const auto& gradients_operator() {
@@ -248,13 +253,16 @@ Tensor divided_by_counts(const Tensor& grad, const Indices& indices, const core:
 }
 
 std::array<Tensor, 3> operand_gradients(const Tensor& grad, const Arguments& a,
-                                        std::array<bool, 3> wanted) {
+                                        const Tensor& result, std::array<bool, 3> wanted) {
   const Options& options = a.options;
   const core::Update& update = options.update;
   const auto [self, values, scale] =
-      gradients_operator().call(grad, a.self, a.indices, a.values, maybe(options.values_index),
-                                maybe(options.values_scale), reduce_of(update), update.include_self,
-                                update.skips(), update.unique, options.accumulate_dtype, wanted);
+      result.defined() && !unstable::is_wrapped(grad)
+          ? gradients_of(grad, a, result, wanted)
+          : gradients_operator().call(grad, a.self, a.indices, a.values,
+                                      maybe(options.values_index), maybe(options.values_scale),
+                                      reduce_of(update), update.include_self, update.skips(),
+                                      update.unique, options.accumulate_dtype, wanted);
   return {wanted[0] ? self : Tensor(), wanted[1] ? values : Tensor(), wanted[2] ? scale : Tensor()};
 }
 

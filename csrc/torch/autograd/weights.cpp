@@ -19,6 +19,14 @@ Tensor others(const Tensor& x, const Tensor& product, const Tensor& zeros, const
   return product.div(unless_zero(x)).mul(at::where(other_zeros.eq(0), 1, rest));
 }
 
+Tensor extreme_of(const FlatCall& call, const Tensor& table, const core::Update& update) {
+  const Tensor scale = call.scale.defined() ? call.scale.detach() : Tensor();
+  Options options{.update = update, .values_index = &call.rows.index};
+  options.update.outside = call.places.outside;
+  if (scale.defined()) options.values_scale = &scale;
+  return index_put({table.detach(), Indices{call.places.index}, call.values.detach(), options});
+}
+
 }  // namespace
 
 at::ScalarType working_dtype(at::ScalarType dtype) {
@@ -31,7 +39,8 @@ Tensor weighted(const Tensor& tensor, const Tensor& weight) {
   return weight.scalar_type() == at::kBool ? at::where(weight, tensor, 0) : tensor.mul(weight);
 }
 
-Weights::Weights(const FlatCall& call, const Tensor& table, const Options& options)
+Weights::Weights(const FlatCall& call, const Tensor& table, const Options& options,
+                 const Tensor& result)
     : dtype(working_dtype(options.accumulate_dtype.value_or(table.scalar_type()))),
       call_(call),
       update_(options.update) {
@@ -60,13 +69,7 @@ Weights::Weights(const FlatCall& call, const Tensor& table, const Options& optio
     zeros_ = if_zero(old_);
     zero_counts_ = zero_count(old_);
   } else {
-    const Tensor scale = call.scale.defined() ? call.scale.detach() : Tensor();
-    Options again{.update = update_};
-    again.update.outside = call.places.outside;
-    again.values_index = &call.rows.index;
-    if (scale.defined()) again.values_scale = &scale;
-    best = index_put({table.detach(), Indices{call.places.index}, call.values.detach(), again})
-               .to(dtype);
+    best = (result.defined() ? call.as_table(result) : extreme_of(call, table, update_)).to(dtype);
     may_have_nan = !is_ordinary(best) || std::isnan(best.sum().item<double>());
     old_ = keeps_old ? ties(table.detach().to(dtype), best) : unselected_;
     divisor =

@@ -36,8 +36,9 @@ struct Part {
 class Weights {
  public:
   // `table` is input in the flat form. A linear update, or one without include_self, needs only its
-  // shape.
-  Weights(const FlatCall& call, const Tensor& table, const Options& options);
+  // shape. An extreme is worked out again if `result` is undefined.
+  Weights(const FlatCall& call, const Tensor& table, const Options& options,
+          const Tensor& result = {});
 
   // Every position of an update that is not linear must come through here before the rest is asked.
   void add(const Part& part);

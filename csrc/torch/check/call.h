@@ -12,6 +12,14 @@ namespace pypto {
 template <class Int>
 struct Selection : Arrangement {
   using Arrangement::Arrangement;
+  template <class Other>
+  explicit Selection(const Selection<Other>& other)
+      : Arrangement(other),
+        shape(other.shape.begin(), other.shape.end()),
+        update(other.update),
+        values_index(other.values_index),
+        factors(other.factors),
+        keys(other.keys) {}
 
   // The shape that values broadcasts to.
   c10::SmallVector<Int, 6> shape;
