@@ -26,9 +26,7 @@ def draw_thresholds(rng):
     drawn = {name: int(n**power) for (name, n), power in zip(USUAL.items(), powers, strict=True)}
     # What follows from a sample of the indices needs all of these at once.
     if rng.random() < 0.3:
-        drawn.update(
-            min_sampled_positions=1, sample_windows=3, min_turns=3, block_positions=8
-        )
+        drawn.update(min_sampled_positions=1, sample_windows=3, min_turns=3, block_positions=8)
         drawn.update({name: USUAL[name] for name in ("window_positions", "scratch_per_thread")})
     return drawn
 

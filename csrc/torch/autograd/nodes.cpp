@@ -93,15 +93,23 @@ IndexPutBackward::IndexPutBackward(torch::autograd::edge_list edges, const Argum
   keep(scale, true);
 }
 
-// A copy leaves the program free to change the result. A compiled graph has no room for one in its
-// operator, and an input that overlaps itself has no result for each place.
-void IndexPutBackward::note_result(const Tensor& result) {
+// A copy leaves the program free to change the result. One of a table that is larger than the
+// selection would break the promise on memory, and that call is quick to make again. A compiled
+// graph's operator takes none, and an input that overlaps itself has no result for each place.
+void IndexPutBackward::note_result(const Arguments& a, const Tensor& result) {
   const core::Combine combine = options_.update.combine;
-  const bool keeps = (combine == core::Combine::Max || combine == core::Combine::Min) &&
-                     !result.is_meta() && !unstable::is_wrapped(result) &&
-                     !unstable::is_in_a_transform() &&
-                     !may_overlap_itself(result.sizes(), result.strides());
-  if (keeps) save(result.detach().clone());
+  if ((combine != core::Combine::Max && combine != core::Combine::Min) || result.is_meta() ||
+      unstable::is_wrapped(result) || unstable::is_in_a_transform() ||
+      may_overlap_itself(result.sizes(), result.strides())) {
+    return;
+  }
+  int64_t selected = a.values.numel();
+  if (const Tensor* rows = a.options.values_index) {
+    selected = rows->numel();
+    for (const int64_t dim : Arrangement(result.dim(), a.indices).place_dims)
+      selected *= result.size(dim);
+  }
+  if (result.numel() <= selected) save(result.detach().clone());
 }
 
 variable_list IndexPutBackward::apply_with_operands(const Tensor& grad, const Indices& indices) {

@@ -45,7 +45,7 @@ struct IndexPutBackward final : IndexNode {
   std::string name() const override { return "PyptoIndexPutBackward"; }
   variable_list apply(variable_list&& grads) override;
   // Once the call has run.
-  void note_result(const Tensor& result);
+  void note_result(const Arguments& arguments, const Tensor& result);
 
  private:
   variable_list apply_with_operands(const Tensor& grad, const Indices& indices);
