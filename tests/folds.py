@@ -17,7 +17,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.fx_passes.joint_graph import joint_graph_passes
 
 from pypto_ext import backend
-from pypto_ext.compile import pipeline, views
+from pypto_ext.compile import pipeline, views, writes
 from pypto_ext.compile.sizes import usual_bytes
 
 # No other size in a program is a multiple of the number of edges.
@@ -148,14 +148,15 @@ def calls_in(graphs):
     names = collections.Counter()
     for node in (node for graph in graphs for node in graph.nodes if node.op == "call_function"):
         names[getattr(node.target, "__name__", "").split(".")[0]] += 1
-        names["gathered"] += node.kwargs.get("values_index") is not None
-        names["scaled"] += node.kwargs.get("values_scale") is not None
+        options = writes.options_of(node) if writes.is_write(node) else {}
+        names["gathered"] += "values_index" in options
+        names["scaled"] += "values_scale" in options
     return names
 
 
 def largest_operand(graphs):
     """In elements, of the floats that one of our kernels reads and that the graph has computed."""
-    kernels = ("_stand_in", "index_put", "_put_matches", "_row_dots")
+    kernels = ("_put_in_view", "index_put", "_put_matches", "_row_dots")
     sizes = [0]
     for node in (node for graph in graphs for node in graph.nodes):
         if getattr(node.target, "__name__", "").split(".")[0] in kernels:

@@ -77,7 +77,7 @@ def test_it_takes_every_write_forward_and_backward(statement):
     assert_same(*results)
     assert results[0].stride() == results[1].stride()
     torch.testing.assert_close(*gradients)
-    assert calls_in(graphs)["_stand_in"] and not pytorchs_writes(graphs)
+    assert calls_in(graphs)["_put_in_view"] and not pytorchs_writes(graphs)
 
 
 def test_half_precision_is_summed_in_float32():

@@ -176,9 +176,9 @@ MASK, ROWS = T([True, False, True]), T([0, 2])
 @pytest.mark.parametrize(
     ("index", "values", "options", "kept_out"),
     [
-        (MASK, torch.ones(2), {}, ["_write_"]),
-        (MASK, torch.ones(2, requires_grad=True), {}, ["_write_", "_index_put_backward"]),
-        (ROWS, torch.ones(2), {"strict": True}, ["_write_"]),
+        (MASK, torch.ones(2), {}, ["_put_in_view_"]),
+        (MASK, torch.ones(2, requires_grad=True), {}, ["_put_in_view_", "_index_put_backward"]),
+        (ROWS, torch.ones(2), {"strict": True}, ["_put_in_view_"]),
         (MASK, T(1.0, requires_grad=True), {}, []),
         (ROWS, torch.ones(2, requires_grad=True), {"reduce": "amax"}, []),
     ],

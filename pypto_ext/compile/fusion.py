@@ -16,7 +16,7 @@ from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from .._selection import select
-from . import views
+from . import views, writes
 from .gathers import (
     CAST,
     Builder,
@@ -26,9 +26,8 @@ from .gathers import (
     is_pointwise,
     same_node,
 )
-from .in_place import WRITES, update_options
 from .legality import READS, Rules, is_within, may_read_table
-from .siblings import STAND_IN, is_plain
+from .siblings import is_plain
 from .sizes import all_same, is_contiguous, same, same_beside, span_in, usual_bytes
 from .views import aten, operand, value
 
@@ -36,13 +35,22 @@ _ops = torch.ops.pypto
 _PUT_MATCHES = _ops._put_matches.default
 _PLAIN_FLOATS = (torch.float32, torch.float64)
 _PRODUCTS = (aten.mul.Tensor, aten.mul.Scalar)
+# A write with one of these has its values folded already, or means them as they are.
+_NEVER_FOLDED = {
+    "values_index",
+    "values_scale",
+    "tile_shape",
+    "view_shape",
+    "strict",
+    "unique_indices",
+}
 # Making a tensor beyond the last-level cache costs more than our loops save over Inductor's.
 _COSTLY_BYTES = 16 << 20
 
 
 @dataclasses.dataclass(frozen=True)
 class _Write:
-    """A call of _stand_in whose positions have one dimension, `dim` of its values."""
+    """A write whose positions have one dimension, `dim` of its values."""
 
     input: Node
     indices: list[Node | None]
@@ -58,28 +66,24 @@ class _Write:
     @property
     def only_adds(self) -> bool:
         given = self.options
-        plain = given.get("include_self", True) and not given.get("skip_out_of_bounds")
-        return given["reduce"] == "sum" and plain
+        others = given.keys() & {"include_self", "skip_out_of_bounds", "alpha"}
+        return given.get("reduce") == "sum" and not others
 
     def build(self, build: Builder, **more: Any) -> Node:
         options = {**self.options, **more}
-        reduce = options.pop("reduce")
-        return build(STAND_IN, self.input, self.indices, self.values, reduce, **options)
+        return build(
+            writes.WRITE, *writes.arguments(self.input, self.indices, self.values, **options)
+        )
 
 
 def _as_write(build: Builder, node: Node) -> _Write | None:
-    options = update_options(node)
-    known = {argument.name for argument in STAND_IN._schema.arguments}
-    input, values = operand(node), operand(node, 2)
-    given: Any = node.args[1]
+    options = writes.options_of(node)
+    input, given, values = operand(node), options.pop("indices"), options.pop("values")
     indices: list[Node | None] = [index and first_form(index) for index in given]
     while indices and indices[-1] is None:
         indices.pop()
     tensors = [value(index) for index in indices if index]
-    if any(options[name] for name in options.keys() - known):
-        return None
-    options = {name: each for name, each in options.items() if name in known}
-    if options.get("values_index") or options.get("values_scale"):
+    if options.keys() & _NEVER_FOLDED:
         return None
     if any(index.dtype not in (torch.int64, torch.int32) for index in tensors):
         return None
@@ -257,6 +261,8 @@ def _fold(build: Builder, write: _Write) -> Node | None:
     if rows := _gather_for(build, write, write.values):
         folded, gathering = _gathering(write, rows)
         return folded.build(build, **gathering)
+    if "alpha" in write.options:
+        return None
     if matches := _fold_matches(build, write):
         return matches
     if write.values.target in _PRODUCTS:
@@ -277,9 +283,9 @@ def _hand_back(build: Builder, write: _Write, folded: Node | None) -> Node | Non
     ours = folded and views.origin(folded)
     if ours is None:
         made = [write.values]
-    elif ours.target is STAND_IN:
-        scale: Any = ours.kwargs.get("values_scale")
-        made = [scale, *([] if "values_index" in ours.kwargs else [operand(ours, 2)])]
+    elif ours.target is writes.WRITE:
+        given = writes.options_of(ours)
+        made = [given.get("values_scale"), *([] if "values_index" in given else [given["values"]])]
     else:
         return None
     table = value(write.input)
@@ -335,7 +341,7 @@ def _laid_out_as(build: Builder, folded: Node | None, node: Node) -> Node | None
 def _replacement(build: Builder, node: Node, serial: bool) -> Node | None:
     if node.target is aten.sum.dim_IntList:
         return _fold_dots(build, node)
-    if node.target not in WRITES or (write := _as_write(build, node)) is None:
+    if not writes.is_write(node) or (write := _as_write(build, node)) is None:
         return None
     folded = _laid_out_as(build, _fold(build, write), node)
     return (serial and _hand_back(build, write, folded)) or folded
@@ -344,7 +350,7 @@ def _replacement(build: Builder, node: Node, serial: bool) -> Node | None:
 def _never_save(avoided: Node, replacement: Node) -> None:
     """Where the backward pass still reads what we have not made, it is to gather that again."""
     owner = views.origin(replacement)
-    if owner.target is not STAND_IN:
+    if owner.target is not writes.WRITE:
         return
     kept = {views.origin(each) for each in owner.all_input_nodes}
     pending, seen = [avoided], set()
@@ -382,14 +388,16 @@ def fuse(graph: Graph, serial: bool) -> None:
         found = _replacement(build, node, serial)
         if found and views.same_layout(value(found), value(node)):
             node.replace_all_uses_with(found)
-            if node.target in WRITES:
-                _never_save(operand(node, 2), found)
+            if writes.is_write(node):
+                _never_save(writes.options_of(node)["values"], found)
             node = views.origin(found)
         if build.is_exact:
             rules.store_operands(node)
     graph.eliminate_dead_code()
-    for node in [node for node in graph.nodes if node.target in (*WRITES, _PUT_MATCHES)]:
+    for node in [
+        node for node in graph.nodes if writes.is_write(node) or node.target is _PUT_MATCHES
+    ]:
         _pass_one_number(Builder(node, rules), node, 0)
-        if node.target is STAND_IN:
-            _pass_one_number(Builder(node, rules), node, 2)
+        if node.target is writes.WRITE:
+            _pass_one_number(Builder(node, rules), node, writes.position(node, "values"))
     graph.eliminate_dead_code()

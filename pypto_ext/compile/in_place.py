@@ -1,7 +1,7 @@
 """Finds our functional calls that can write into their input, in Inductor's functional graph.
 
 An update of a view is traced as `scatter(base, index_put(view(base), ...))`, nested once for each
-view. `plan` folds that into one node, which still looks functional to Inductor's own pass for
+view. `plan` joins that into one node, which still looks functional to Inductor's own pass for
 working in place. After that pass, `carry_out` makes it a write.
 """
 
@@ -11,22 +11,19 @@ import itertools
 from collections.abc import Callable, Collection
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import has_side_effect, map_aggregate
 
-from . import order, views
+from . import order, views, writes
 from .sizes import all_same, same
 from .views import aten, operand
 
-_ops = torch.ops.pypto
-WRITES = (_ops.index_put.default, _ops.index_update.default, _ops._stand_in.default)
 _STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
 
 
 @has_side_effect
-def _planned(view: Tensor, whole: Tensor, *args: Any, **options: Any) -> Tensor:
+def _planned(view: Tensor, whole: Tensor, *rest: Any) -> Tensor:
     """Stands for the value of `whole` after a write into `view`. Both name the same memory."""
     return aten.copy.default(whole, whole)
 
@@ -111,7 +108,7 @@ def _drop_clones(put: Node) -> None:
             return
 
 
-def _fold(put: Node) -> tuple[list[Node], Node, Tensor] | None:
+def _steps_to_whole(put: Node) -> tuple[list[Node], Node, Tensor] | None:
     """The nodes from `put` to the whole tensor's new value, its old value, and its layout."""
     owner = views.path_to(operand(put))[0]
     part = views.region(operand(put))
@@ -165,13 +162,6 @@ def _can_address(put: Node, steps: list[Node], aliases: Collection[Node]) -> boo
     return True
 
 
-def update_options(put: Node) -> dict[str, Any]:
-    """The arguments after `values`, as index_update names them."""
-    options = dict(put.kwargs)
-    how = put.args[3] if len(put.args) > 3 else options.pop("accumulate", options.get("reduce"))
-    return {**options, "reduce": "sum" if how is True else how or None}
-
-
 def _plan_one(put: Node) -> None:
     owner = views.path_to(operand(put))[0]
     write_back = _write_back(_source(owner))
@@ -181,10 +171,10 @@ def _plan_one(put: Node) -> None:
         return
     if write_back is not None:
         _drop_clones(put)
-    folded = _fold(put)
-    if folded is None:
+    found = _steps_to_whole(put)
+    if found is None:
         return
-    steps, whole, layout = folded
+    steps, whole, layout = found
     # AOTInductor may fetch one buffer more than once.
     twins = [node for node in put.graph.find_nodes(op="get_attr") if node.target == owner.target]
     aliases = views.with_views([owner, *twins])
@@ -201,8 +191,8 @@ def _plan_one(put: Node) -> None:
     order.keep_ahead(late, put)
 
     with put.graph.inserting_before(put):
-        args = (put.args[0], whole, *put.args[1:3])
-        planned = put.graph.call_function(_planned, args, update_options(put))
+        args = (put.args[0], whole, *writes.rest(**writes.options_of(put)))
+        planned = put.graph.call_function(_planned, args)
     result = steps[-1].meta["val"]
     if not views.same_layout(result, layout):
         result = layout.new_empty_strided(layout.shape, layout.stride())
@@ -218,10 +208,10 @@ def _keep_results(write_back: Node, aliasing_outputs: Collection[int]) -> None:
     Inductor drops the clone in `x[i] = v; return x.clone()`, taking the write itself for a copy.
     """
     graph = write_back.graph
-    writes = [write for write in _find(graph, _planned) if _source(write) is write_back.args[0]]
-    late = order.reads_after(write_back, views.with_views(writes))
+    planned = [write for write in _find(graph, _planned) if _source(write) is write_back.args[0]]
+    late = order.reads_after(write_back, views.with_views(planned))
     order.keep_ahead([read for read in late if read[1].op != "output"], write_back)
-    heirs = views.with_views(writes, also=_MAY_REUSE)
+    heirs = views.with_views(planned, also=_MAY_REUSE)
 
     def keep(position: int, result: Node, output: Node) -> Node:
         if position in aliasing_outputs or result not in heirs:
@@ -246,7 +236,7 @@ def _return_views_of_input(write_back: Node, aliasing_outputs: Collection[int]) 
 
 def plan(graph: Graph, aliasing_outputs: Collection[int]) -> None:
     """`aliasing_outputs` are the positions of the results that the program means to be views."""
-    waiting = {node for target in WRITES for node in _find(graph, target)}
+    waiting = set(filter(writes.is_write, graph.nodes))
     while waiting:
         # Planning one may bring later ones forward.
         put = min(waiting)
@@ -257,13 +247,13 @@ def plan(graph: Graph, aliasing_outputs: Collection[int]) -> None:
             _keep_results(write_back, aliasing_outputs)
 
 
-def carry_out(graph: Graph, write: Any, aliasing_outputs: Collection[int]) -> None:
-    """Puts `write(owner, view, indices, values, ...)` in the place of each planned node."""
+def carry_out(graph: Graph, aliasing_outputs: Collection[int]) -> None:
+    """Puts a write into its view where each planned node is."""
     for node in _find(graph, _planned):
         view, _, *rest = node.args
         owner, *path = views.path_to(operand(node, 1))
         with graph.inserting_before(node):
-            call = graph.call_function(write, (owner, view, *rest), node.kwargs)
+            call = graph.call_function(writes.WRITE_, (owner, *writes.WHOLE, *rest, view))
         call.meta["stack_trace"] = node.meta.get("stack_trace")
         node.replace_all_uses_with(_replay(path, owner, node))
         graph.erase_node(node)

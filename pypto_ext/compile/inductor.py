@@ -7,7 +7,6 @@ is missing, writes stay as they were traced: right, and a copy.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -23,12 +22,10 @@ from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
-from . import in_place, views
+from . import in_place, views, writes
 from .legality import STORED
 from .sizes import expression
 
-_PUT_IN_VIEW = torch.ops.pypto._put_in_view_.default
-_SCHEMA = torch.ops.pypto.index_update_.default._schema
 _ALIASING = (OutputType.alias_of_input, OutputType.is_input)
 _realize, _copy = ExternKernel.realize_input, ExternKernel.copy_input
 _with_strides = ExternKernel.require_exact_strides
@@ -36,23 +33,6 @@ _context, _name = TracingContext.try_get, TensorBox.maybe_get_name
 _buffer, _mark_mutated = GraphLowering.get_buffer, GraphLowering.mark_buffer_mutated
 
 _library = torch.library.Library("pypto", "FRAGMENT")
-
-
-def _rest(dtype: torch.dtype, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
-    """_put_in_view_'s arguments from `dtype` on, given index_update_'s after `self`."""
-    given = dict(zip((each.name for each in _SCHEMA.arguments[1:]), args, strict=False), **keywords)
-    given = {"wraps": True, "values_wrap": True, **given, "dtype": dtype}
-    # Those that are strings there stand for a name, a dtype or None.
-    for name in ("dtype", "reduce", "accumulate_dtype"):
-        given[name] = str(given.get(name) or "").removeprefix("torch.")
-    defaults = {each.name: each.default_value for each in _SCHEMA.arguments}
-    names = [each.name for each in _PUT_IN_VIEW._schema.arguments]
-    return [given.get(name, defaults.get(name)) for name in names[names.index("dtype") :]]
-
-
-def _write(owner: Tensor, view: Tensor, *args: Any, **keywords: Any) -> None:
-    _PUT_IN_VIEW(view, view.shape, view.stride(), 0, *_rest(view.dtype, args, keywords))
-    torch.autograd.graph.increment_version(owner)
 
 
 def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
@@ -67,9 +47,14 @@ def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
     return stored if isinstance(stored, TensorBox) else TensorBox(stored)
 
 
-def _lower_write(box: TensorBox, view: TensorBox, *args: Any, **keywords: Any) -> None:
+def _lower_write(box: TensorBox, *args: Any, **keywords: Any) -> None:
     """Passes the owner of the memory, since Inductor may answer a view with a copy."""
-    owner, node = (views.operand(V.graph.current_node, position) for position in (0, 1))
+    call = fallback_handler(writes.WRITE_, add_to_fallback_set=False)
+    current, last = V.graph.current_node, writes.position(V.graph.current_node, "view")
+    if len(current.args) <= last:
+        # The program has called the operator itself.
+        return call(box, *args, **keywords)
+    owner, node = views.operand(current), views.operand(current, last)
     with V.graph.fake_mode, enable_python_dispatcher():
         whole, part = owner.meta["val"], views.region(node, owner)
     if part is None:
@@ -78,12 +63,13 @@ def _lower_write(box: TensorBox, view: TensorBox, *args: Any, **keywords: Any) -
     # What reads the old value is computed lazily, and the call below would ask for it too late.
     _mark_mutated(V.graph, base.get_name())
     start = part.storage_offset() * part.itemsize - whole.storage_offset() * whole.itemsize
-    fallback_handler(_PUT_IN_VIEW, add_to_fallback_set=False)(
+    call(
         base,
         [expression(size) for size in part.shape],
         [expression(stride) for stride in part.stride()],
         expression(start),
-        *_rest(part.dtype, args, keywords),
+        writes.as_text(part.dtype),
+        *args[len(writes.WHOLE) : -1],
     )
     name = _name(box)
     if name == base.get_name():
@@ -150,13 +136,7 @@ def _allow_shards_in_place() -> None:
 def install() -> None:
     # Users set the pass hooks in Inductor's config for themselves, and none runs late enough.
     theirs = post_grad.reinplace_inplaceable_ops
-    # index_update_ on a view of `owner`, as a node of the graph. No compiled code calls it.
-    rest = str(_SCHEMA).split(" self,", 1)[1]
-    rest = rest.replace(") ->", ", bool wraps=True, bool values_wrap=True) ->")
-    _library.define(f"_write_(Tensor(a!) owner, Tensor view,{rest}")
-    _library.impl("_write_", _write, "CompositeExplicitAutograd")
-    write = torch.ops.pypto._write_.default
-    register_lowering(write, type_promotion_kind=None)(_lower_write)
+    register_lowering(writes.WRITE_, type_promotion_kind=None)(_lower_write)
     register_lowering(STORED, type_promotion_kind=None)(_lower_stored)
 
     @functools.wraps(theirs)
@@ -171,7 +151,7 @@ def install() -> None:
             in_place.plan(graph, aliasing_outputs)
         result = theirs(*args, **keywords)
         with V.fake_mode, enable_python_dispatcher():
-            in_place.carry_out(graph, write, aliasing_outputs)
+            in_place.carry_out(graph, aliasing_outputs)
         return result
 
     post_grad.reinplace_inplaceable_ops = ours

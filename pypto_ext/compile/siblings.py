@@ -14,11 +14,10 @@ import torch
 from torch import Tensor
 
 from .._native import binding
+from . import writes
 from .legality import is_within
 from .sizes import is_expanded_along, may_be_same, same
 from .views import aten
-
-STAND_IN = torch.ops.pypto._stand_in.default
 
 _HALVES = (torch.float16, torch.bfloat16)
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -47,12 +46,16 @@ def _takes(input: Tensor, index: Tensor, source: Tensor, reduce: str | None) -> 
     )
 
 
+def _write(input: Tensor, indices: Any, source: Tensor, reduce: Any = None, **how: Any) -> Tensor:
+    return writes.WRITE(*writes.arguments(input, indices, source, reduce=reduce, **how))
+
+
 def _put(
     input: Tensor, indices: Sequence[Tensor | None], source: Tensor, reduce: str | None, **how: Any
 ) -> Tensor:
     if input.dtype in _HALVES and reduce in ("sum", "prod", "mean"):
         how["accumulate_dtype"] = torch.float32
-    return STAND_IN(input, list(indices), source, reduce, wraps=False, **how).contiguous()
+    return _write(input, list(indices), source, reduce, wraps=False, **how).contiguous()
 
 
 def _by_vector(
@@ -120,7 +123,7 @@ def _index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor | 
     element = _as_element(input, value)
     if not _takes(input, index, element, None) or index.dim() > 1 or element.dim() > 0:
         return None
-    return STAND_IN(input, [*[None] * (dim % input.dim()), index], element)
+    return _write(input, [*[None] * (dim % input.dim()), index], element)
 
 
 def as_vector(index: Tensor, dim: int) -> Tensor:
@@ -177,7 +180,7 @@ def _index_put(
         _takes(input, index, values, "sum") for index in tensors
     ):
         return None
-    return STAND_IN(input, list(indices), values, "sum" if accumulate else None)
+    return _write(input, list(indices), values, "sum" if accumulate else None)
 
 
 def _embedding_backward(

@@ -59,11 +59,12 @@ def waits(op: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
     if "values_shape" in given:
         is_one = statically_known_true(math.prod(given["values_shape"]) == 1)
         return torch.bool in dtypes and not (is_one and len(dtypes) == 1)
-    table, values = given.get("view", table), given["values"]
+    table, values = table if given.get("view") is None else given["view"], given["values"]
     if torch.bool in dtypes:
-        # "wanted" is the backward pass's, and "base" has a view that overlaps itself.
-        more = ("reduce", "values_index", "values_scale", "wanted", "base")
-        overwrites = not given.get("accumulate") and all(given.get(name) is None for name in more)
+        # "wanted" is the backward pass's, and "dtype" that of a view that overlaps itself.
+        says_more = any(given.get(name) for name in ("accumulate", "reduce", "wanted", "dtype"))
+        derives = any(given.get(name) is not None for name in ("values_index", "values_scale"))
+        overwrites = not says_more and not derives
         is_one = statically_known_true(values.numel() == 1) and values.dtype == table.dtype
         return not (overwrites and is_one and len(dtypes) == 1)
     if given.get("skip_out_of_bounds"):
@@ -73,7 +74,7 @@ def waits(op: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
     if "wanted" in given:
         return False
     is_checked = given.get("strict", False) or torch.uint64 in dtypes
-    return is_checked or _looks_like_a_mask(given["indices"], given.get("sizes", table.shape))
+    return is_checked or _looks_like_a_mask(given["indices"], given.get("sizes") or table.shape)
 
 
 def _node_waits(node: fx.Node) -> bool:

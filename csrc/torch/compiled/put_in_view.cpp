@@ -1,16 +1,20 @@
-// A write into a view that is given by its base, its strides and its distance from the base's
-// start. The view is made at run time, since a compiled function is called again at other storage
-// offsets.
+// The one operator of compiled graphs, in place and not: index_update with what PyTorch's siblings
+// need besides, into a view of `base`. That is given by its strides and its distance from the
+// base's start, and made at run time, since a compiled function is called again at other storage
+// offsets. With no dtype, it is all of base.
 //
-// Inductor's code calls the form in place (see pypto_ext/compile). Exported programs and packages
-// from AOTInductor name these schemas, so they never change.
+// Exported programs and packages from AOTInductor name these schemas, so they only ever gain
+// optional arguments.
 #include "compiled/put_in_view.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/record_function.h>
 #include <torch/library.h>
 
 #include "cpu/index_put.h"
+#include "cpu/memory.h"
+#include "dtypes.h"
 #include "find_operator.h"
 #include "lower/operands.h"
 
@@ -46,55 +50,7 @@ Tensor view_of(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef stri
       .as_strided(sizes, strides, start / element_bytes);
 }
 
-// Inductor's C++ wrapper boxes a SymInt[] as a list of SymInt, which a kernel that takes plain
-// integers cannot unbox.
-void put_in_view_(const Tensor& base, c10::SymIntArrayRef sizes, c10::SymIntArrayRef strides,
-                  c10::SymInt byte_offset, std::string dtype, const Indices& indices,
-                  const Tensor& values, std::string reduce, bool include_self,
-                  at::OptionalIntArrayRef tile_shape, std::optional<int64_t> view_shape,
-                  bool strict, bool skip_out_of_bounds, bool unique_indices,
-                  std::string accumulate_dtype, const MaybeTensor& values_index,
-                  const MaybeTensor& values_scale, bool wraps, bool values_wrap) {
-  Options options = options_from_flags(/*accumulate=*/false, tile_shape, view_shape, strict,
-                                       skip_out_of_bounds, unique_indices, std::nullopt);
-  if (!reduce.empty()) set_reduction(options.update, reduce, include_self);
-  if (!accumulate_dtype.empty()) options.accumulate_dtype = dtype_named(accumulate_dtype);
-  options.derive(values_index, values_scale);
-  const Tensor view =
-      view_of(base, C10_AS_INTARRAYREF_SLOW(sizes), C10_AS_INTARRAYREF_SLOW(strides),
-              byte_offset.expect_int(), dtype_named(dtype));
-  put_for_compiler_({view, indices, values, options}, wraps, values_wrap);
-}
-
-// `base_strides` are those that the view's own refer to. A compiler may have chosen others since.
-Tensor put_in_copy(const Tensor& base, c10::SymIntArrayRef base_strides, c10::SymIntArrayRef sizes,
-                   c10::SymIntArrayRef strides, c10::SymInt byte_offset, std::string dtype,
-                   const Indices& indices, const Tensor& values, std::string reduce,
-                   bool include_self, at::OptionalIntArrayRef tile_shape,
-                   std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
-                   bool unique_indices, std::string accumulate_dtype,
-                   const MaybeTensor& values_index, const MaybeTensor& values_scale, bool wraps,
-                   bool values_wrap) {
-  const Tensor result = base.new_empty_strided_symint(base.sym_sizes(), base_strides).copy_(base);
-  put_in_view_(result, sizes, strides, byte_offset, dtype, indices, values, reduce, include_self,
-               tile_shape, view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype,
-               values_index, values_scale, wraps, values_wrap);
-  return result;
-}
-
-void describe_nothing(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  torch::jit::drop(*stack, op.schema().arguments().size());
-}
-
-void describe_copy(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const auto arguments = torch::jit::pop(*stack, op.schema().arguments().size());
-  const Tensor& base = arguments[0].toTensor();
-  stack->emplace_back(
-      base.new_empty_strided_symint(base.sym_sizes(), arguments[1].toSymIntVector()));
-}
-
-}  // namespace
-
+// An index that does not wrap refuses negative entries.
 void put_for_compiler_(const Arguments& a, bool wraps, bool values_wrap) {
   // The compiled function keeps the history and counts the version.
   const at::AutoDispatchBelowADInplaceOrView below;
@@ -108,22 +64,91 @@ void put_for_compiler_(const Arguments& a, bool wraps, bool values_wrap) {
   const Tensor values = a.options.derives() ? a.values : apart_from(a.self, a.values);
   Arguments call{a.self, separate, values, a.options};
   core::Update& update = call.options.update;
-  if ((wraps && values_wrap) || update.skips()) return index_put_(call);
+  if (((wraps && values_wrap) || update.skips()) && update.alpha == 1) return index_put_(call);
 
   // No schema of the operator can say this.
   TORCH_CHECK(a.self.is_cpu(), "input is on ", a.self.device(), "; expected the CPU");
+  TORCH_CHECK(
+      update.alpha == 1 ||
+          (update.combine == core::Combine::Sum && !a.options.values_scale && !update.unique &&
+           core::with_common_float(number_of(a.self.scalar_type()), core::kExists) &&
+           a.self.is_floating_point() &&
+           a.options.accumulate_dtype.value_or(at::kFloat) == at::kFloat),
+      "alpha is ", update.alpha, "; expected 1, or a plain sum of floats");
   RECORD_FUNCTION("pypto::index_update_", c10::ArrayRef<const c10::IValue>{});
-  if (a.options.values_index) update.gather = values_wrap ? update.outside : core::Outside::Refuse;
-  if (!wraps) update.outside = core::Outside::Refuse;
+  const auto outside = [&](bool wrap) {
+    return wrap || update.skips() ? update.outside : core::Outside::Refuse;
+  };
+  if (a.options.values_index) update.gather = outside(values_wrap);
+  update.outside = outside(wraps);
   cpu::put_(call);
 }
+
+// Inductor's C++ wrapper boxes a SymInt[] as a list of SymInt, which a kernel that takes plain
+// integers cannot unbox. Until a graph is lowered, `view` takes the place of the numbers.
+void put_in_view_(const Tensor& base, c10::SymIntArrayRef sizes, c10::SymIntArrayRef strides,
+                  c10::SymInt byte_offset, std::string dtype, const Indices& indices,
+                  const Tensor& values, std::string reduce, bool include_self,
+                  at::OptionalIntArrayRef tile_shape, std::optional<int64_t> view_shape,
+                  bool strict, bool skip_out_of_bounds, bool unique_indices,
+                  std::string accumulate_dtype, const MaybeTensor& values_index,
+                  const MaybeTensor& values_scale, bool wraps, bool values_wrap,
+                  const at::Scalar& alpha, const MaybeTensor& view) {
+  Options options = options_from_flags(/*accumulate=*/false, tile_shape, view_shape, strict,
+                                       skip_out_of_bounds, unique_indices, std::nullopt);
+  if (!reduce.empty()) set_reduction(options.update, reduce, include_self);
+  if (!accumulate_dtype.empty()) options.accumulate_dtype = dtype_named(accumulate_dtype);
+  options.derive(values_index, values_scale);
+  options.update.alpha = alpha.toDouble();
+  const Tensor target = dtype.empty() ? view.value_or(base)
+                                      : view_of(base, C10_AS_INTARRAYREF_SLOW(sizes),
+                                                C10_AS_INTARRAYREF_SLOW(strides),
+                                                byte_offset.expect_int(), dtype_named(dtype));
+  put_for_compiler_({target, indices, values, options}, wraps, values_wrap);
+}
+
+// `strides` are those that the view's own refer to. A compiler may have chosen others since.
+Tensor empty_result(const Tensor& base, c10::SymIntArrayRef strides, const std::string& dtype) {
+  return dtype.empty() ? at::empty_like(base)
+                       : base.new_empty_strided_symint(base.sym_sizes(), strides);
+}
+
+Tensor put_in_copy(const Tensor& base, c10::SymIntArrayRef base_strides, c10::SymIntArrayRef sizes,
+                   c10::SymIntArrayRef strides, c10::SymInt byte_offset, std::string dtype,
+                   const Indices& indices, const Tensor& values, std::string reduce,
+                   bool include_self, at::OptionalIntArrayRef tile_shape,
+                   std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
+                   bool unique_indices, std::string accumulate_dtype,
+                   const MaybeTensor& values_index, const MaybeTensor& values_scale, bool wraps,
+                   bool values_wrap, const at::Scalar& alpha) {
+  const Tensor result = empty_result(base, base_strides, dtype);
+  if (result.is_cpu() && dtype.empty()) cpu::on_huge_pages(result);
+  result.copy_(base);
+  put_in_view_(result, sizes, strides, byte_offset, dtype, indices, values, reduce, include_self,
+               tile_shape, view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype,
+               values_index, values_scale, wraps, values_wrap, alpha, std::nullopt);
+  return result;
+}
+
+void describe_nothing(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  torch::jit::drop(*stack, op.schema().arguments().size());
+}
+
+void describe_copy(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::pop(*stack, op.schema().arguments().size());
+  stack->emplace_back(empty_result(arguments[0].toTensor(), arguments[1].toSymIntVector(),
+                                   arguments[5].toStringRef()));
+}
+
+}  // namespace
 
 Tensor put_in_view(const Tensor& base, const Arguments& a) {
   using Sizes = c10::SymIntArrayRef;
   static const auto op = find_operator<Tensor(
       const Tensor&, Sizes, Sizes, Sizes, c10::SymInt, std::string, const Indices&, const Tensor&,
       std::string, bool, at::OptionalIntArrayRef, std::optional<int64_t>, bool, bool, bool,
-      std::string, const MaybeTensor&, const MaybeTensor&, bool, bool)>("pypto::_put_in_view");
+      std::string, const MaybeTensor&, const MaybeTensor&, bool, bool, const at::Scalar&)>(
+      "pypto::_put_in_view");
   const Tensor& view = a.self;
   TORCH_CHECK_NOT_IMPLEMENTED(view.is_conj() == base.is_conj() && view.is_neg() == base.is_neg(),
                               "input is a conjugate or negative view that is also unfolded or "
@@ -137,7 +162,7 @@ Tensor put_in_view(const Tensor& base, const Arguments& a) {
                    a.values, std::string(reduce_of(a.options.update).value_or("")),
                    a.options.update.include_self, flags..., name_of(a.options.accumulate_dtype),
                    maybe(a.options.values_index), maybe(a.options.values_scale), /*wraps=*/true,
-                   /*values_wrap=*/true);
+                   /*values_wrap=*/true, /*alpha=*/1);
   });
 }
 
@@ -148,9 +173,9 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
       "SymInt[] sizes, SymInt[] strides, SymInt byte_offset, str dtype, Tensor?[] indices, "
       "Tensor values, str reduce, bool include_self, int[]? tile_shape, int? view_shape, "
       "bool strict, bool skip_out_of_bounds, bool unique_indices, str accumulate_dtype, "
-      "Tensor? values_index, Tensor? values_scale, bool wraps, bool values_wrap)";
-  m.def(("_put_in_view_(Tensor(a!) base, " + rest + " -> ()").c_str());
-  m.def(("_put_in_view(Tensor base, SymInt[] base_strides, " + rest + " -> Tensor").c_str());
+      "Tensor? values_index, Tensor? values_scale, bool wraps, bool values_wrap, Scalar alpha=1";
+  m.def(("_put_in_view_(Tensor(a!) base, " + rest + ", Tensor? view=None) -> ()").c_str());
+  m.def(("_put_in_view(Tensor base, SymInt[] base_strides, " + rest + ") -> Tensor").c_str());
   const auto add = [&](const char* name, DispatchKey key, auto kernel) {
     m.impl(name, torch::dispatch(key, std::move(kernel)));
   };

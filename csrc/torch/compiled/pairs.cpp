@@ -1,30 +1,15 @@
-// What backend="pypto" puts in the place of PyTorch's operators, once autograd has seen those. So
-// they have no derivatives, and run only on the CPU.
-#include <ATen/ops/empty_like.h>
+// The kernels that backend="pypto" folds two gathers into, once autograd has seen those. So they
+// have no derivatives, and run only on the CPU.
+#include "cpu/pairs.h"
+
 #include <torch/library.h>
 
-#include "compiled/put_in_view.h"
 #include "cpu/memory.h"
-#include "cpu/pairs.h"
 
 namespace pypto {
 namespace {
 
 core::Outside outside_of(bool wraps) { return wraps ? core::Outside::Wrap : core::Outside::Refuse; }
-
-// index_update, where either index may refuse negative entries as PyTorch's siblings do.
-Tensor stand_in(const Tensor& self, const Indices& indices, const Tensor& values, Reduce reduce,
-                bool include_self, const MaybeTensor& values_index, const MaybeTensor& values_scale,
-                bool skip, std::optional<at::ScalarType> accumulate_dtype, bool wraps,
-                bool values_wrap) {
-  Options options{.update = {.outside = skip ? core::Outside::Skip : core::Outside::Wrap},
-                  .accumulate_dtype = accumulate_dtype};
-  set_reduction(options.update, reduce, include_self);
-  options.derive(values_index, values_scale);
-  const Tensor result = cpu::on_huge_pages(at::empty_like(self)).copy_(self);
-  put_for_compiler_({result, indices, values, options}, wraps, values_wrap);
-  return result;
-}
 
 Tensor put_matches(const Tensor& self, const Tensor& keys, const Tensor& index, bool wraps,
                    const MaybeTensor& values, const Tensor& value_keys, const Tensor& values_index,
@@ -47,8 +32,6 @@ void describe(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   stack->emplace_back(Describe(arguments));
 }
 
-Tensor like_self(c10::ArrayRef<c10::IValue> given) { return at::empty_like(given[0].toTensor()); }
-
 Tensor contiguous_self(c10::ArrayRef<c10::IValue> given) {
   return given[0].toTensor().new_empty_symint(given[0].toTensor().sym_sizes());
 }
@@ -68,12 +51,6 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
     m.impl(name.c_str(), torch::dispatch(c10::DispatchKey::CPU, kernel));
     m.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Meta, std::move(meta)));
   };
-  add("_stand_in",
-      "(Tensor self, Tensor?[] indices, Tensor values, str? reduce=None, *, "
-      "bool include_self=True, Tensor? values_index=None, Tensor? values_scale=None, "
-      "bool skip_out_of_bounds=False, ScalarType? accumulate_dtype=None, bool wraps=True, "
-      "bool values_wrap=True)",
-      &stand_in, CppFunction::makeFromBoxedFunction<describe<like_self>>());
   add("_put_matches",
       "(Tensor self, Tensor keys, Tensor index, bool wraps, Tensor? values, Tensor value_keys, "
       "Tensor values_index, bool values_wrap)",

@@ -1,0 +1,7 @@
+from __future__ import annotations
+
+from typing import Any
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
