@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "drop_in/verdict.h"
+#include "siblings/verdict.h"
 
 namespace pypto::drop_in {
 

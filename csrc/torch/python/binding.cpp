@@ -6,8 +6,8 @@
 
 #include "autograd/node_type.h"
 #include "check/bounds.h"
-#include "drop_in/verdict.h"
 #include "private_names.h"
+#include "siblings/verdict.h"
 
 namespace pypto {
 namespace {
