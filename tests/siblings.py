@@ -166,7 +166,8 @@ def rounds(call):
     words = [word for word in (*call.arguments, *call.keywords.values()) if isinstance(word, str)]
     divides = "mean" in words or (call.name == "embedding_backward" and call.arguments[-1])
     multiplies = "alpha" in call.keywords or (dtype.is_complex and {"prod", "multiply"} & {*words})
-    return (dtype.is_floating_point or dtype.is_complex) and bool(divides or multiplies)
+    widens = call.name == "index_add" and dtype.itemsize == 2
+    return (dtype.is_floating_point or dtype.is_complex) and bool(divides or multiplies or widens)
 
 
 def assert_as_accurate(call, ours, theirs, out_shape):

@@ -10,6 +10,7 @@ from folds import EDGES, calls_in, largest_operand, without_codegen
 from oracle import assert_same
 from support import allocated
 
+import pypto_ext as pypto
 from pypto_ext.compile import fusion
 
 T = torch.tensor
@@ -86,6 +87,35 @@ def test_half_precision_is_summed_in_float32():
 
     compiled = torch.compile(count, backend=without_codegen([]))
     assert compiled(torch.zeros(1).bfloat16(), torch.zeros(1000).long()).item() == 1000
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float16, torch.float32, torch.int32], ids=str
+)
+@pytest.mark.parametrize("shape", [[3], [3, 5], [3000, 70]], ids=str)
+@pytest.mark.parametrize("alpha", [1, 3.3])
+def test_index_add_gives_the_drop_ins_bits(dtype, shape, alpha):
+    alpha = alpha if dtype.is_floating_point else int(alpha)
+    x, index = torch.zeros(shape, dtype=dtype), torch.randint(3, [900], dtype=torch.int32)
+    values = (4 * torch.rand(900, *shape[1:])).to(dtype)
+
+    def add(x, index, values):
+        return x.index_add(0, index[:count], values[:count], alpha=alpha)
+
+    # PyTorch keeps a long vector of float32 with an alpha.
+    count = 500 if len(shape) == 1 and dtype.itemsize == 4 else 900
+    with pypto.enabled():
+        eager = add(x, index, values)
+    assert_same(torch.compile(add, backend=without_codegen([]))(x, index, values), eager)
+    if dtype.itemsize == 2:
+        assert_same(eager, x.float().index_add(0, index, values.float() * alpha).to(dtype))
+
+
+def test_alpha_is_not_rounded_first():
+    x, value = T([[-1.0, -1]]), T([[1 - 2.0**-20] * 2])
+    add = torch.compile(lambda: x.index_add(0, T([0]), value, alpha=1 + 2.0**-20), backend="pypto")
+    is_fused = torch.ops.pypto._instruction_set() != "baseline"
+    assert add().tolist() == [[-(2.0**-40) * is_fused] * 2]
 
 
 def test_generated_programs():

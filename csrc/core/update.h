@@ -44,7 +44,8 @@ struct Update {
   // The sides are swapped: the places overwrite values, and input is only read.
   bool reads = false;
   // For a Sum of common floats: what each value is multiplied by, in one rounding with the addition
-  // where the processor can, as PyTorch's index_add does.
+  // where the processor can, as PyTorch's index_add does. With sums in float32 the product is one
+  // too.
   double alpha = 1;
 
   bool overwrites() const { return combine == Combine::Overwrite; }

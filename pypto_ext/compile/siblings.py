@@ -1,7 +1,8 @@
 """PyTorch's indexed writes as ours, for backend="pypto".
 
 These are decompositions, so they apply after autograd: to the backward graph too, and with
-PyTorch's own formulas. Each returns None for a call that it leaves to Inductor.
+PyTorch's own formulas. csrc/torch/siblings/rules.h says what each means, and here its indices and
+values are found. Each returns None for a call that it leaves to Inductor.
 """
 
 from __future__ import annotations
@@ -15,15 +16,23 @@ from torch import Tensor
 
 from .._native import binding
 from . import writes
-from .legality import is_within
 from .sizes import is_expanded_along, may_be_same, same
 from .views import aten
 
-_HALVES = (torch.float16, torch.bfloat16)
-_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-_REAL = (*_HALVES, torch.float32, torch.float64, *_INTEGERS)
-_ALL = (*_REAL, torch.bool, torch.complex64, torch.complex128)
-_SCATTER_NAMES = {None: None, "add": "sum", "multiply": "prod"}
+_DTYPES = (
+    torch.float16,
+    torch.bfloat16,
+    torch.float32,
+    torch.float64,
+    torch.complex64,
+    torch.complex128,
+    torch.bool,
+    torch.uint8,
+    torch.int8,
+    torch.int16,
+    torch.int32,
+    torch.int64,
+)
 
 Decomposition = Callable[..., Any]
 
@@ -35,82 +44,48 @@ def is_plain(*tensors: Tensor) -> bool:
     )
 
 
-def _takes(input: Tensor, index: Tensor, source: Tensor, reduce: str | None) -> bool:
+def _takes(input: Tensor, index: Tensor, source: Tensor) -> bool:
     """A call that PyTorch refuses is left for it to refuse."""
     return (
         is_plain(input, index, source)
         and input.dim() > 0
         and index.dtype in (torch.int64, torch.int32)
         and input.dtype == source.dtype
-        and input.dtype in (_ALL if reduce in (None, "sum", "prod") else _REAL)
+        and input.dtype in _DTYPES
     )
 
 
-def _write(input: Tensor, indices: Any, source: Tensor, reduce: Any = None, **how: Any) -> Tensor:
-    return writes.WRITE(*writes.arguments(input, indices, source, reduce=reduce, **how))
-
-
-def _put(
-    input: Tensor, indices: Sequence[Tensor | None], source: Tensor, reduce: str | None, **how: Any
-) -> Tensor:
-    if input.dtype in _HALVES and reduce in ("sum", "prod", "mean"):
-        how["accumulate_dtype"] = torch.float32
-    return _write(input, list(indices), source, reduce, wraps=False, **how).contiguous()
+def _write(
+    name: str,
+    input: Tensor,
+    indices: Sequence[Tensor | None],
+    source: Tensor,
+    reduce: str | None = None,
+    include_self: bool = True,
+    alpha: Any = 1,
+) -> Tensor | None:
+    if (how := binding.meaning(name, input.dtype, reduce)) is None:
+        return None
+    if not how.pop("keeps_alpha") and not (isinstance(alpha, (int, float)) and alpha == 1):
+        source, alpha = source * alpha, 1
+    if source.dtype != input.dtype or isinstance(alpha, complex):
+        return None
+    how.update(include_self=include_self, alpha=alpha)
+    result = writes.WRITE(*writes.arguments(input, indices, source, **how))
+    return result if name in ("index_put", "index_fill") else result.contiguous()
 
 
 def _by_vector(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str | None = None, **how: Any
+    name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, *args: Any, **keywords: Any
 ) -> Tensor | None:
-    if not _takes(input, index, source, reduce) or index.dim() > 1:
+    if not _takes(input, index, source) or index.dim() > 1:
         return None
     dim %= input.dim()
     index = index.reshape(1) if index.dim() == 0 else index
     shape = (*input.shape[:dim], index.shape[0], *input.shape[dim + 1 :])
     if source.dim() != input.dim() or not all(map(may_be_same, source.shape, shape)):
         return None
-    return _put(input, [*[None] * dim, index], source, reduce, **how)
-
-
-def _index_add(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1
-) -> Tensor | None:
-    if not (isinstance(alpha, (int, float)) and alpha == 1):
-        if input.dtype not in (torch.float32, torch.float64):
-            return _index_add_in_parts(input, dim, index, source, alpha)
-        source = source * alpha
-    return _by_vector(input, dim, index, source, "sum")
-
-
-def _index_add_in_parts(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any
-) -> Tensor | None:
-    """For the dtypes whose product with alpha might round too early, or change its type."""
-    if input.dtype in _HALVES and source.dtype == input.dtype:
-        return _index_add_in_float32(input, dim, index, source.float() * alpha)
-    return _by_vector(input, dim, index, source * alpha, "sum")
-
-
-def _index_add_in_float32(input: Tensor, dim: int, index: Tensor, terms: Tensor) -> Tensor | None:
-    """Of a large table it widens only the selected rows. Equal entries share a slot among those."""
-    if input.dim() == 0 or is_within(input.shape[dim], index.numel()) or same(input.numel(), 0):
-        sums = _by_vector(input.float(), dim, index, terms, "sum")
-        return sums if sums is None else sums.to(input.dtype)
-    # The last write refuses a bad entry.
-    inside = index.reshape(-1).clamp(0, input.shape[dim] - 1)
-    rows = inside.sort().values
-    slots = torch.searchsorted(rows, inside)
-    sums = _by_vector(input.index_select(dim, rows).float(), dim, slots, terms, "sum")
-    if sums is None:
-        return None
-    return _by_vector(input, dim, index, sums.index_select(dim, slots).to(input.dtype))
-
-
-def _index_reduce(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
-) -> Tensor | None:
-    if reduce not in ("prod", "mean", "amax", "amin"):
-        return None
-    return _by_vector(input, dim, index, source, reduce, include_self=include_self)
+    return _write(name, input, [*[None] * dim, index], source, *args, **keywords)
 
 
 def _as_element(input: Tensor, value: Any) -> Tensor:
@@ -121,9 +96,9 @@ def _as_element(input: Tensor, value: Any) -> Tensor:
 
 def _index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor | None:
     element = _as_element(input, value)
-    if not _takes(input, index, element, None) or index.dim() > 1 or element.dim() > 0:
+    if not _takes(input, index, element) or index.dim() > 1 or element.dim() > 0:
         return None
-    return _write(input, [*[None] * (dim % input.dim()), index], element)
+    return _write("index_fill", input, [*[None] * (dim % input.dim()), index], element)
 
 
 def as_vector(index: Tensor, dim: int) -> Tensor:
@@ -133,12 +108,18 @@ def as_vector(index: Tensor, dim: int) -> Tensor:
     return index
 
 
-def _scatter_reduce(
-    input: Tensor, dim: int, index: Tensor, source: Any, reduce: Any, include_self: bool = True
+def _scatter(
+    name: str,
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Any,
+    reduce: str | None = None,
+    include_self: bool = True,
 ) -> Tensor | None:
     fills = not isinstance(source, Tensor)
     source = _as_element(input, source) if fills else source
-    if not _takes(input, index, source, reduce) or index.dim() != input.dim():
+    if not _takes(input, index, source) or index.dim() != input.dim():
         return None
     if any(same(size, 0) for size in index.shape) or not (fills or source.dim() == input.dim()):
         return None
@@ -149,24 +130,16 @@ def _scatter_reduce(
             source = source.narrow(each, 0, index.shape[each])
     if is_expanded_along(index, dim) and all(same(index.shape[d], input.shape[d]) for d in others):
         indices = [*[None] * dim, as_vector(index, dim)]
-        return _put(input, indices, source, reduce, include_self=include_self)
+        return _write(name, input, indices, source, reduce, include_self)
     # An entry for each element is slower here, so we take only what Inductor's threads would race
     # over. It hands the reductions to PyTorch's serial kernel.
-    if fills or reduce is not None or torch.get_num_threads() == 1:
+    if fills or name != "scatter" or reduce is not None or torch.get_num_threads() == 1:
         return None
     indices = [index] * input.dim()
     for other in others:
         numbers = torch.arange(index.shape[other], device=index.device)
         indices[other] = numbers.view(-1, *[1] * (input.dim() - other - 1))
-    return _put(input, indices, source, None)
-
-
-def _scatter(
-    input: Tensor, dim: int, index: Tensor, source: Any, reduce: str | None = None
-) -> Tensor | None:
-    if reduce not in _SCATTER_NAMES:
-        return None
-    return _scatter_reduce(input, dim, index, source, _SCATTER_NAMES[reduce])
+    return _write(name, input, indices, source)
 
 
 def _index_put(
@@ -177,30 +150,28 @@ def _index_put(
     if not tensors or any(index.dtype == torch.bool for index in tensors):
         return None
     if not binding.takes_over(tensors, False) or not all(
-        _takes(input, index, values, "sum") for index in tensors
+        _takes(input, index, values) for index in tensors
     ):
         return None
-    return _write(input, list(indices), values, "sum" if accumulate else None)
+    return _write("index_put", input, indices, values, "sum" if accumulate else None)
 
 
 def _embedding_backward(
     grad: Tensor, tokens: Tensor, rows: int, padding: int, by_frequency: bool
 ) -> Tensor | None:
-    if not _takes(grad, tokens, grad, "mean") or not grad.is_floating_point():
+    if not _takes(grad, tokens, grad) or not grad.is_floating_point():
         return None
     index = tokens.reshape(-1)
     index = index if same(padding, -1) else torch.where(index == padding, -1, index)
     table = grad.new_zeros(rows, grad.shape[-1])
     source = grad.reshape(index.shape[0], grad.shape[-1])
-    reduce = "mean" if by_frequency else "sum"
-    return _put(
-        table, [index], source, reduce, include_self=not by_frequency, skip_out_of_bounds=True
-    )
+    reduce = "mean" if by_frequency else None
+    return _write("embedding_backward", table, [index], source, reduce, not by_frequency)
 
 
 def _index_select(input: Tensor, dim: int, index: Tensor) -> Tensor | None:
     """Inductor would make this `input[index]`, and forget that it refuses negative entries."""
-    if not _takes(input, index, input, None) or index.dim() != 1 or input.is_complex():
+    if not _takes(input, index, input) or index.dim() != 1 or input.is_complex():
         return None
     dim %= input.dim()
     column = index.long()[(slice(None), *[None] * (input.dim() - dim - 1))]
@@ -210,19 +181,19 @@ def _index_select(input: Tensor, dim: int, index: Tensor) -> Tensor | None:
 
 _OURS: dict[Any, Decomposition] = {
     aten.embedding_dense_backward.default: _embedding_backward,
-    aten.index_add.default: _index_add,
-    aten.index_copy.default: _by_vector,
+    aten.index_add.default: functools.partial(_by_vector, "index_add"),
+    aten.index_copy.default: functools.partial(_by_vector, "index_copy"),
     aten.index_fill.int_Scalar: _index_fill,
     aten.index_fill.int_Tensor: _index_fill,
     aten.index_put.default: _index_put,
-    aten.index_reduce.default: _index_reduce,
+    aten.index_reduce.default: functools.partial(_by_vector, "index_reduce"),
     aten.index_select.default: _index_select,
-    aten.scatter.reduce: _scatter,
-    aten.scatter.src: _scatter,
-    aten.scatter.value: _scatter,
-    aten.scatter.value_reduce: _scatter,
-    aten.scatter_add.default: functools.partial(_scatter_reduce, reduce="sum"),
-    aten.scatter_reduce.two: _scatter_reduce,
+    aten.scatter.reduce: functools.partial(_scatter, "scatter"),
+    aten.scatter.src: functools.partial(_scatter, "scatter"),
+    aten.scatter.value: functools.partial(_scatter, "scatter"),
+    aten.scatter.value_reduce: functools.partial(_scatter, "scatter"),
+    aten.scatter_add.default: functools.partial(_scatter, "scatter_add"),
+    aten.scatter_reduce.two: functools.partial(_scatter, "scatter_reduce"),
 }
 
 

@@ -88,7 +88,7 @@ void PreciseSums::split_off_singles(Block& block, Block& singles) {
   singles.count = 0;
   // Rounding twice equals rounding once only by way of a type with twice the precision.
   if (rehearsing_ || size_of(*job_.problem.precise) < 4) return;
-  if (job_.problem.update.combine != Combine::Sum) return;
+  if (job_.problem.update.combine != Combine::Sum || job_.problem.update.alpha != 1) return;
   int64_t slots[kBlockCapacity];
   int16_t hits[kBlockCapacity] = {};
   for (int64_t i = 0; i < block.count; ++i) ++hits[slots[i] = slots_.slot_of(block.to[i])];

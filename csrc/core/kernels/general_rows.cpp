@@ -57,6 +57,8 @@ void write_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& 
       char* place = to[i] + j * row.input_step;
       To value =
           rounded<To>(negated_if(row.negate_values, load<From>(from[i] + j * row.values_step)));
+      if constexpr (std::is_same_v<Reduction, Sum> && kIsFloat16<From> && std::is_same_v<To, float>)
+        value *= float(row.alpha);
       if constexpr (!std::is_same_v<Reduction, Overwrite>) {
         value = Reduction::step(negated_if(row.negate_input, load<To>(place)), value);
       }

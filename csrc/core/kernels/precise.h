@@ -17,16 +17,24 @@ PYPTO_INLINE Sums load_sums(const char* sums) {
   return {load<Vector>(sums), load<Vector>(sums + sizeof(Vector))};
 }
 
-//   sums[j] <- float(from[j])
+// An alpha of 1 changes no bit.
+template <class Reduction, class Floats>
+PYPTO_INLINE Floats scaled(Floats value, float alpha) {
+  return std::is_same_v<Reduction, Sum> ? value * alpha : value;
+}
+
+//   sums[j] <- float(from[j]) * row.alpha
 template <class T, class Reduction>
 void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * sizeof(T);
-  const auto line = [](char* sums, const char* in, int64_t at, const char* /*next_sums*/,
-                       const char* next_in, int64_t next) {
+  const float alpha = row.alpha;
+  const auto line = [alpha](char* sums, const char* in, int64_t at, const char* /*next_sums*/,
+                            const char* next_in, int64_t next) {
     prefetch(next_in, next);
     for (int64_t end = at + kLine; at < end; at += sizeof(Widened<T>) / 2) {
       Widened<T> total = Widened<T>::widen(in + at);
       if constexpr (!std::is_same_v<Reduction, Overwrite>) {
+        total = {scaled<Reduction>(total.first, alpha), scaled<Reduction>(total.second, alpha)};
         total = step_pair<Reduction>(load_sums<Widened<T>>(sums + 2 * at), total);
       }
       store(sums + 2 * at, total.first);
@@ -35,7 +43,7 @@ void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
   };
   interleave(to, from, count, bytes, line, [&](char* sums, const char* in, int64_t at) {
     for (; at < bytes; at += sizeof(T)) {
-      const float value = load<T>(in + at);
+      const float value = scaled<Reduction>(float(load<T>(in + at)), alpha);
       store(sums + 2 * at, Reduction::step(load<float>(sums + 2 * at), value));
     }
   });
@@ -86,9 +94,10 @@ void narrow_table(Rows<char> to, Rows<const char> from, int64_t /*count*/, const
 
 template <class T, class Reduction>
 void onto_table(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
-  const auto one = [](char* sum, const char* in) __attribute__((always_inline)) {
+  const float alpha = row.alpha;
+  const auto one = [alpha](char* sum, const char* in) __attribute__((always_inline)) {
     const float value = std::is_same_v<T, Half> ? Halves<1>::widen(in)[0] : float(load<T>(in));
-    store(sum, Reduction::step(load<float>(sum), value));
+    store(sum, Reduction::step(load<float>(sum), scaled<Reduction>(value, alpha)));
   };
   const int64_t length = row.length, out_step = row.input_step, in_step = row.values_step;
   if (length == 1) {
@@ -109,7 +118,7 @@ void onto_table(Rows<char> to, Rows<const char> from, int64_t count, const Row& 
     int64_t j = 0;
     for (; j < in_fours; j += 4) {
       const auto old = load<typename Four::Floats>(sums + 4 * j);
-      store(sums + 4 * j, Reduction::step(old, Four::widen(in + 2 * j)));
+      store(sums + 4 * j, Reduction::step(old, scaled<Reduction>(Four::widen(in + 2 * j), alpha)));
     }
     for (; j < length; ++j) one(sums + j * out_step, in + j * in_step);
   }

@@ -4,6 +4,7 @@
 #include "cpu/memory.h"
 #include "drop_in/along.h"
 #include "drop_in/operators.h"
+#include "siblings/rules.h"
 
 namespace pypto::drop_in {
 namespace {
@@ -33,12 +34,10 @@ Tensor embedding_backward(const Tensor& grad, const Tensor& tokens, int64_t rows
   const Tensor table = cpu::new_result({rows, grad.size(-1)}, grad.scalar_type()).zero_();
   Along call = by_vector(table, 0, index, /*takes_int32=*/true);
   call.own_source(grad.reshape(call.shape));
-  // PyTorch, too, passes over a token that has no row.
-  call.options.update = {.combine = by_frequency ? core::Combine::Mean : core::Combine::Sum,
-                         .outside = core::Outside::Skip,
-                         .include_self = !by_frequency};
-  // PyTorch divides each term, so it stays in range where the sum of all does not.
-  if (by_frequency && grad.element_size() == 2) call.options.accumulate_dtype = at::kFloat;
+  static const siblings::Rule& rule = siblings::rule_of(kOperatorNames[kEmbeddingBackward]);
+  siblings::translate(
+      {rule, grad.scalar_type(), by_frequency ? Reduce("mean") : std::nullopt, !by_frequency},
+      call.options);
   write(visit, std::move(call), table, &table, [] {}).value();
   return table;
 }

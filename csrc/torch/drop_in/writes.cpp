@@ -12,6 +12,7 @@
 #include "drop_in/forms.h"
 #include "drop_in/operators.h"
 #include "private_names.h"
+#include "siblings/rules.h"
 
 namespace pypto::drop_in {
 namespace {
@@ -47,30 +48,26 @@ void take_source(Along& call, const Tensor& self, const Tensor& source, bool exa
   call.source = c10::MaybeOwned<Tensor>::borrowed(source);
 }
 
-void take_reduction(Along& call, const Tensor& self, Name reduce, bool include_self) {
-  call.require(reduce == "sum" || reduce == "prod" || reduce == "mean" || reduce == "amax" ||
-                   reduce == "amin",
-               kRefused);
-  if (!call.serves()) return;
-  core::Update& update = call.options.update;
-  set_reduction(update, reduce, include_self);
-  const bool plain = update.combine == Combine::Sum || update.combine == Combine::Product;
-  call.require(plain || !self.is_complex(), kDtype);
-  call.require(!update.averages() || self.scalar_type() != at::kBool, kDtype);
+template <Operator Op>
+void take_meaning(Along& call, const Tensor& self, std::optional<Name> reduce = std::nullopt,
+                  bool include_self = true) {
+  static const siblings::Rule& rule = siblings::rule_of(kOperatorNames[Op]);
+  if (call.serves())
+    call.verdict =
+        siblings::translate({rule, self.scalar_type(), reduce, include_self}, call.options);
   // We have no tuned loop for a product of integers, and its order changes nothing.
-  call.require(update.combine != Combine::Product ||
+  call.require(call.options.update.combine != Combine::Product ||
                    !at::isIntegralType(self.scalar_type(), /*includeBool=*/true) ||
                    c10::multiply_integers(call.shape) <= cpu::thresholds().block_positions,
                kSlower);
 }
 
-// For the calls that PyTorch's scatter reduces. It takes 16-bit floats in float32.
-void reduce_as_scatter_does(Along& call, const Tensor& self) {
+// For the calls that PyTorch's scatter reduces, with the same result as ours.
+void leave_if_scatter_is_faster(Along& call, const Tensor& self) {
   const core::Update& update = call.options.update;
   call.require(update.looks_first() || !takes_single_elements(call, self), kSlower);
   if (!call.serves() || !at::isReducedFloatingType(self.scalar_type())) return;
-  const bool rounds = update.combine != Combine::Max && update.combine != Combine::Min;
-  if (rounds) call.options.accumulate_dtype = at::kFloat;
+  const bool rounds = call.options.accumulate_dtype.has_value();
   const core::Thresholds& t = cpu::thresholds();
   const int64_t selected = c10::multiply_integers(call.shape);
   call.require(call.inner() >= (rounds ? t.least_precise_row : 2) ||
@@ -83,14 +80,14 @@ Along lower_index_add(const Tensor& self, int64_t dim, const Tensor& index, cons
                       const Scalar& alpha) {
   Along call = by_vector(self, dim, index, /*takes_int32=*/true);
   take_source(call, self, source, /*exactly=*/true);
-  call.options.update.combine = Combine::Sum;
+  take_meaning<kIndexAdd>(call, self);
   call.require(!alpha.isBoolean() && (!alpha.isComplex() || self.is_complex()), kRefused);
   if (!call.serves()) return call;
   if (alpha.equal(1)) {
     // These are the calls that PyTorch hands to scatter_add.
     if (self.dim() > 1 && index.scalar_type() == at::kLong &&
         (call.dim == 0 || call.dim == self.dim() - 1)) {
-      reduce_as_scatter_does(call, self);
+      leave_if_scatter_is_faster(call, self);
     }
     return call;
   }
@@ -99,10 +96,12 @@ Along lower_index_add(const Tensor& self, int64_t dim, const Tensor& index, cons
       self.is_floating_point() || self.is_complex() || alpha.isIntegral(/*includeBool=*/false),
       kRefused);
   // For a vector PyTorch has a plain loop, and we would take a row at a time.
-  call.require(self.dim() > 1 || index.numel() <= cpu::thresholds().block_positions, kSlower);
+  call.require(self.dim() > 1 || call.options.accumulate_dtype ||
+                   index.numel() <= cpu::thresholds().block_positions,
+               kSlower);
   const Tensor factor = as_element(call, self, alpha);
   if (!call.serves()) return call;
-  if (self.is_floating_point()) {
+  if (siblings::keeps_alpha(self.scalar_type())) {
     call.options.update.alpha = alpha.toDouble();
   } else {
     call.own_source(source.mul(factor));
@@ -127,6 +126,7 @@ bool index_copy_takes(at::ScalarType dtype) {
 Along lower_index_copy(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
   Along call = by_vector(self, dim, index, /*takes_int32=*/false, index_copy_takes);
   take_source(call, self, source, /*exactly=*/true);
+  take_meaning<kIndexCopy>(call, self);
   return call;
 }
 
@@ -134,8 +134,7 @@ Along lower_index_fill(const Tensor& self, int64_t dim, const Tensor& index, con
   Along call = by_vector(self, dim, index, /*takes_int32=*/false);
   call.require(!value.isComplex() || self.is_complex(), kRefused);
   call.own_source(as_element(call, self, value));
-  // Alone among the siblings, it takes negative indices.
-  call.options.update.outside = core::Outside::Wrap;
+  take_meaning<kIndexFill>(call, self);
   return call;
 }
 
@@ -148,61 +147,60 @@ Along lower_index_reduce(const Tensor& self, int64_t dim, const Tensor& index, c
                          Name reduce, bool include_self) {
   Along call = by_vector(self, dim, index, /*takes_int32=*/true);
   take_source(call, self, source, /*exactly=*/true);
-  call.require(reduce != "sum", kRefused);
-  call.require(!self.is_complex() && self.scalar_type() != at::kBool, kDtype);
-  take_reduction(call, self, reduce, include_self);
-  // PyTorch's count stops growing where its 16-bit sum does, which an exact count would not undo.
-  if (call.options.update.averages() && at::isReducedFloatingType(self.scalar_type())) {
-    call.options.accumulate_dtype = at::kFloat;
-    call.require(self.dim() > 1 || index.numel() <= cpu::thresholds().block_positions, kSlower);
-  }
+  take_meaning<kIndexReduce>(call, self, reduce, include_self);
+  call.require(!call.options.accumulate_dtype || self.dim() > 1 ||
+                   index.numel() <= cpu::thresholds().block_positions,
+               kSlower);
+  return call;
+}
+
+template <Operator Op>
+Along scatter_of(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
+                 std::optional<Name> reduce = std::nullopt, bool include_self = true) {
+  Along call = by_expanded(self, dim, index);
+  take_source(call, self, source, /*exactly=*/false);
+  take_meaning<Op>(call, self, reduce, include_self);
+  if (!call.options.update.overwrites()) leave_if_scatter_is_faster(call, self);
+  return call;
+}
+
+Along scatter_of_value(const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value,
+                       std::optional<Name> reduce) {
+  Along call = by_expanded(self, dim, index);
+  call.own_source(as_element(call, self, value));
+  take_meaning<kScatter>(call, self, reduce);
+  // PyTorch may keep the number itself in float32.
+  call.require(!call.options.accumulate_dtype, kDtype);
   return call;
 }
 
 Along lower_scatter(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source) {
-  Along call = by_expanded(self, dim, index);
-  take_source(call, self, source, /*exactly=*/false);
-  return call;
+  return scatter_of<kScatter>(self, dim, index, source);
 }
 
 Along lower_scatter_value(const Tensor& self, int64_t dim, const Tensor& index,
                           const Scalar& value) {
-  Along call = by_expanded(self, dim, index);
-  call.own_source(as_element(call, self, value));
-  return call;
+  return scatter_of_value(self, dim, index, value, std::nullopt);
 }
 
 Along lower_scatter_reduce(const Tensor& self, int64_t dim, const Tensor& index,
                            const Tensor& source, Name reduce, bool include_self) {
-  Along call = lower_scatter(self, dim, index, source);
-  take_reduction(call, self, reduce, include_self);
-  reduce_as_scatter_does(call, self);
-  return call;
+  return scatter_of<kScatterReduce>(self, dim, index, source, reduce, include_self);
 }
 
 Along lower_scatter_add(const Tensor& self, int64_t dim, const Tensor& index,
                         const Tensor& source) {
-  Along call = lower_scatter(self, dim, index, source);
-  call.options.update.combine = Combine::Sum;
-  reduce_as_scatter_does(call, self);
-  return call;
+  return scatter_of<kScatterAdd>(self, dim, index, source);
 }
-
-// scatter's own `reduce` has other names.
-Name renamed(Name reduce) { return reduce == "add" ? "sum" : reduce == "multiply" ? "prod" : ""; }
 
 Along lower_scatter_with(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source,
                          Name reduce) {
-  return lower_scatter_reduce(self, dim, index, source, renamed(reduce), /*include_self=*/true);
+  return scatter_of<kScatter>(self, dim, index, source, reduce);
 }
 
 Along lower_scatter_value_with(const Tensor& self, int64_t dim, const Tensor& index,
                                const Scalar& value, Name reduce) {
-  Along call = lower_scatter_value(self, dim, index, value);
-  take_reduction(call, self, renamed(reduce), /*include_self=*/true);
-  // PyTorch may keep the number itself in float32.
-  call.require(!at::isReducedFloatingType(self.scalar_type()), kDtype);
-  return call;
+  return scatter_of_value(self, dim, index, value, reduce);
 }
 
 }  // namespace

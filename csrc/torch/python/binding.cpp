@@ -7,7 +7,7 @@
 #include "autograd/node_type.h"
 #include "check/bounds.h"
 #include "private_names.h"
-#include "siblings/verdict.h"
+#include "siblings/rules.h"
 
 namespace pypto {
 namespace {
@@ -148,6 +148,28 @@ PyObject* takes_over(PyObject* /*module*/, PyObject* args) {
   END_HANDLE_TH_ERRORS
 }
 
+// meaning(name, dtype, reduce): the options of that sibling in a compiled graph, or None.
+PyObject* meaning(PyObject* /*module*/, PyObject* args) {
+  HANDLE_TH_ERRORS
+  const char *name = nullptr, *reduce = nullptr;
+  THPDtype* dtype = nullptr;
+  if (!PyArg_ParseTuple(args, "sO!z", &name, &THPDtypeType, &dtype, &reduce)) return nullptr;
+  const siblings::Call call{.rule = siblings::rule_of(name),
+                            .dtype = dtype->scalar_type,
+                            .reduce = reduce ? Reduce(reduce) : std::nullopt,
+                            .compiled = true};
+  Options options;
+  if (translate(call, options) != drop_in::kServed) Py_RETURN_NONE;
+  const core::Update& update = options.update;
+  const auto flag = [](bool holds) { return holds ? Py_True : Py_False; };
+  return Py_BuildValue(
+      "{sz sz sO sO sO}", "reduce", update.overwrites() ? nullptr : name_of(update.combine),
+      "accumulate_dtype", options.accumulate_dtype ? "float32" : nullptr, "wraps",
+      flag(update.outside != core::Outside::Refuse), "skip_out_of_bounds", flag(update.skips()),
+      "keeps_alpha", flag(siblings::keeps_alpha(call.dtype)));
+  END_HANDLE_TH_ERRORS
+}
+
 void warn_in_python(const std::string& message) {
   const pybind11::gil_scoped_acquire locked;
   if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), /*stack_level=*/2) != 0) {
@@ -171,6 +193,7 @@ PyMethodDef methods[] = {method<true>("try_index_put_"),
                          method<false>("try_index_put"),
                          {"arrange", arrange, METH_VARARGS, nullptr},
                          {"takes_over", takes_over, METH_VARARGS, nullptr},
+                         {"meaning", meaning, METH_VARARGS, nullptr},
                          {}};
 PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, "_binding", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
