@@ -25,7 +25,7 @@ def as_text(name_or_dtype: Any) -> str:
 
 
 def rest(indices: Any, values: Any, **options: Any) -> list[Any]:
-    """Their arguments from `indices` on, given index_update's, `wraps`, `values_wrap` and `alpha`."""
+    """Their arguments from `indices` on, given by name as index_update takes them."""
     given = {**_USUAL, **options}
     given.update({name: as_text(given[name]) for name in ("reduce", "accumulate_dtype")})
     return [list(indices), values, *(given[name] for name in _OPTIONS)]

@@ -61,7 +61,9 @@ void put_for_compiler_(const Arguments& a, bool wraps, bool values_wrap) {
     const Tensor& index = index_at(a.indices, i);
     if (index.defined()) separate.set(i, apart_from(a.self, index));
   }
-  const Tensor values = a.options.derives() ? a.values : apart_from(a.self, a.values);
+  Tensor values = a.options.derives() ? a.values : apart_from(a.self, a.values);
+  // The loops that take an alpha flip no signs.
+  if (a.options.update.alpha != 1) values = values.resolve_neg();
   Arguments call{a.self, separate, values, a.options};
   core::Update& update = call.options.update;
   if (((wraps && values_wrap) || update.skips()) && update.alpha == 1) return index_put_(call);
@@ -72,7 +74,7 @@ void put_for_compiler_(const Arguments& a, bool wraps, bool values_wrap) {
       update.alpha == 1 ||
           (update.combine == core::Combine::Sum && !a.options.values_scale && !update.unique &&
            core::with_common_float(number_of(a.self.scalar_type()), core::kExists) &&
-           a.self.is_floating_point() &&
+           a.self.is_floating_point() && !a.self.is_neg() &&
            a.options.accumulate_dtype.value_or(at::kFloat) == at::kFloat),
       "alpha is ", update.alpha, "; expected 1, or a plain sum of floats");
   RECORD_FUNCTION("pypto::index_update_", c10::ArrayRef<const c10::IValue>{});
