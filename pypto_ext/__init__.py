@@ -2,7 +2,7 @@
 
 import importlib
 
-from . import _native, _vmap, compile, npu, shipping, sim  # noqa: F401  (each registers its kernels)
+from . import _native, _unstable, _vmap, compile, npu, shipping, sim  # noqa: F401  (for their kernels)
 from ._after_import import after_import
 from .drop_in import disable, drop_in_counts, enable, enabled
 from .dtypes import (
@@ -26,7 +26,7 @@ from .tiling import get_vec_tile_shapes, set_vec_tile_shapes, vec_tile_shapes
 
 __version__ = "0.1.0"
 
-after_import(shipping.ONNX_MODULE, shipping.join_onnx)
+after_import(_unstable.module_of("onnx_table"), shipping.join_onnx)
 # That import takes most of a second, so it is left to those who use it.
 after_import("torch.distributed.tensor", lambda: importlib.import_module("._sharded", __name__))
 

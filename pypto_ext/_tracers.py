@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 import torch
 from torch.fx import Proxy
 
+from ._unstable import torchscript_trace
+
 
 def record(wrapper: Callable[..., Any], *arguments: Any) -> Any:
     """Makes the call one node of an FX graph, or returns None if no argument is being traced."""
@@ -34,7 +36,7 @@ def _refuse(wrapper: Any) -> NoReturn:
 
 def refuse_a_trace(wrapper: Any) -> None:
     """torch.jit.trace fails on a `Tensor?[]` argument of any operator but PyTorch's own."""
-    if torch._C._get_tracing_state():
+    if torchscript_trace():
         _refuse(wrapper)
 
 

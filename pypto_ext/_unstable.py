@@ -1,7 +1,146 @@
+"""Every name of PyTorch's that the package uses and that is not meant for it.
+
+Importing one from here imports only the module that has it, and raises MissingName if it has gone.
+tests/compile/test_private_names.py checks that each still does what we assume.
+"""
+
 from __future__ import annotations
 
+import pkgutil
+from collections.abc import Callable
 from typing import Any
+
+import torch
+
+NAMES = {
+    # Devices and tracers.
+    "privateuse1_name": "torch._C:_get_privateuse1_backend_name",
+    "register_device_module": "torch:_register_device_module",
+    "torchscript_trace": "torch._C:_get_tracing_state",
+    # Tensors that stand for others.
+    "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
+    "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
+    "FunctionalTensor": "torch._subclasses.functional_tensor:FunctionalTensor",
+    "detect_fake_mode": "torch._guards:detect_fake_mode",
+    "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
+    "is_alias_of": "torch._C:_is_alias_of",
+    "tree_leaves": "torch.utils._pytree:tree_leaves",
+    "tree_map_only": "torch.utils._pytree:tree_map_only",
+    "without_fake_mode": "torch._subclasses.fake_tensor:unset_fake_temporarily",
+    "without_modes": "torch.utils._python_dispatch:_disable_current_modes",
+    # Graphs.
+    "OutputType": "torch._functorch._aot_autograd.schemas:OutputType",
+    "TracingContext": "torch._guards:TracingContext",
+    "unsafe_index_put": "torch:ops.aten._unsafe_index_put.default",
+    "unsafe_view": "torch:ops.aten._unsafe_view.default",
+    # Running Inductor.
+    "CustomGraphPass": "torch._inductor.custom_graph_pass:CustomGraphPass",
+    "InductorOptions": "torch:_TorchCompileInductorWrapper",
+    "compile_fx": "torch._inductor.compile_fx:compile_fx",
+    "inductor_config": "torch._inductor.config",
+    "inductor_decompositions": "torch._inductor.decomposition:select_decomp_table",
+    # Lowering a write.
+    "ConcatKernel": "torch._inductor.ir:ConcatKernel",
+    "InplaceableOp": "torch._inductor.fx_passes.reinplace:InplaceableOp",
+    "NonOwningLayout": "torch._inductor.ir:NonOwningLayout",
+    "TensorBox": "torch._inductor.ir:TensorBox",
+    "V": "torch._inductor.virtualized:V",
+    "buffer_named": "torch._inductor.graph:GraphLowering.get_buffer",
+    "copy_input": "torch._inductor.ir:ExternKernel.copy_input",
+    "fallback_handler": "torch._inductor.lowering:fallback_handler",
+    "inplaceable_ops": "torch._inductor.fx_passes.reinplace:inplaceable_ops",
+    "mark_mutated": "torch._inductor.graph:GraphLowering.mark_buffer_mutated",
+    "mutate_to": "torch._inductor.lowering:mutate_to",
+    "name_of_box": "torch._inductor.ir:TensorBox.maybe_get_name",
+    "realize_input": "torch._inductor.ir:ExternKernel.realize_input",
+    "register_lowering": "torch._inductor.lowering:register_lowering",
+    "strides_of_results": "torch._inductor.graph:get_user_visible_output_strides",
+    "with_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",
+}
+
+# The functions that `wrap` may replace, for the rest of the process.
+WRAPPED = {
+    "can_auto_functionalize": "torch._higher_order_ops.auto_functionalize:can_auto_functionalize",
+    "onnx_table": "torch.onnx._internal.exporter._decomp:create_onnx_friendly_decomposition_table",
+    "reinplace": "torch._inductor.fx_passes.post_grad:reinplace_inplaceable_ops",
+    # From torch 2.10, and before it.
+    "node_is_unsafe": "torch._inductor.utils:_fx_node_is_input_dependent_cudagraph_unsafe",
+    "first_unsafe_node": "torch._inductor.compile_fx:get_first_incompatible_cudagraph_node",
+}
+
+# No exported program is loaded without this.
+EXPORT_READER = "torch._export.serde.serialize"
+_RESULTS_KEY = "user_visible_output_idxs"
+
+
+class MissingName(ImportError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"pypto_ext needs {name}, which torch {torch.__version__} does not have")
+
+
+def _find(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError) as error:
+        raise MissingName(path) from error
+
+
+def __getattr__(name: str) -> Any:
+    if name not in NAMES:
+        raise AttributeError(name)
+    return _find(NAMES[name])
+
+
+def module_of(wrapped: str) -> str:
+    return WRAPPED[wrapped].partition(":")[0]
+
+
+def wrap(name: str, make: Callable[[Any], Any]) -> None:
+    """Puts `make(PyTorch's function)` in its place."""
+    theirs = _find(WRAPPED[name])
+    setattr(_find(module_of(name)), WRAPPED[name].partition(":")[2], make(theirs))
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError as error:
+        raise MissingName(f"{type(owner).__name__}.{name}") from error
 
 
 def schema_of(op: Any) -> Any:
-    return op._schema
+    return _attribute(op, "_schema")
+
+
+def shard_of(dtensor: Any) -> torch.Tensor:
+    """Unlike `to_local`, this records no history."""
+    return _attribute(dtensor, "_local_tensor")
+
+
+def hide_what_it_wraps(wrapper: Callable[..., Any]) -> None:
+    """Older releases of Dynamo would call that in the wrapper's stead."""
+    vars(wrapper).pop("_torchdynamo_orig_callable", None)
+
+
+def starts_backward(node: torch.fx.Node) -> bool:
+    """In a graph of both passes: whether it is a gradient that comes in, or is marked as late."""
+    is_tangent = node.op == "placeholder" and "tangents" in node.name
+    return is_tangent or "backward" in node.meta.get("partitioner_tag", "")
+
+
+def aliasing_results(graph: torch.fx.Graph) -> set[int]:
+    """Of a graph in Inductor, the results that AOTAutograd knows to be inputs, or views of them."""
+    (output,) = graph.find_nodes(op="output")
+    if _RESULTS_KEY not in _find(NAMES["strides_of_results"]).__code__.co_consts:
+        raise MissingName(_RESULTS_KEY)
+    # A subgraph has no such entry, and like a graph for AOTInductor no such results.
+    if _RESULTS_KEY not in output.meta or _attribute(_find(NAMES["V"]), "aot_compilation"):
+        return set()
+    known = _attribute(_find(NAMES["TracingContext"]).try_get(), "fw_metadata")
+    kinds = [_attribute(info, "output_type") for info in _attribute(known, "output_info")]
+    updated = _attribute(known, "num_mutated_inp_runtime_indices")
+    first = min(updated, len(output.args[0]) - len(kinds))
+    aliasing = [
+        _attribute(_find(NAMES["OutputType"]), name) for name in ("alias_of_input", "is_input")
+    ]
+    return {first + position for position, kind in enumerate(kinds) if kind in aliasing}

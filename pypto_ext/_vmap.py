@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ._selection import on_meta, select
+from ._unstable import schema_of
 
 Dim = int | None
 OptionalTensors = Sequence[Tensor | None]
@@ -163,9 +164,9 @@ _library.impl("_strict_indices", _copies, "Meta")
 def _register_update(name: str) -> None:
     """PyTorch takes no rule for a schema with keyword-only tensors, so the rule is a twin's."""
     op = getattr(torch.ops.pypto, name).default
-    _library.define(str(op._schema).replace("pypto::", "_batched_").replace(" *,", ""))
+    _library.define(str(schema_of(op)).replace("pypto::", "_batched_").replace(" *,", ""))
     twin = getattr(torch.ops.pypto, f"_batched_{name}").default
-    names = [argument.name for argument in op._schema.arguments]
+    names = [argument.name for argument in schema_of(op).arguments]
 
     def by_keyword(function: Any, *args: Any) -> Any:
         return function(*args[:4], **dict(zip(names[4:], args[4:], strict=False)))

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, fx
 
 from ._native import binding
+from ._unstable import FakeTensor
 
 _aten = torch.ops.aten
 _IN_PLACE = ("index_put_", torch.index_put_, _aten.index_put_, _aten.index_put_.default)
@@ -78,7 +79,7 @@ def _we_take(input: Any, indices: Sequence[Any], values: Any, accumulate: Any) -
     tensors = [index for index in indices if isinstance(index, Tensor)]
     operands = [input, *tensors, *([values] if isinstance(values, Tensor) else [])]
     if not tensors or not all(
-        isinstance(operand, torch._subclasses.FakeTensor)
+        isinstance(operand, FakeTensor)
         and operand.layout == torch.strided
         and operand.device.type == "cpu"
         for operand in operands

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import sys
 from collections.abc import Callable, Collection, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native
+from . import _native, _unstable
 from ._builder import recipe
-
-ONNX_MODULE = "torch.onnx._internal.exporter._decomp"
 
 _ops = torch.ops.pypto
 
@@ -99,16 +97,17 @@ def join_onnx() -> None:
     The exporter also reads PyTorch's global table. But wherever the variable CI is set, Inductor
     refuses to call an operator that is in that one.
     """
-    module: Any = sys.modules[ONNX_MODULE]
-    theirs = getattr(module, "create_onnx_friendly_decomposition_table", None)
-    if theirs is None:
-        return
 
-    @functools.wraps(theirs)
-    def with_ours(translated: Collection[Any], *args: Any, **keywords: Any) -> Any:
-        table = theirs(translated, *args, **keywords)
-        ours = _table(_index_update_for_onnx)
-        table.update({op: each for op, each in ours.items() if op not in translated})
-        return table
+    def with_ours(theirs: Any) -> Any:
+        @functools.wraps(theirs)
+        def make_table(translated: Collection[Any], *args: Any, **keywords: Any) -> Any:
+            table = theirs(translated, *args, **keywords)
+            ours = _table(_index_update_for_onnx)
+            table.update({op: each for op, each in ours.items() if op not in translated})
+            return table
 
-    module.create_onnx_friendly_decomposition_table = with_ours
+        return make_table
+
+    # The exporter then says that it cannot translate our operator.
+    with contextlib.suppress(_unstable.MissingName):
+        _unstable.wrap("onnx_table", with_ours)

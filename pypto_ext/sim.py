@@ -7,6 +7,7 @@ import types
 import torch
 
 from . import _native
+from ._unstable import privateuse1_name, register_device_module
 from .npu import devices
 from .planning import NPU_TARGETS
 
@@ -42,7 +43,7 @@ def enable(target: str = "a2") -> torch.device:
     """
     if target not in NPU_TARGETS:
         raise ValueError(f"target is {target!r}; expected one of {', '.join(NPU_TARGETS)}")
-    owner = torch._C._get_privateuse1_backend_name()
+    owner = privateuse1_name()
     taken = RuntimeError(
         f"a process has one PrivateUse1 device, and '{owner}' has taken it. To simulate beside "
         "an installed torch_npu, start Python with TORCH_DEVICE_BACKEND_AUTOLOAD=0."
@@ -61,7 +62,7 @@ def enable(target: str = "a2") -> torch.device:
     devices.install(Interpreter(target))
     if owner != _NAME:
         torch.utils.rename_privateuse1_backend(_NAME)
-        torch._register_device_module(_NAME, _device_module())
+        register_device_module(_NAME, _device_module())
         torch.ops.pypto._sim_install()
         # Autograd makes its device threads at the first backward pass, which may be over.
         torch.autograd.set_multithreading_enabled(False)

@@ -8,12 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.distributed.tensor import DTensor, Replicate, Shard
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._selection import on_meta
+from .._unstable import (
+    FunctionalTensor,
+    schema_of,
+    shard_of,
+    tree_leaves,
+    tree_map_only,
+    without_modes,
+)
 from ..compile import tracing
 from . import call
 from .placing import Placing, local_part, redistributed, wrap
@@ -25,8 +30,12 @@ _OPERANDS = ("values", "values_index", "values_scale")
 
 def _named(op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
     """The arguments under the names that index_update has for them."""
-    given = {each.name: each.default_value for each in _ops.index_update.default._schema.arguments}
-    given.update(zip((each.name for each in op._schema.arguments), args, strict=False), **keywords)
+    given = {
+        each.name: each.default_value for each in schema_of(_ops.index_update.default).arguments
+    }
+    given.update(
+        zip((each.name for each in schema_of(op).arguments), args, strict=False), **keywords
+    )
     if given.pop("accumulate", False):
         given["reduce"] = "sum"
     return given
@@ -63,20 +72,20 @@ def _check(given: dict[str, Any], in_place: bool) -> None:
                 "DTensor.from_local makes"
             )
     # Every rank checks the shapes of the whole call, and so all raise alike.
-    with _disable_current_modes():
+    with without_modes():
         shapes = tree_map_only(Tensor, on_meta, given)
         _ops.index_update.default(shapes.pop("self"), **shapes)
 
 
 def _update(op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> DTensor | None:
-    given, in_place = _named(op, args, keywords), op._schema.is_mutable
+    given, in_place = _named(op, args, keywords), schema_of(op).is_mutable
     _check(given, in_place)
     like = next(each for each in tree_leaves(given) if isinstance(each, DTensor))
     table = _as_table(given.pop("self"), like)
     if table.device_mesh.get_coordinate() is None:
         return None if in_place else table.clone()  # type: ignore[return-value]
     placing = Placing(table, given.pop("indices"), [given.pop(name) for name in _OPERANDS])
-    shard, arguments = table._local_tensor, placing.arguments(given)
+    shard, arguments = shard_of(table), placing.arguments(given)
     if not in_place:
         return wrap(_ops._shard_update(shard, *arguments), table, table.placements, table.shape)
     if isinstance(shard, FunctionalTensor):

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.utils._python_dispatch import _disable_current_modes
+
+from .._unstable import without_modes
 
 # By rank and name. Ranks may be threads of one process, and each has a mesh of its own.
 _meshes: dict[tuple[int, str], DeviceMesh] = {}
@@ -18,7 +19,7 @@ _meshes: dict[tuple[int, str], DeviceMesh] = {}
 
 @functools.cache
 def _description(mesh: DeviceMesh) -> tuple[str, list[bool]]:
-    with _disable_current_modes():
+    with without_modes():
         ranks = mesh.mesh
         name = f"{mesh.device_type} {mesh.mesh_dim_names} {ranks.tolist()}"
         return name, [bool((ranks.diff(dim=dim) > 0).all()) for dim in range(mesh.ndim)]

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from .._selection import select
+from .._unstable import shard_of
 from .call import is_one_mask
 from .layout import Layout, describe, own_chunk
 
@@ -37,15 +38,15 @@ def local_part(tensor: Tensor, like: DTensor, placements: Sequence[Placement]) -
     if isinstance(tensor, DTensor):
         if tensor.numel() == 0:
             # There is nothing to send, and torch 2.7 fails to pad it.
-            tensor = tensor._local_tensor.new_empty(tensor.shape)
+            tensor = shard_of(tensor).new_empty(tensor.shape)
         elif tensor.device_mesh != mesh:
-            tensor = redistributed(tensor, [Replicate()] * tensor.device_mesh.ndim)._local_tensor
+            tensor = shard_of(redistributed(tensor, [Replicate()] * tensor.device_mesh.ndim))
         elif all(placement.is_replicate() for placement in tensor.placements):
-            tensor = tensor._local_tensor
+            tensor = shard_of(tensor)
         elif tensor.placements == tuple(placements):
-            return tensor._local_tensor
+            return shard_of(tensor)
         else:
-            return redistributed(tensor, placements)._local_tensor
+            return shard_of(redistributed(tensor, placements))
     for dim, size in enumerate(tensor.shape):
         if mesh_dims := [m for m, placement in enumerate(placements) if placement == Shard(dim)]:
             tensor = tensor.narrow(dim, *own_chunk(mesh, mesh_dims, size))

@@ -6,17 +6,15 @@ tracer looks for the kernel separately, so new programs stay off that path.
 
 from __future__ import annotations
 
-import importlib
-from typing import Any
+import contextlib
 
 import torch
 
+from .. import _unstable
+
 
 def allow() -> None:
-    try:
-        module: Any = importlib.import_module("torch._higher_order_ops.auto_functionalize")
-        theirs = module.can_auto_functionalize
-    except (ImportError, AttributeError):
-        return
     ours = torch.ops.pypto.index_put_.default
-    module.can_auto_functionalize = lambda op: op is ours or theirs(op)
+    # Without that function, nothing refuses.
+    with contextlib.suppress(_unstable.MissingName):
+        _unstable.wrap("can_auto_functionalize", lambda theirs: lambda op: op is ours or theirs(op))

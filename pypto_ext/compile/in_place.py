@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import has_side_effect, map_aggregate
 
+from .._unstable import unsafe_index_put
 from . import order, views, writes
 from .sizes import all_same, same
 from .views import aten, operand
@@ -32,7 +33,7 @@ def _planned(view: Tensor, whole: Tensor, *rest: Any) -> Tensor:
 _MAY_REUSE = {
     _planned,
     aten.index_put.default,
-    aten._unsafe_index_put.default,
+    unsafe_index_put,
     *views.VIEW_OF_SCATTER,
 }
 
@@ -73,6 +74,10 @@ def _write_back(node: Node) -> Node | None:
     """The copy_ that gives an input its final value, if the program updates it."""
     copies = [u for u in node.users if u.target is aten.copy_.default and u.args[0] is node]
     return copies[0] if views.is_input(node) and len(copies) == 1 else None
+
+
+def updates_an_input(graph: Graph) -> bool:
+    return any(map(_write_back, graph.nodes))
 
 
 def _can_become(step: Node, part: Tensor) -> bool:

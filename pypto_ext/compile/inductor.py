@@ -1,7 +1,7 @@
 """Our place in Inductor: the pass in `in_place`, and the code for a write that it finds.
 
-All of Inductor's names that we use are here, and are looked up before anything is changed. If one
-is missing, writes stay as they were traced: right, and a copy.
+Inductor's names are looked up before anything is changed. If one is missing, writes stay as
+they were traced: right, and a copy.
 """
 
 from __future__ import annotations
@@ -11,39 +11,48 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dispatch.python import enable_python_dispatcher
-from torch._functorch._aot_autograd.schemas import OutputType
-from torch._guards import TracingContext
-from torch._inductor.fx_passes import post_grad, reinplace
-from torch._inductor.graph import GraphLowering
-from torch._inductor.ir import ConcatKernel, ExternKernel, NonOwningLayout, TensorBox
-from torch._inductor.lowering import fallback_handler, mutate_to, register_lowering
-from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
-from torch.utils._pytree import tree_leaves
 
+from .._unstable import (
+    ConcatKernel,
+    InplaceableOp,
+    MissingName,
+    NonOwningLayout,
+    TensorBox,
+    V,
+    aliasing_results,
+    buffer_named,
+    copy_input,
+    enable_python_dispatcher,
+    fallback_handler,
+    inplaceable_ops,
+    is_alias_of,
+    mark_mutated,
+    mutate_to,
+    name_of_box,
+    realize_input,
+    register_lowering,
+    schema_of,
+    tree_leaves,
+    with_strides,
+    wrap,
+)
 from . import in_place, views, writes
 from .legality import STORED
 from .sizes import expression
-
-_ALIASING = (OutputType.alias_of_input, OutputType.is_input)
-_realize, _copy = ExternKernel.realize_input, ExternKernel.copy_input
-_with_strides = ExternKernel.require_exact_strides
-_context, _name = TracingContext.try_get, TensorBox.maybe_get_name
-_buffer, _mark_mutated = GraphLowering.get_buffer, GraphLowering.mark_buffer_mutated
 
 _library = torch.library.Library("pypto", "FRAGMENT")
 
 
 def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
     """The box's own memory, or a copy if that has other strides or is shared."""
-    stored = _realize(box)
-    buffer = _buffer(V.graph, stored.get_name())
+    stored = realize_input(box)
+    buffer = buffer_named(V.graph, stored.get_name())
     # A concatenation has its parts computed straight into its own memory.
     layout = getattr(buffer, "layout", None)
     if isinstance(buffer, ConcatKernel) or isinstance(layout, NonOwningLayout):
-        stored = _copy(stored)
-    stored = _with_strides(stored, [expression(stride) for stride in like.stride()])
+        stored = copy_input(stored)
+    stored = with_strides(stored, [expression(stride) for stride in like.stride()])
     return stored if isinstance(stored, TensorBox) else TensorBox(stored)
 
 
@@ -61,7 +70,7 @@ def _lower_write(box: TensorBox, *args: Any, **keywords: Any) -> None:
         raise RuntimeError(f"pypto_ext has lost track of the view {node.format_node()}")
     base = box if views.is_input(owner) else _laid_out(box, whole)
     # What reads the old value is computed lazily, and the call below would ask for it too late.
-    _mark_mutated(V.graph, base.get_name())
+    mark_mutated(V.graph, base.get_name())
     start = part.storage_offset() * part.itemsize - whole.storage_offset() * whole.itemsize
     call(
         base,
@@ -71,7 +80,7 @@ def _lower_write(box: TensorBox, *args: Any, **keywords: Any) -> None:
         writes.as_text(part.dtype),
         *args[len(writes.WHOLE) : -1],
     )
-    name = _name(box)
+    name = name_of_box(box)
     if name == base.get_name():
         return
     if name in V.graph.graph_inputs or name in V.graph.constants:
@@ -83,25 +92,23 @@ def _lower_write(box: TensorBox, *args: Any, **keywords: Any) -> None:
 
 def _lower_stored(box: TensorBox) -> TensorBox:
     if views.is_input(views.path_to(views.operand(V.graph.current_node))[0]):
-        return _copy(box)
+        return copy_input(box)
     box.realize()
     return box
 
 
 def _aliasing_outputs(graph: Graph) -> set[int]:
-    """The results that AOTAutograd knows to be inputs, or views of them."""
-    (output,) = graph.find_nodes(op="output")
-    known = getattr(_context(), "fw_metadata", None)
-    # A subgraph has no such results, and no such entry.
-    if known is None or "user_visible_output_idxs" not in output.meta:
+    try:
+        return aliasing_results(graph)
+    except MissingName:
+        # Only then could a result be mistaken for an input's view, or for a tensor of its own.
+        if in_place.updates_an_input(graph):
+            raise
         return set()
-    kinds = [info.output_type for info in known.output_info]
-    first = min(known.num_mutated_inp_runtime_indices, len(output.args[0]) - len(kinds))
-    return {first + position for position, kind in enumerate(kinds) if kind in _ALIASING}
 
 
 def _lower_shard_write(shard: TensorBox, *args: Any) -> TensorBox:
-    _mark_mutated(V.graph, shard.get_name())
+    mark_mutated(V.graph, shard.get_name())
     fallback_handler(torch.ops.pypto._shard_update_.default, add_to_fallback_set=False)(
         shard, *args
     )
@@ -114,7 +121,7 @@ def _allow_shards_in_place() -> None:
     functional = torch.ops.pypto._shard_update.default
     _library.define(
         "_shard_write_(Tensor(a!) shard,"
-        + str(functional._schema).split(" shard,")[1].replace("-> Tensor", "-> Tensor(a!)")
+        + str(schema_of(functional)).split(" shard,")[1].replace("-> Tensor", "-> Tensor(a!)")
     )
     _library.impl("_shard_write_", lambda shard, *args: shard, "Meta")
     write = torch.ops.pypto._shard_write_.default
@@ -122,23 +129,17 @@ def _allow_shards_in_place() -> None:
 
     def is_alone(node: Node) -> bool:
         shard, *others = (each.meta.get("val") for each in node.all_input_nodes)
-        aliases = torch._C._is_alias_of  # type: ignore[attr-defined]
-        apart = not any(isinstance(each, Tensor) and aliases(each, shard) for each in others)
+        apart = not any(isinstance(each, Tensor) and is_alias_of(each, shard) for each in others)
         return (
             apart
             and views.is_input(node.all_input_nodes[0])
             and node.args[0] not in tree_leaves(node.args[1:])
         )
 
-    reinplace.inplaceable_ops[functional] = reinplace.InplaceableOp(write, 0, is_alone)
+    inplaceable_ops[functional] = InplaceableOp(write, 0, is_alone)
 
 
-def install() -> None:
-    # Users set the pass hooks in Inductor's config for themselves, and none runs late enough.
-    theirs = post_grad.reinplace_inplaceable_ops
-    register_lowering(writes.WRITE_, type_promotion_kind=None)(_lower_write)
-    register_lowering(STORED, type_promotion_kind=None)(_lower_stored)
-
+def _with_our_pass(theirs: Any) -> Any:
     @functools.wraps(theirs)
     def ours(*args: Any, **keywords: Any) -> Any:
         (graph,) = (value for value in (*args, *keywords.values()) if isinstance(value, Graph))
@@ -154,4 +155,11 @@ def install() -> None:
             in_place.carry_out(graph, aliasing_outputs)
         return result
 
-    post_grad.reinplace_inplaceable_ops = ours
+    return ours
+
+
+def install() -> None:
+    register_lowering(writes.WRITE_, type_promotion_kind=None)(_lower_write)
+    register_lowering(STORED, type_promotion_kind=None)(_lower_stored)
+    # Users set the pass hooks in Inductor's config for themselves, and none runs late enough.
+    wrap("reinplace", _with_our_pass)

@@ -19,11 +19,11 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
+from .._unstable import starts_backward, without_fake_mode
 from . import views
 from .sizes import Size, expression, is_contiguous, usual
 from .views import aten, operand, value
@@ -103,7 +103,7 @@ def _compares(node: Node) -> bool:
 def _round_constant(full: Node) -> None:
     """Inductor's code holds the number as it is written, even where the tensor is stored."""
     if isinstance(number := full.args[1], (int, float)):
-        with unset_fake_temporarily():
+        with without_fake_mode():
             full.update_arg(1, torch.tensor(number, dtype=value(full).dtype, device="cpu").item())
 
 
@@ -116,9 +116,7 @@ def _storage(node: Node) -> object:
 def _backward(graph: Graph) -> set[Node]:
     late: set[Node] = set()
     for node in graph.nodes:
-        is_tangent = node.op == "placeholder" and "tangents" in node.name
-        is_tagged = "backward" in node.meta.get("partitioner_tag", "")
-        if node.op != "output" and (is_tangent or is_tagged or late & {*node.all_input_nodes}):
+        if node.op != "output" and (starts_backward(node) or late & {*node.all_input_nodes}):
             late.add(node)
     return late
 

@@ -8,13 +8,17 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import detect_fake_mode
-from torch._inductor import config
-from torch._inductor.compile_fx import compile_fx
-from torch._inductor.custom_graph_pass import CustomGraphPass
-from torch._inductor.decomposition import select_decomp_table
 
+from .._unstable import (
+    CustomGraphPass,
+    InductorOptions,
+    compile_fx,
+    detect_fake_mode,
+    enable_python_dispatcher,
+    hide_what_it_wraps,
+    inductor_decompositions,
+)
+from .._unstable import inductor_config as config
 from . import fusion, siblings, tracing
 from .legality import note_clones
 
@@ -66,7 +70,7 @@ def joint_passes(serial: bool) -> dict[str, Any]:
 
 class Decompositions(dict[Any, siblings.Decomposition]):
     def __init__(self) -> None:
-        super().__init__(siblings.added_to(select_decomp_table()))
+        super().__init__(siblings.added_to(inductor_decompositions()))
 
     def __reduce__(self) -> Any:
         """Inductor's cache key holds the table, whose functions cannot be pickled."""
@@ -81,8 +85,7 @@ def _with_either_error(compiled: Callable[..., Any]) -> Callable[..., Any]:
         except IndexError as error:
             raise BadIndex(*error.args).with_traceback(error.__traceback__) from None
 
-    # Older releases of Dynamo would follow this, and call what we wrap.
-    vars(run).pop("_torchdynamo_orig_callable", None)
+    hide_what_it_wraps(run)
     return run
 
 
@@ -90,7 +93,7 @@ def compile_graph(
     module: fx.GraphModule, inputs: list[Any], mode: str | None, options: dict[str, Any] | None
 ) -> Any:
     tracing.join_compiler()
-    patches = torch._TorchCompileInductorWrapper(mode, options, None).config
+    patches = InductorOptions(mode, options, None).config
     with config.patch(patches):
         # Dynamo compiles again if the number of threads changes.
         threads = config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from .. import _native
+from .. import _native, _unstable
 
 _library = torch.library.Library("pypto", "IMPL")
 
@@ -39,12 +39,8 @@ def _join_inductor() -> None:
     for name, loss in _IN_INDUCTOR.items():
         try:
             importlib.import_module(f".{name}", __package__).install()
-        except (ImportError, AttributeError) as error:
-            warnings.warn(
-                f"pypto_ext does not know the Inductor of torch {torch.__version__} ({error}). "
-                + loss,
-                stacklevel=1,
-            )
+        except _unstable.MissingName as error:
+            warnings.warn(f"{error}. {loss}", stacklevel=1)
 
 
 def join_compiler() -> None:
@@ -52,7 +48,7 @@ def join_compiler() -> None:
     config = torch.compiler.config
     if _cache_tag() not in config.cache_key_tag:
         config.cache_key_tag += _cache_tag()
-    if "torch._inductor.fx_passes.post_grad" in sys.modules:
+    if _unstable.module_of("reinplace") in sys.modules:
         _join_inductor()
 
 
@@ -65,11 +61,7 @@ def _notice(
 
 
 def watch() -> None:
-    try:
-        from torch._subclasses.fake_tensor import FakeTensorMode
-    except ImportError:
-        return
     for name in ("index_put_", "index_put", "index_update_", "index_update"):
         torch.library.register_torch_dispatch(
-            f"pypto::{name}", FakeTensorMode, _notice, lib=_library
+            f"pypto::{name}", _unstable.FakeTensorMode, _notice, lib=_library
         )

@@ -12,13 +12,14 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_arg
 
+from .._unstable import unsafe_view
 from .sizes import same
 
 aten = torch.ops.aten
 
 # Views that keep the elements and their row-major order.
 RESHAPES = {
-    aten._unsafe_view.default,
+    unsafe_view,
     aten.alias.default,
     aten.reshape.default,
     aten.squeeze.default,

@@ -12,10 +12,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._inductor import compile_fx, utils
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._pytree import tree_leaves
 
+from .._unstable import MissingName, privateuse1_name, schema_of, tree_leaves, wrap
 from ..npu import devices
 
 
@@ -33,7 +32,7 @@ def _looks_like_a_mask(indices: Sequence[Tensor | None], shape: Sequence[Any]) -
 
 
 def _has_our_kernel(device: torch.device) -> bool:
-    return device.type == torch._C._get_privateuse1_backend_name() and bool(devices.current())
+    return device.type == privateuse1_name() and bool(devices.current())
 
 
 def _sharded_call_waits(layout: str, dtypes: list[torch.dtype]) -> bool:
@@ -46,7 +45,9 @@ def _sharded_call_waits(layout: str, dtypes: list[torch.dtype]) -> bool:
 
 def waits(op: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
     """Whether a call of one of our operators would, on a device other than the CPU."""
-    given = dict(zip((each.name for each in op._schema.arguments), args, strict=False), **keywords)
+    given = dict(
+        zip((each.name for each in schema_of(op).arguments), args, strict=False), **keywords
+    )
     if "indices" not in given:
         return False
     table, *others = (each for each in tree_leaves(given) if isinstance(each, Tensor))
@@ -85,15 +86,14 @@ def _node_waits(node: fx.Node) -> bool:
 
 
 def install() -> None:
-    # Inductor asks this of ATen's index_put, and can cut its graph around the node.
-    name = "_fx_node_is_input_dependent_cudagraph_unsafe"
-    if is_unsafe := getattr(utils, name, None):
-        setattr(utils, name, lambda node: _node_waits(node) or is_unsafe(node))
-        return
-    # Before torch 2.10 it asks only of the whole graph.
-    theirs = compile_fx.get_first_incompatible_cudagraph_node
+    def of_a_node(theirs: Any) -> Any:
+        return lambda node: _node_waits(node) or theirs(node)
 
-    def first(gm: fx.GraphModule) -> fx.Node | None:
-        return theirs(gm) or next(filter(_node_waits, gm.graph.nodes), None)
+    def of_a_graph(theirs: Any) -> Any:
+        return lambda gm: theirs(gm) or next(filter(_node_waits, gm.graph.nodes), None)
 
-    compile_fx.get_first_incompatible_cudagraph_node = first
+    try:
+        # Inductor asks this of ATen's index_put, and can cut its graph around the node.
+        wrap("node_is_unsafe", of_a_node)
+    except MissingName:
+        wrap("first_unsafe_node", of_a_graph)

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from .._unstable import privateuse1_name
+
 
 class Target(NamedTuple):
     # The planner's name for the device, or "" if our kernel cannot run there.
@@ -59,7 +61,7 @@ def install(backend: Backend | None) -> None:
 def current() -> Backend | None:
     """The simulator or Ascend's backend, or None if the slot is another vendor's."""
     if _backend is None and "torch_npu" in sys.modules:
-        if torch._C._get_privateuse1_backend_name() == "npu":
+        if privateuse1_name() == "npu":
             from .ascend import Ascend
 
             install(Ascend())
