@@ -1,8 +1,6 @@
 """A fast, reproducible index_put_ for PyTorch, on CPUs and Ascend NPUs."""
 
-import importlib
-
-from . import _native, _unstable, _vmap, compile, npu, shipping, sim  # noqa: F401  (for their kernels)
+from . import _native, _sharded, _unstable, _vmap, compile, npu, shipping, sim  # noqa: F401  (for their kernels)
 from ._after_import import after_import
 from .drop_in import disable, drop_in_counts, enable, enabled
 from .dtypes import (
@@ -26,9 +24,10 @@ from .tiling import get_vec_tile_shapes, set_vec_tile_shapes, vec_tile_shapes
 
 __version__ = "0.1.0"
 
+# Each waits for the program to import what it is for. docs/install.md lists what they change.
+after_import(_unstable.EXPORT_READER, compile.format1.allow)
 after_import(_unstable.module_of("onnx_table"), shipping.join_onnx)
-# That import takes most of a second, so it is left to those who use it.
-after_import("torch.distributed.tensor", lambda: importlib.import_module("._sharded", __name__))
+after_import("torch.distributed.tensor", _sharded.join)
 
 __all__ = [
     "DT_BF16",

@@ -42,7 +42,8 @@ assert {program}
         "histogram() and in_child(lambda: histogram() and in_child(histogram))",
         # Without us, this parent would have started no threads.
         "histogram() and in_child(large_sum)",
-        # Only the child imports the package.
+        # Only the child uses the package, or even imports it.
+        "__import__('pypto_ext') and large_sum() and in_child(histogram)",
         "large_sum() and in_child(lambda: histogram() and in_child(histogram))",
     ],
 )

@@ -4,7 +4,6 @@ A write is traced as `x.copy_(index_put(x, ...))`, which is right under any back
 pass then makes it a write in place again. That part is imported when Inductor first meets a write.
 """
 
-from . import format1, tracing
+from . import format1, tracing  # noqa: F401
 
-format1.allow()
 tracing.watch()

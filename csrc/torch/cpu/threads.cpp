@@ -17,24 +17,28 @@ namespace {
 
 // GNU OpenMP's workers do not survive a fork, and a child that asks for them waits for ever. So the
 // forking thread ends its workers first, and either process starts new ones when it needs them.
-// That also spares PyTorch's own operators in the child a pool that only we had started.
+// That also spares PyTorch's own operators in the child a pool that only we had started. Nothing is
+// done until a call of ours first asks for threads.
 class ForkGuard {
  public:
+  static bool pool_is_lost() {
+    static const ForkGuard guard;
+    return pool_is_lost_.load(std::memory_order_relaxed);
+  }
+
+ private:
   ForkGuard() {
     void* const runtime = find_runtime();
     // LLVM's and Intel's runtimes, which have this, start afresh in a child by themselves.
     if (!runtime || dlsym(runtime, "__kmpc_fork_call")) return;
     // Older releases lack it.
     pause_ = reinterpret_cast<Pause>(dlsym(runtime, "omp_pause_resource_all"));
-    // Whatever ran before this library was loaded may have started workers.
+    // Whatever ran before the fork may have started workers.
     pool_is_lost_ = core::is_forked();
     pthread_atfork([] { paused_ = !pool_is_lost_ && pause_ && pause_(kSoftPause) == 0; }, nullptr,
                    [] { pool_is_lost_ = !paused_; });
   }
 
-  static bool pool_is_lost() { return pool_is_lost_.load(std::memory_order_relaxed); }
-
- private:
   using Pause = int (*)(int kind);
   static constexpr int kSoftPause = 1;
 
@@ -49,7 +53,7 @@ class ForkGuard {
   static inline Pause pause_ = nullptr;
   static inline thread_local bool paused_ = false;
   static inline std::atomic<bool> pool_is_lost_ = false;
-} const fork_guard;
+};
 
 // at::parallel_for is a template, so here it would call the OpenMP runtime of our compiler, which
 // need not be torch's. A TensorIterator runs the copy that is compiled into torch. Its operand has
