@@ -161,7 +161,7 @@ def run_seed(seed, with_code, reached):
         if fault and not with_code and fault.args[0] == "allocation":
             fault = fault_of(program, "pypto", reached)
     folds = calls_in(graphs)
-    kinds = ["gathered", "scaled", "_row_dots", "_put_matches", "_strict_indices"]
+    kinds = ["gathered", "scaled", "_row_dots", "_put_ties", "_strict_indices"]
     reached.update([*program.kinds, *(f"fold: {kind}" for kind in kinds if folds[kind])])
     if fault is None:
         return

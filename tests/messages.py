@@ -29,7 +29,7 @@ STEPS = {
     "number": ["({m} * 1.3)", "({m} * 2)", "({g} * w[:, 0].sum().detach().clamp(1, 2))"],
     "pointwise": ["{m}.relu()", "{m}.tanh()", "{m}.abs()", "(-{m})", "{g}.exp()", "({m} + c)"],
     "several gathers": ["({m} + {g})", "({g} - {m})", "({g} * {m})", "({g} * {g})"],
-    "matches": [
+    "ties": [
         "(({g} == {g}) * {g})",
         "(({target} == {source}) * {source})",
         "(({target} == {source}).to(dtype) * {source}.long())",

@@ -240,4 +240,4 @@ def test_a_published_model_trains_the_same_on_any_graph():
                 torch.testing.assert_close(gradients(compiled, *graph), first, rtol=0, atol=0)
             names = operators_run(lambda graph=graph: gradients(compiled, *graph))
         torch.testing.assert_close(first, gradients(model, *graph), rtol=1e-3, atol=1e-3)
-        assert (names.count("pypto::_row_dots"), names.count("pypto::_put_matches")) == (1, 2)
+        assert (names.count("pypto::_row_dots"), names.count("pypto::_put_ties")) == (1, 2)

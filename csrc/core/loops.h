@@ -17,10 +17,10 @@ enum class Loop : uint8_t {
   ShortFill,  // "Fill": all of a row takes one value
   Lines,      // a row of a line or more
   LinesFill,
-  Streamed,     // a row of a line or more, copied past the cache
-  Interleaved,  // long rows, several at a time
-  Read,         // a read of rows of a line or more
-  Scaled,       // a sum with an alpha
+  Streamed,  // a row of a line or more, copied past the cache
+  InTurns,   // long rows, several at a time
+  Read,      // a read of rows of a line or more
+  Scaled,    // a sum with an alpha
 
   // Over Fixed rows, reading and checking the indices on the way.
   Scatter,
@@ -31,9 +31,9 @@ enum class Loop : uint8_t {
   DenseGather,
 
   // With factors, over contiguous rows.
-  Weighted,         // a factor for all of a row, or for each run of it
+  Weighted,         // a factor for all of a row, or for each span of it
   Multiplied,       // a factor for each element
-  Matched,          // Factor::Match
+  Ties,             // Factor::Tie
   GeneralProducts,  // an element at a time, with any steps, and only into a stage
   Dots,
 
@@ -49,9 +49,9 @@ enum class Loop : uint8_t {
 
 inline constexpr const char* kLoopNames[] = {
     "general",       "fixed",    "strided",          "short",  "short_fill",   "lines",
-    "lines_fill",    "streamed", "interleaved",      "read",   "scaled",       "scatter",
+    "lines_fill",    "streamed", "in_turns",         "read",   "scaled",       "scatter",
     "dense_scatter", "padded",   "dense_padded",     "gather", "dense_gather", "weighted",
-    "multiplied",    "matched",  "general_products", "dots",   "precise",      "general_precise",
+    "multiplied",    "ties",     "general_products", "dots",   "precise",      "general_precise",
     "whole_table",   "divide",   "general_divide"};
 static_assert(std::size(kLoopNames) == int(Loop::GeneralDivide) + 1);
 
@@ -72,15 +72,15 @@ struct Row {
   // The rows of values follow one another with no gap.
   bool in_order = false;
   bool prefetch = false;
-  bool interleaves = false;
+  bool takes_turns = false;
   Signs negate_input = 0;
   Signs negate_values = 0;
   double alpha = 1;
-  // Element j takes the factor at (factor_phase + j) / factor_run * factor_step.
+  // Element j takes the factor at (factor_phase + j) / factor_span * factor_step.
   int64_t factor_step = 0;
-  int64_t factor_run = 1;
+  int64_t factor_span = 1;
   int64_t factor_phase = 0;
-  // For Factor::Match: from an element of input to its key.
+  // For Factor::Tie: from an element of input to its key.
   int64_t keys_distance = 0;
 };
 
@@ -167,7 +167,7 @@ constexpr auto with_common_float(Number number, Visit visit) {
   });
 }
 
-// visit(T{}), for Loop::Matched and Loop::Dots.
+// visit(T{}), for Loop::Ties and Loop::Dots.
 template <class Visit>
 constexpr auto with_plain_float(Number number, Visit visit) -> decltype(visit(float{})) {
   if (number != Number::Float && number != Number::Double) return {};

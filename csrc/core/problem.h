@@ -55,7 +55,7 @@ struct Sample {
   // Neighbouring positions select places that are near each other.
   bool local = false;
   // And mostly the very next one, as those of an arange do.
-  bool runs = false;
+  bool streaks = false;
   // Two threads' shares of the positions were found to select one place.
   bool shares_meet = false;
 };

@@ -33,7 +33,7 @@ struct Overwrite {
     return value;
   }
 
-  // False if the positions may be reduced in runs, and the runs' results then in their order.
+  // False if the positions may be reduced in parts, and the parts' results then in their order.
   static constexpr bool order_matters(Number /*number*/) { return true; }
 };
 

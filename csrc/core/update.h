@@ -26,7 +26,7 @@ enum class Factor : uint8_t {
   Given,  // a tensor that broadcasts to the selection
   // 1 where the key of the place equals that of the gathered value, and 0 elsewhere. Only for sums
   // of contiguous rows of plain floats, such as the gradient of an extreme needs.
-  Match,
+  Tie,
 };
 
 struct Update {

@@ -32,7 +32,7 @@ from .sizes import all_same, is_contiguous, same, same_beside, span_in, usual_by
 from .views import aten, operand, value
 
 _ops = torch.ops.pypto
-_PUT_MATCHES = _ops._put_matches.default
+_PUT_TIES = _ops._put_ties.default
 _PLAIN_FLOATS = (torch.float32, torch.float64)
 _PRODUCTS = (aten.mul.Tensor, aten.mul.Scalar)
 # A write with one of these has its values folded already, or means them as they are.
@@ -208,7 +208,7 @@ def _comparison(build: Builder, term: Node) -> tuple[Node, Node] | None:
     return (operand(term), operand(term, 1)) if are_tensors else None
 
 
-def _fold_matches(build: Builder, write: _Write) -> Node | None:
+def _fold_ties(build: Builder, write: _Write) -> Node | None:
     """The two sums in the gradient of an extreme: of the ties, and of their shares."""
     terms: Any = write.values.args if write.values.target is aten.mul.Tensor else [write.values]
     dtype = value(write.input).dtype
@@ -241,7 +241,7 @@ def _fold_matches(build: Builder, write: _Write) -> Node | None:
         ):
             continue
         sums = build(
-            _PUT_MATCHES,
+            _PUT_TIES,
             build.cast(write.input, wide),
             build.cast(keys.table, wide),
             keys.index,
@@ -263,8 +263,8 @@ def _fold(build: Builder, write: _Write) -> Node | None:
         return folded.build(build, **gathering)
     if "alpha" in write.options:
         return None
-    if matches := _fold_matches(build, write):
-        return matches
+    if ties := _fold_ties(build, write):
+        return ties
     if write.values.target in _PRODUCTS:
         return _fold_product(build, write)
     return _fold_past_view(build, write, source)
@@ -395,7 +395,7 @@ def fuse(graph: Graph, serial: bool) -> None:
             rules.store_operands(node)
     graph.eliminate_dead_code()
     for node in [
-        node for node in graph.nodes if writes.is_write(node) or node.target is _PUT_MATCHES
+        node for node in graph.nodes if writes.is_write(node) or node.target is _PUT_TIES
     ]:
         _pass_one_number(Builder(node, rules), node, 0)
         if node.target is writes.WRITE:

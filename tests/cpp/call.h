@@ -31,7 +31,7 @@ struct Call {
   // For an update that gathers: which of values' `positions` rows each position takes.
   std::vector<int64_t> values_index = {};
   // For Factor::Given: this many columns share one. It divides the width.
-  int64_t factor_run = 1;
+  int64_t factor_span = 1;
 };
 
 class Elements {
@@ -105,7 +105,7 @@ inline bool loop_over_positions(const Call& call, Elements& input, Elements& val
       if (update.factor != Factor::None) {
         const uint64_t factor =
             update.factor == Factor::Given
-                ? factors.get((row * call.width + column) / call.factor_run)
+                ? factors.get((row * call.width + column) / call.factor_span)
                 : reference::rounded(call.number, keys.get(at) == factors.get(from));
         value = reference::combined(Combine::Product, call.number, value, factor);
       }
@@ -132,7 +132,7 @@ auto with_cpu_call(const Call& call, Elements& input, Elements& values, const Ma
   const int64_t positions = std::ssize(call.index);
   const bool fills = call.update.source == Source::Fill;
   const int64_t columns = call.one_per_row ? 1 : call.width;
-  const int64_t run = call.factor_run, runs = call.width / run;
+  const int64_t run = call.factor_span, runs = call.width / run;
   const int64_t shape[] = {call.outer, positions, runs, run};
   const int64_t factor_strides[] = {positions * runs, runs, 1, 0};
   const int64_t step = !fills && !call.one_per_row;
@@ -197,7 +197,7 @@ inline void check(const Call& call, const Machine& machine) {
   const int64_t outer = call.update.factor == Factor::None ? 0 : call.outer;
   Elements factors(call.number, outer * std::ssize(call.index) * call.width);
   Elements keys(call.number, outer * call.rows * call.width * call.gap);
-  if (call.update.factor == Factor::Match) {
+  if (call.update.factor == Factor::Tie) {
     for (Elements* each : {&factors, &keys}) {
       for (int64_t i = 0; i < each->size(); ++i)
         each->set(i, reference::rounded(call.number, below(2)));

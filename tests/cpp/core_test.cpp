@@ -73,10 +73,10 @@ void derive(Call& call) {
   const bool contiguous = call.gap == 1 && call.outer == 1 && !call.one_per_row;
   if (update.gather && update.combine == Combine::Sum && contiguous && !call.precise &&
       with_plain_float(call.number, kExists) && below(2)) {
-    update.factor = Factor::Match;
+    update.factor = Factor::Tie;
   } else if (!update.gather || below(3) > 0) {
     update.factor = Factor::Given;
-    call.factor_run = std::gcd(call.width, one_of<int64_t>({1, 4, 11, 32, call.width}));
+    call.factor_span = std::gcd(call.width, one_of<int64_t>({1, 4, 11, 32, call.width}));
   }
 }
 
@@ -154,7 +154,7 @@ Call draw_call() {
 }
 
 // The calls here have one vector for an index, and plain layouts. tests/calls.py reaches these.
-const std::set<std::string> kNeedOtherShapes = {"folded",      "few_rows", "short_lines",
+const std::set<std::string> kNeedOtherShapes = {"elementwise", "few_rows", "short_lines",
                                                 "overlapping", "crossed",  "mask_lines"};
 
 void generated_calls(int64_t count, const Kernels& kernels) {

@@ -54,7 +54,7 @@ struct Drawn {
     problem.sample = {.order = Order(below(3)),
                       .touched = {0, below(2) ? kHuge : std::max<int64_t>(size(), 1)},
                       .local = below(3) == 0,
-                      .runs = below(3) == 0,
+                      .streaks = below(3) == 0,
                       .shares_meet = below(3) == 0};
     problem.values_step = 1;
     problem.self_overlap = wild && below(8) == 0;
@@ -106,7 +106,7 @@ void expect_sound(const Problem& problem, const Target& target, const Plan& plan
   EXPECT(!plan.load.empty() && std::ssize(plan.load) <= target.cores);
   if (target.npu || !problem.tile) EXPECT(plan.buffer_bytes <= target.buffer_bytes);
   const auto* npu = std::get_if<NpuSchedule>(&plan.schedule);
-  if (npu && written > 0 && !npu->layout.folded && problem.position_rank <= 3) {
+  if (npu && written > 0 && !npu->layout.elementwise && problem.position_rank <= 3) {
     EXPECT(npu->tiles == plan.num_tiles);
   }
   if (!target.npu && written > 0) {

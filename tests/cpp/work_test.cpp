@@ -27,7 +27,7 @@ Kernels counting_kernels() {
   static ScatterKernel scatter;
   static int64_t row_bytes;
   Kernels kernels = kReal;
-  kernels.locate = [](const IndexRun& run, int64_t count, bool first, int64_t* places) {
+  kernels.locate = [](const Entries& run, int64_t count, bool first, int64_t* places) {
     work[running].indices += count;
     return kReal.locate(run, count, first, places);
   };

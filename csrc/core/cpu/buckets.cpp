@@ -4,7 +4,7 @@
 // buckets, each bucket is given to one thread, and that thread takes its positions in their first
 // order:
 //
-//   tally:  each sorter reads its even share of the positions, checks them, keeps their places, and
+//   count:  each sorter reads its even share of the positions, checks them, keeps their places, and
 //           counts them by bucket. A bad index ends the call here, with nothing written
 //   share:  the buckets are laid end to end and cut into equal work (bucket_shares)
 //   deal:   each sorter appends a record for each of its positions to that bucket's list. Within a
@@ -45,7 +45,7 @@ class BucketSort {
         counts_(rule_.sorters * counts_per_sorter(rule_)) {}
 
   bool run() {
-    if (!tally()) return false;
+    if (!count()) return false;
     std::vector<int64_t> totals(buckets_);
     for (int64_t sorter = 0; sorter < rule_.sorters; ++sorter) {
       for (int64_t bucket = 0; bucket < buckets_; ++bucket) {
@@ -69,16 +69,17 @@ class BucketSort {
     return even_part(job_.layout().positions, rule_.sorters, sorter);
   }
 
-  bool tally() {
+  bool count() {
     std::atomic<bool> inside = true;
     job_.runtime().parallel(rule_.sorters, [&](int64_t sorter) {
       int64_t block[kBlockCapacity];
-      const auto count = [&](Range run) {
-        if (!locate(job_, run, block) && !job_.problem.update.skips()) return false;
-        job_.kernels().tally(block, run.size(), hash(), places() + run.begin, counts(sorter));
+      const auto visit = [&](Range batch) {
+        if (!locate(job_, batch, block) && !job_.problem.update.skips()) return false;
+        job_.kernels().count_buckets(block, batch.size(), hash(), places() + batch.begin,
+                                     counts(sorter));
         return true;
       };
-      if (!for_each_run(job_, share_of(sorter), job_.schedule.block, count)) inside = false;
+      if (!for_each_batch(job_, share_of(sorter), job_.schedule.block, visit)) inside = false;
     });
     return inside;
   }
@@ -129,29 +130,29 @@ class BucketSort {
       call.first = 0;
       call.values = reinterpret_cast<const char*>(pointers);
       call.values_step = sizeof(Pointer);
-      for_each_run(job_, share, job_.schedule.block, [&](Range run) {
-        make_pointers(run, pointers);
-        call.places = places() + run.begin;
-        call.count = run.size();
+      for_each_batch(job_, share, job_.schedule.block, [&](Range batch) {
+        make_pointers(batch, pointers);
+        call.places = places() + batch.begin;
+        call.count = batch.size();
         job_.kernels().deal(call);
         return true;
       });
     });
   }
 
-  void make_pointers(Range run, Pointer* pointers) const {
+  void make_pointers(Range batch, Pointer* pointers) const {
     const Derivation& how = job_.derivation;
     int64_t rows[kBlockCapacity];
-    locate_rows(job_, run, rows);
+    locate_rows(job_, batch, rows);
     // An entry that is outside is skipped, or has changed since it was checked.
-    for (int64_t i = 0; i < run.size(); ++i) {
-      pointers[i] = {.row = std::max(int32_t(rows[i]), 0), .rest = int32_t(run.begin + i)};
+    for (int64_t i = 0; i < batch.size(); ++i) {
+      pointers[i] = {.row = std::max(int32_t(rows[i]), 0), .rest = int32_t(batch.begin + i)};
     }
     if (!rule_.carries_factors) return;
     with_word(job_.problem.element_bytes(), [&]<class Word>(Word) {
       const int64_t step = how.factors_steps[0];
-      const char* const factors = how.factors + run.begin * step;
-      for (int64_t i = 0; i < run.size(); ++i) {
+      const char* const factors = how.factors + batch.begin * step;
+      for (int64_t i = 0; i < batch.size(); ++i) {
         prefetch(factors, (i + kBlockCapacity) * step);
         std::memcpy(&pointers[i].rest, factors + i * step, std::min(sizeof(Word), sizeof(int32_t)));
       }
@@ -200,15 +201,15 @@ class BucketSort {
     }
   }
 
-  // The records are an int32 index tensor interleaved with its values.
+  // The records are an int32 index tensor, with its values between the entries.
   void write_carried(Range list) const {
     const char* const first = records_ + list.begin * record_bytes_;
-    const IndexRun places{.data = first,
-                          .step = record_bytes_,
-                          .type = Number::Int32,
-                          .size = job_.layout().places,
-                          .stride = job_.unit_bytes(),
-                          .outside = Outside::Refuse};
+    const Entries places{.data = first,
+                         .step = record_bytes_,
+                         .type = Number::Int32,
+                         .size = job_.layout().places,
+                         .stride = job_.unit_bytes(),
+                         .outside = Outside::Refuse};
     const Scatter call{.input = job_.input,
                        .values = first + kPlaceBytes,
                        .values_step = record_bytes_,

@@ -7,8 +7,9 @@
 namespace pypto::core {
 namespace {
 
-// What follows the positions beside the indices. kFolded is input itself, in a folded layout.
-enum Walker : size_t { kValues, kFolded, kFactors, kGather, kWalkers };
+// What follows the positions beside the indices. kElements is input itself, in an elementwise
+// layout.
+enum Walker : size_t { kValues, kElements, kFactors, kGather, kWalkers };
 
 }  // namespace
 
@@ -41,9 +42,8 @@ void CpuCall::lay_out_positions() {
         return shape.broadcast_stride(std::ssize(problem_.shape), dim) * problem_.value_bytes;
       };
       if (k == count + kValues) return step(operands_.values_shape, update.gather.has_value());
-      if (k == count + kFolded) return 0;
-      if (k == count + kFactors)
-        return step(operands_.factors_shape, update.factor == Factor::Match);
+      if (k == count + kElements) return 0;
+      if (k == count + kFactors) return step(operands_.factors_shape, update.factor == Factor::Tie);
       if (k == count + kGather) {
         return operands_.gather_shape.broadcast_stride(rank, i) * size_of(operands_.gather_type);
       }
@@ -53,10 +53,10 @@ void CpuCall::lay_out_positions() {
       return stride * problem_.indexed[k].index_bytes();
     });
   }
-  if (layout.folded) {
+  if (layout.elementwise) {
     for (const Axis& axis : layout.strips()) {
       grid_.add(axis.size, [&](size_t k) -> int64_t {
-        if (k == count + kFolded) return axis.input_stride;
+        if (k == count + kElements) return axis.input_stride;
         if (k == count + kFactors) return axis.factor_stride * problem_.element_bytes();
         return k == count + kValues ? axis.values_stride * problem_.element_bytes() : 0;
       });
@@ -64,12 +64,12 @@ void CpuCall::lay_out_positions() {
   }
   for (size_t k = 0; k < count; ++k) {
     const IndexedAxis& axis = problem_.indexed[k];
-    indices_[k] = {.run = {.data = static_cast<const char*>(operands_.indices[k].data),
-                           .step = grid_.steps(k).back(),
-                           .type = axis.type,
-                           .size = axis.size,
-                           .stride = layout.units_between(axis),
-                           .outside = problem_.update.outside},
+    indices_[k] = {.entries = {.data = static_cast<const char*>(operands_.indices[k].data),
+                               .step = grid_.steps(k).back(),
+                               .type = axis.type,
+                               .size = axis.size,
+                               .stride = layout.units_between(axis),
+                               .outside = problem_.update.outside},
                    .steps = grid_.steps(k).data()};
   }
 }
@@ -85,7 +85,7 @@ void CpuCall::list_masks() {
     offsets_of_masks_.push_back(mask_offsets(mask, index.count, index.input_strides,
                                              axis.input_stride / problem_.parts(), axis.type,
                                              machine_));
-    indices_[k].run.data = offsets_of_masks_.back().get();
+    indices_[k].entries.data = offsets_of_masks_.back().get();
   }
 }
 
@@ -119,12 +119,12 @@ Derivation CpuCall::derivation() const {
   };
   how.values_pitch = pitch(operands_.values_shape);
   how.factors_pitch = pitch(operands_.factors_shape);
-  how.index = {.run = {.data = static_cast<const char*>(operands_.gather_data),
-                       .step = grid_.steps(count + kGather).back(),
-                       .type = operands_.gather_type,
-                       .size = operands_.values_shape.sizes[problem_.position_dim],
-                       .stride = 0,
-                       .outside = *update.gather},
+  how.index = {.entries = {.data = static_cast<const char*>(operands_.gather_data),
+                           .step = grid_.steps(count + kGather).back(),
+                           .type = operands_.gather_type,
+                           .size = operands_.values_shape.sizes[problem_.position_dim],
+                           .stride = 0,
+                           .outside = *update.gather},
                .steps = grid_.steps(count + kGather).data()};
   return how;
 }
@@ -132,7 +132,7 @@ Derivation CpuCall::derivation() const {
 Job CpuCall::job(int64_t part, const Tally* tally) const {
   const size_t count = operands_.indices.size();
   const int64_t size = problem_.element_bytes();
-  const bool folded = schedule_.layout.folds_strips();
+  const bool elementwise = schedule_.layout.lists_strips();
   const IndexData& first = operands_.indices.front();
   return {.problem = problem_,
           .schedule = schedule_,
@@ -143,11 +143,11 @@ Job CpuCall::job(int64_t part, const Tally* tally) const {
           .indices = {indices_.data(), count},
           .position_sizes = grid_.sizes(),
           .values_steps = grid_.steps(count + kValues).data(),
-          .values_step = problem_.values_step && !folded
+          .values_step = problem_.values_step && !elementwise
                              ? std::optional(*problem_.values_step * size)
                              : std::nullopt,
           .derivation = derivation(),
-          .folded_steps = folded ? grid_.steps(count + kFolded).data() : nullptr,
+          .element_steps = elementwise ? grid_.steps(count + kElements).data() : nullptr,
           .mask = {.data = static_cast<const uint8_t*>(first.data), .shape = first.shape},
           .strides_under_mask = first.input_strides,
           .shares = shares_,

@@ -11,7 +11,7 @@ namespace pypto::core {
 
 // The ways through a strategy that its name does not tell.
 enum class Path : uint8_t {
-  Folded,
+  Elementwise,
   Mask,
   SharedLists,
   SeparateLists,
@@ -30,7 +30,7 @@ enum class Path : uint8_t {
   HashedSieve,
   ShortLines,
   PartOfTable,
-  Run,
+  Streak,
   Overlapping,
   Crossed,
   MaskLines,
@@ -39,10 +39,10 @@ enum class Path : uint8_t {
 };
 
 inline constexpr const char* kPathNames[] = {
-    "folded",        "mask",           "shared_lists", "separate_lists", "carried",
+    "elementwise",   "mask",           "shared_lists", "separate_lists", "carried",
     "parted_bucket", "several_passes", "no_tally",     "counts",         "hashed_counts",
     "read",          "few_rows",       "gathered",     "staged",         "pointers",
-    "sieve",         "hashed_sieve",   "short_lines",  "part_of_table",  "run",
+    "sieve",         "hashed_sieve",   "short_lines",  "part_of_table",  "streak",
     "overlapping",   "crossed",        "mask_lines",   "staged_precise", "listed"};
 static_assert(std::size(kPathNames) == int(Path::Listed) + 1);
 

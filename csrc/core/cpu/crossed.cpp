@@ -114,7 +114,7 @@ void move_elements(char* stage, char* input, const Batch& batch, const int64_t* 
   }
 }
 
-// As write_part, for rows of one element, where positions [begin, begin + count) stand in for a
+// As write_part, for rows of one element, where positions [begin, begin + count) take the part of a
 // row.
 void write_elements(const Job& job, char* input, const Block& block, const Batch& batch,
                     int64_t begin, int64_t count) {

@@ -8,7 +8,7 @@ namespace pypto::core {
 namespace {
 
 bool dot_block(const Dots& call, const Machine& machine, Range block) {
-  const auto find_rows = [&](IndexRun index, int64_t* rows) {
+  const auto find_rows = [&](Entries index, int64_t* rows) {
     index.data += block.begin * index.step;
     return machine.kernels.locate(index, block.size(), /*first=*/true, rows) ||
            index.outside == Outside::Skip;
@@ -22,16 +22,16 @@ bool dot_block(const Dots& call, const Machine& machine, Range block) {
     others[kept] = others[i];
     kept += ones[i] != kNowhere && others[i] != kNowhere;
   }
-  const int64_t size = size_of(call.number), pitch = call.runs * size;
+  const int64_t size = size_of(call.number), pitch = call.spans * size;
   if (kept < block.size()) std::memset(call.result + block.begin * pitch, 0, block.size() * pitch);
   machine.kernels.dots(call.number)({.base = call.result, .numbers = positions, .scale = pitch},
                                     {.base = call.one.data, .numbers = ones, .scale = 1},
                                     {.base = call.other.data, .numbers = others, .scale = 1}, kept,
-                                    {.length = call.runs * call.length,
+                                    {.length = call.spans * call.length,
                                      .input_step = size,
                                      .values_step = size,
                                      .ahead_bytes = machine.target.thresholds.ahead_bytes,
-                                     .factor_run = call.length});
+                                     .factor_span = call.length});
   return true;
 }
 
@@ -39,7 +39,7 @@ bool dot_block(const Dots& call, const Machine& machine, Range block) {
 
 bool run_dots(const Dots& call, const Machine& machine) {
   if (machine.census) machine.census->count(Loop::Dots);
-  const int64_t row_bytes = call.runs * call.length * size_of(call.number);
+  const int64_t row_bytes = call.spans * call.length * size_of(call.number);
   const int64_t threads = threads_for(call.positions, row_bytes, machine.target);
   const int64_t length = std::min(machine.target.thresholds.block_positions, kBlockCapacity);
   std::atomic<bool> inside = true;

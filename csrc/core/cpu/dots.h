@@ -1,4 +1,4 @@
-// The gradient of a scale that a run of a row shares.
+// The gradient of a scale that a span of a row shares.
 #pragma once
 
 #include "core/cpu/machine.h"
@@ -9,10 +9,10 @@ namespace pypto::core {
 //
 // That is 0 where a position is skipped. The number is a plain float, and no size is 0.
 struct Dots {
-  // Contiguous rows of `runs` times `length`. The index's stride is in bytes.
+  // Contiguous rows of `spans` times `length`. The index's stride is in bytes.
   struct Table {
     const char* data;
-    IndexRun index;
+    Entries index;
   };
 
   Number number;
@@ -20,7 +20,7 @@ struct Dots {
   Table other;
   char* result;
   int64_t positions;
-  int64_t runs;
+  int64_t spans;
   int64_t length;
 };
 

@@ -46,8 +46,8 @@ void start_places(const Job& job) {
     const Range columns = column_share(job.schedule, thread);
     if (columns.size() == 0) return;
     Block block;
-    for_each_run(job, {0, job.layout().positions}, job.schedule.block, [&](Range run) {
-      if (read_block(job, run, block) && block.count > 0) start(block, columns);
+    for_each_batch(job, {0, job.layout().positions}, job.schedule.block, [&](Range batch) {
+      if (read_block(job, batch, block) && block.count > 0) start(block, columns);
       return true;
     });
   });

@@ -10,7 +10,7 @@ namespace pypto::core {
 bool run_few_rows(const FewRows& call, const Machine& machine) {
   int64_t places[kBlockCapacity], positions[kBlockCapacity];
   bool inside = true;
-  for (const IndexRun& index : call.indices) {
+  for (const Entries& index : call.indices) {
     inside = machine.kernels.locate(index, call.positions, &index == call.indices.data(), places);
   }
   if (!inside && !call.update.skips()) return false;

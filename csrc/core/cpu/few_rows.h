@@ -16,7 +16,7 @@ struct FewRows {
   // values is one number.
   bool fills;
   // Their strides count rows.
-  std::span<const IndexRun> indices;
+  std::span<const Entries> indices;
   int64_t strips;
   int64_t places;
   int64_t positions;

@@ -7,9 +7,10 @@
 
 namespace pypto::core {
 
-// An index tensor. `run.stride` counts Layout::unit; `run.step` is that of the last dimension.
+// An index tensor. `entries.stride` counts Layout::unit; `entries.step` is that of the last
+// dimension.
 struct IndexOperand {
-  IndexRun run;
+  Entries entries;
   // In bytes, for each position dimension.
   const int64_t* steps;
 };
@@ -21,7 +22,7 @@ struct Derivation {
   // Between the rows that it selects, of values and of their keys.
   int64_t values_pitch;
   int64_t factors_pitch;
-  // For Factor::Match, the keys of values.
+  // For Factor::Tie, the keys of values.
   const char* factors;
   const int64_t* factors_steps;
   int64_t keys_distance;
@@ -61,8 +62,8 @@ struct Job {
   // values' one step from position to position, if it has one.
   std::optional<int64_t> values_step;
   Derivation derivation;
-  // For a folded layout: the units that each position dimension adds to the place.
-  const int64_t* folded_steps;
+  // For an elementwise layout: the units that each position dimension adds to the place.
+  const int64_t* element_steps;
   // For Strategy::MaskFill: the mask, and input's strides along it.
   Mask mask;
   Sizes strides_under_mask;

@@ -34,7 +34,7 @@ RowsKernel rows_kernel(const Job& job, const Problem& problem, const Row& row, S
 FactorKernel factor_kernel(const Job& job, const Row& row) {
   const Update& update = job.problem.update;
   const std::optional<Loop> loop = factor_loop(job.problem, update.combine, row);
-  if (update.factor == Factor::Match && !loop) throw Refusal("matched rows must be contiguous");
+  if (update.factor == Factor::Tie && !loop) throw Refusal("the rows of ties must be contiguous");
   return loop ? with_factors(job, *loop, update.combine) : nullptr;
 }
 
@@ -45,8 +45,8 @@ FactorKernel stage_kernel(const Job& job, const Row& row) {
 
 ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_count) {
   const int64_t row_bytes = job.layout().row.size * job.problem.element_bytes();
-  const IndexRun& first = call.indices[0];
-  const IndexRun& last = call.indices[index_count - 1];
+  const Entries& first = call.indices[0];
+  const Entries& last = call.indices[index_count - 1];
   const bool dense = call.values_step == row_bytes && last.stride == row_bytes &&
                      first.step == size_of(first.type) && last.step == first.step;
   Update update = job.problem.update;

@@ -42,7 +42,7 @@ Range hull_of(const int64_t* places, int64_t count) {
 Range joined(Range a, Range b) { return {std::min(a.begin, b.begin), std::max(a.end, b.end)}; }
 
 // How many of the places, from the first, go up or down by `step` each.
-int64_t run_length(const int64_t* places, int64_t count, int64_t step) {
+int64_t streak_length(const int64_t* places, int64_t count, int64_t step) {
   int64_t breaks = 0;
   for (int64_t i = 1; i < count; ++i) breaks |= (places[i] - places[i - 1]) ^ step;
   if (breaks == 0) return count;
@@ -51,7 +51,7 @@ int64_t run_length(const int64_t* places, int64_t count, int64_t step) {
   return length;
 }
 
-// 1 or -1 if the places start as a run that the planner can use, and otherwise 0.
+// 1 or -1 if the places start as a streak that the planner can use, and otherwise 0.
 int64_t step_of(const Job& job, const int64_t* places, int64_t count) {
   const int64_t step = count > 1 ? places[1] - places[0] : 0;
   return step == 1 || (step == -1 && job.layout().row.size == 1) ? step : 0;
@@ -71,13 +71,13 @@ void append(Stretches& stretches, const Stretch& next) {
   stretches.push_back(next);
 }
 
-// Takes runs from the front of a block for as long as it has them, and then the rest as it is.
+// Takes streaks from the front of a block for as long as it has them, and then the rest as it is.
 void append_block(const Job& job, Range block, const int64_t* places, int64_t least,
                   Stretches& stretches) {
   for (bool first = true; least > 0 && block.size() > 0; first = false) {
     const int64_t step = step_of(job, places, block.size());
-    const int64_t length = step == 0 ? 1 : run_length(places, block.size(), step);
-    // A run may have begun in the block before, or go on in the next.
+    const int64_t length = step == 0 ? 1 : streak_length(places, block.size(), step);
+    // A streak may have begun in the block before, or go on in the next.
     if (length < least && !first && length < block.size()) break;
     const auto [lowest, highest] = std::minmax(places[0], places[length - 1]);
     append(stretches, {.positions = {block.begin, block.begin + length},
@@ -99,7 +99,7 @@ Sample sample_indices(const Job& job) {
   const int64_t length = std::clamp<int64_t>(positions / windows, 1, t.window_positions);
   Range touched{kHuge, 0}, previous{};
   bool rises = true, falls = true;
-  int64_t seen = 0, close = 0, running = 0;
+  int64_t seen = 0, close = 0, streaking = 0;
   for (int64_t i = 0; i < windows; ++i) {
     int64_t places[kBlockCapacity];
     const int64_t count = std::min(length, kBlockCapacity);
@@ -116,11 +116,11 @@ Sample sample_indices(const Job& job) {
     const bool telling = inside && count > 1;
     close += telling && times(hull.size() - 1, job.unit_bytes()) <= t.local_bytes;
     const int64_t step = telling ? step_of(job, places, count) : 0;
-    running += step != 0 && run_length(places, count, step) == count;
+    streaking += step != 0 && streak_length(places, count, step) == count;
   }
   if (seen < 2) return {};
   const auto most = [&](int64_t count) { return 4 * count >= 3 * windows; };
-  Sample sample{.touched = touched, .local = most(close), .runs = most(running)};
+  Sample sample{.touched = touched, .local = most(close), .streaks = most(streaking)};
   if (!rises && !falls) return sample;
   const int64_t place = place_at(job, positions / 4);
   const bool constant = place != kNowhere && place == place_at(job, positions / 4 * 3);
@@ -144,12 +144,12 @@ std::vector<Stretches> survey(const Job& job, const Survey& how) {
   job.runtime().parallel(threads, [&](int64_t thread) {
     int64_t places[kBlockCapacity];
     Stretches own;
-    const auto read = [&](Range run) {
-      const bool inside = locate(job, run, places);
-      append_block(job, run, places, inside ? how.min_run : 0, own);
+    const auto read = [&](Range batch) {
+      const bool inside = locate(job, batch, places);
+      append_block(job, batch, places, inside ? how.min_streak : 0, own);
       return inside || job.problem.update.skips();
     };
-    if (!for_each_run(job, {cuts[thread], cuts[thread + 1]}, job.schedule.block, read))
+    if (!for_each_batch(job, {cuts[thread], cuts[thread + 1]}, job.schedule.block, read))
       valid = false;
     shares[thread] = std::move(own);
   });

@@ -21,12 +21,12 @@ inline Row whole_row(const Job& job) {
           .values_step = row.values_stride * job.problem.element_bytes(),
           .ahead_bytes = job.thresholds().ahead_bytes,
           .prefetch = job.schedule.prefetch,
-          .interleaves = job.schedule.interleaves,
+          .takes_turns = job.schedule.takes_turns,
           .negate_input = job.negation.input,
           .negate_values = job.negation.values,
           .alpha = job.problem.update.alpha,
           .factor_step = row.factor_stride * job.problem.element_bytes(),
-          .factor_run = job.layout().factor_run,
+          .factor_span = job.layout().factor_span,
           .keys_distance = job.derivation.keys_distance};
 }
 
@@ -35,7 +35,7 @@ template <class Visit>
 void for_each_piece(const Job& job, Range columns, Visit visit) {
   const Layout& layout = job.layout();
   const int64_t width = layout.row.size;
-  const int rank = layout.folded ? 0 : layout.strip_rank;
+  const int rank = layout.elementwise ? 0 : layout.strip_rank;
   Piece piece{.input_offset = 0,
               .values_offset = 0,
               .factors_offset = 0,
@@ -65,9 +65,9 @@ void for_each_piece(const Job& job, Range columns, Visit visit) {
         std::min({width - within, columns.end - piece.column, job.schedule.tile.columns});
     piece.input_offset = input_start + within * piece.row.input_step;
     piece.values_offset = values_start + within * piece.row.values_step;
-    const int64_t runs = layout.factor_run == 1 ? within : within / layout.factor_run;
-    piece.factors_offset = factors_start + runs * piece.row.factor_step;
-    piece.row.factor_phase = within - runs * layout.factor_run;
+    const int64_t spans = layout.factor_span == 1 ? within : within / layout.factor_span;
+    piece.factors_offset = factors_start + spans * piece.row.factor_step;
+    piece.row.factor_phase = within - spans * layout.factor_span;
     visit(piece);
     piece.column += piece.row.length;
     within += piece.row.length;

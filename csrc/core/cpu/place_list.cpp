@@ -70,11 +70,13 @@ std::optional<int64_t> list_as(const Job& job, Place* entries, bool last_only) {
   std::atomic<int64_t> outside = 0;
   job.runtime().parallel(checkers, [&](int64_t checker) {
     int64_t places[kBlockCapacity];
-    for_each_run(job, even_part(positions, checkers, checker), job.schedule.block, [&](Range run) {
-      if (!locate(job, run, places)) outside += std::count(places, places + run.size(), kNowhere);
-      std::copy_n(places, run.size(), entries + run.begin);
-      return true;
-    });
+    for_each_batch(job, even_part(positions, checkers, checker), job.schedule.block,
+                   [&](Range batch) {
+                     if (!locate(job, batch, places))
+                       outside += std::count(places, places + batch.size(), kNowhere);
+                     std::copy_n(places, batch.size(), entries + batch.begin);
+                     return true;
+                   });
   });
   if (outside > 0 && !job.problem.update.skips()) return std::nullopt;
   if (!last_only) return outside;

@@ -4,7 +4,7 @@
 // dimension along which it changes. For rows [n, 1] and columns [n, 2]:
 //
 //   level 1:  n places, from rows
-//   level 2:  each of those twice, plus columns, which is one run of 2n entries
+//   level 2:  each of those twice, plus columns, which is one line of 2n entries
 //
 // So a short last dimension costs no call and no division for each of its lines.
 #include "core/cpu/positions.h"
@@ -100,33 +100,34 @@ class Locator {
   }
 
   bool add(const IndexOperand& index, Sizes sizes, Range range, bool first, int64_t* places) const {
-    IndexRun run = index.run;
-    run.step = index.steps[sizes.size() - 1];
+    Entries entries = index.entries;
+    entries.step = index.steps[sizes.size() - 1];
     if (is_in_line(sizes, index.steps)) {
-      run.data += range.begin * run.step;
-      return job_.kernels().locate(run, range.size(), first, places);
+      entries.data += range.begin * entries.step;
+      return job_.kernels().locate(entries, range.size(), first, places);
     }
     if (is_short(sizes.back())) return add_short_lines(index, sizes, range, places);
     bool inside = true;
     for_each_line(sizes, range, [&](int64_t position, int64_t count) {
-      run.data = index.run.data + offset_at(sizes, index.steps, position);
-      inside &= job_.kernels().locate(run, count, first, places + (position - range.begin));
+      entries.data = index.entries.data + offset_at(sizes, index.steps, position);
+      inside &= job_.kernels().locate(entries, count, first, places + (position - range.begin));
     });
     return inside;
   }
 
-  // Copies the entries into one run.
+  // Copies the entries into one line.
   bool add_short_lines(const IndexOperand& index, Sizes sizes, Range range, int64_t* places) const {
     job_.note(Path::ShortLines);
     int64_t where[kBlockCapacity];
     offsets(sizes, index.steps, range, where);
-    return with_word(size_of(index.run.type), [&]<class Word>(Word) {
-      Word entries[kBlockCapacity];
-      for (int64_t i = 0; i < range.size(); ++i) entries[i] = load<Word>(index.run.data + where[i]);
-      IndexRun run = index.run;
-      run.data = reinterpret_cast<const char*>(entries);
-      run.step = sizeof(Word);
-      return job_.kernels().locate(run, range.size(), /*first=*/false, places);
+    return with_word(size_of(index.entries.type), [&]<class Word>(Word) {
+      Word copies[kBlockCapacity];
+      for (int64_t i = 0; i < range.size(); ++i)
+        copies[i] = load<Word>(index.entries.data + where[i]);
+      Entries entries = index.entries;
+      entries.data = reinterpret_cast<const char*>(copies);
+      entries.step = sizeof(Word);
+      return job_.kernels().locate(entries, range.size(), /*first=*/false, places);
     });
   }
 
@@ -147,8 +148,8 @@ bool check_entries(const Job& job, const Locator& locator, int64_t entries) {
   std::atomic<bool> inside = true;
   job.runtime().parallel(checkers, [&](int64_t checker) {
     int64_t places[kBlockCapacity];
-    const auto check = [&](Range run) { return locator.locate(run, places); };
-    if (!for_each_run(job, even_part(entries, checkers, checker), job.schedule.block, check)) {
+    const auto check = [&](Range batch) { return locator.locate(batch, places); };
+    if (!for_each_batch(job, even_part(entries, checkers, checker), job.schedule.block, check)) {
       inside = false;
     }
   });
@@ -164,7 +165,7 @@ bool check_alone(const Job& job, const IndexOperand& index) {
     own.add(job.position_sizes[dim], [&](size_t /*operand*/) { return index.steps[dim]; });
     entries *= job.position_sizes[dim];
   }
-  const IndexOperand alone{.run = index.run, .steps = own.steps(0).data()};
+  const IndexOperand alone{.entries = index.entries, .steps = own.steps(0).data()};
   return check_entries(job, {job, own.sizes(), {&alone, 1}, nullptr}, entries);
 }
 
@@ -173,9 +174,9 @@ bool check_alone(const Job& job, const IndexOperand& index) {
 bool locate(const Job& job, Range positions, int64_t* places) {
   const Locator locator = locator_of(job);
   const bool inside = locator.locate(positions, places);
-  if (!job.folded_steps) return inside;
+  if (!job.element_steps) return inside;
   int64_t within[kBlockCapacity];
-  locator.offsets(job.position_sizes, job.folded_steps, positions, within);
+  locator.offsets(job.position_sizes, job.element_steps, positions, within);
   for (int64_t i = 0; i < positions.size(); ++i) {
     places[i] = (places[i] + within[i]) | places[i] >> 63;
   }

@@ -16,7 +16,7 @@ struct Block {
 // Calls visit(Range) on pieces of at most `length` positions that cross no view, until it returns
 // false.
 template <class Visit>
-bool for_each_run(const Job& job, Range positions, int64_t length, Visit visit) {
+bool for_each_batch(const Job& job, Range positions, int64_t length, Visit visit) {
   const int64_t view = job.schedule.view;
   for (int64_t begin = positions.begin; begin < positions.end;) {
     const int64_t view_end = begin < view ? view : (begin / view + 1) * view;

@@ -130,7 +130,7 @@ void PreciseSums::add(const Block& block, Range columns) {
                    .numbers = slots_.places() + known,
                    .scale = job_.unit_bytes()},
                   fresh_count, between(row, {.step = sum_bytes}, input_side(row)));
-    sources.for_each_run(
+    sources.for_each_batch(
         piece, [&](int64_t first, int64_t count, Rows<const char> from, const Row& given) {
           const Rows<char> to{.base = sums, .numbers = slots + first, .scale = slot_bytes};
           const Row adding = between(row, {.step = sum_bytes}, values_side(given));

@@ -24,11 +24,11 @@ bool has_consecutive_positions(const Block& block) {
 }
 
 // The entries at these multiples of `step`.
-void read_entries(const IndexRun& run, const int64_t* at, int64_t step, int64_t count,
+void read_entries(const Entries& entries, const int64_t* at, int64_t step, int64_t count,
                   int64_t* rows) {
-  const bool inside = with_integer(run.type, [&]<class Index>(Index) {
-    const char* const data = run.data;
-    const uint64_t size = run.size;
+  const bool inside = with_integer(entries.type, [&]<class Index>(Index) {
+    const char* const data = entries.data;
+    const uint64_t size = entries.size;
     uint64_t highest = 0;
     for (int64_t i = 0; i < count; ++i) {
       const auto entry = int64_t(load<Index>(data + at[i] * step));
@@ -44,7 +44,7 @@ void read_entries(const IndexRun& run, const int64_t* at, int64_t step, int64_t 
 }  // namespace
 
 bool locate_rows(const Job& job, Range positions, int64_t* rows) {
-  IndexRun index = job.derivation.index.run;
+  Entries index = job.derivation.index.entries;
   index.data += positions.begin * index.step;
   index.stride = 1;
   return job.kernels().locate(index, positions.size(), /*first=*/true, rows);
@@ -57,7 +57,7 @@ Sources::Sources(const Job& job, const Block& block)
       factors_{.base = job.derivation.factors, .numbers = block.from, .scale = 0} {
   const Update& update = job.problem.update;
   if (!update.derives()) return;
-  if (job.position_sizes.size() > 1 || job.layout().folds_strips()) {
+  if (job.position_sizes.size() > 1 || job.layout().lists_strips()) {
     walk_grid(block);
     return;
   }
@@ -68,7 +68,7 @@ Sources::Sources(const Job& job, const Block& block)
   if (has_consecutive_positions(block)) {
     require_unchanged(locate_rows(job, {block.from[0], block.from[0] + count_}, for_values_));
   } else {
-    read_entries(how.index.run, block.from, how.index.steps[0], count_, for_values_);
+    read_entries(how.index.entries, block.from, how.index.steps[0], count_, for_values_);
   }
   take_rows();
 }
@@ -100,7 +100,7 @@ Sources::Sources(const Job& job, const char* records, Block& block)
 void Sources::take_rows() {
   const Derivation& how = job_.derivation;
   values_ = {.base = job_.values, .numbers = for_values_, .scale = how.values_pitch};
-  if (job_.problem.update.factor != Factor::Match) return;
+  if (job_.problem.update.factor != Factor::Tie) return;
   factors_ = {.base = how.factors, .numbers = for_values_, .scale = how.factors_pitch};
 }
 
@@ -114,11 +114,11 @@ void Sources::walk_grid(const Block& block) {
     int64_t row = 0;
     if (update.gather) {
       const int64_t at = offset(how.index.steps, i);
-      read_entries(how.index.run, &at, /*step=*/1, /*count=*/1, &row);
+      read_entries(how.index.entries, &at, /*step=*/1, /*count=*/1, &row);
     }
     for_values_[i] = offset(job_.values_steps, i) + row * how.values_pitch;
     for_factors_[i] = offset(how.factors_steps, i);
-    if (update.factor == Factor::Match) for_factors_[i] += row * how.factors_pitch;
+    if (update.factor == Factor::Tie) for_factors_[i] += row * how.factors_pitch;
   }
   values_ = {.base = job_.values, .numbers = for_values_, .scale = 1};
   factors_ = {.base = how.factors, .numbers = for_factors_, .scale = 1};
@@ -132,7 +132,7 @@ Rows<const char> Sources::factors(const Piece& piece) const {
   return {factors_.base + piece.factors_offset, factors_.numbers, factors_.scale};
 }
 
-void Sources::for_each_run(const Piece& piece, const Take& take) const {
+void Sources::for_each_batch(const Piece& piece, const Take& take) const {
   if (job_.problem.update.factor == Factor::None) {
     return take(0, count_, values(piece), piece.row);
   }

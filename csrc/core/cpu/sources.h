@@ -30,10 +30,10 @@ class Sources {
   Rows<const char> values(const Piece& piece) const;
   Rows<const char> factors(const Piece& piece) const;
 
-  // Calls take(first, count, rows, row) for runs of the block, in order. The rows are what those
+  // Calls take(first, count, rows, row) for batches of the block, in order. The rows are what those
   // positions give, with any factors applied, and lie as `row` says.
   using Take = std::function<void(int64_t, int64_t, Rows<const char>, const Row&)>;
-  void for_each_run(const Piece& piece, const Take& take) const;
+  void for_each_batch(const Piece& piece, const Take& take) const;
 
  private:
   // Once for_values_ holds the entries of values_index.

@@ -42,12 +42,12 @@ bool by_list(const Job& job) {
   if (!list_places(job, {.entries = places.get(), .type = Number::Int32, .last_only = false})) {
     return false;
   }
-  const IndexOperand list{.run = {.data = places.get(),
-                                  .step = kPlaceBytes,
-                                  .type = Number::Int32,
-                                  .size = job.layout().places,
-                                  .stride = 1,
-                                  .outside = Outside::Refuse},
+  const IndexOperand list{.entries = {.data = places.get(),
+                                      .step = kPlaceBytes,
+                                      .type = Number::Int32,
+                                      .size = job.layout().places,
+                                      .stride = 1,
+                                      .outside = Outside::Refuse},
                           .steps = &kPlaceBytes};
   Job listed = job;
   listed.indices = {&list, 1};
@@ -63,7 +63,7 @@ bool by_columns(const Job& job) {
 }
 
 //   each thread, for each of its stretches:
-//     write a run of places as one long row, and any others by their indices
+//     write a streak of places as one long row, and any others by their indices
 //
 // The survey has checked the indices, and on threads that no place is in two shares.
 bool by_ranges(const Job& job) {
@@ -72,7 +72,7 @@ bool by_ranges(const Job& job) {
     for (const Stretches& share : job.shares.subspan(own.begin, own.size())) {
       for (const Stretch& stretch : share) {
         if (stretch.step != 0) {
-          writer.write_run(stretch);
+          writer.write_streak(stretch);
         } else if (!writer.write_positions(stretch.positions, all_columns(job))) {
           return false;
         }
@@ -116,7 +116,7 @@ bool run_strategy(const Job& job) {
 
 bool execute(const Job& job) {
   job.note(job.schedule);
-  job.note(Path::Folded, job.layout().folds_strips());
+  job.note(Path::Elementwise, job.layout().lists_strips());
   job.note(Path::Overlapping, job.layout().overlapping);
   job.note(Path::Mask, job.problem.mask_bytes > 0 && job.schedule.strategy != Strategy::MaskFill);
   job.note(Path::Gathered, job.problem.update.gather.has_value());

@@ -80,8 +80,8 @@ class Tables {
       return Writer(job_, table).write_positions(positions, all_columns());
     job_.note(Path::PartOfTable);
     std::vector<IndexOperand> indices(job_.indices.begin(), job_.indices.end());
-    indices[0].run.size = *job_.schedule.table_rows;
-    indices[0].run.outside = Outside::Refuse;
+    indices[0].entries.size = *job_.schedule.table_rows;
+    indices[0].entries.outside = Outside::Refuse;
     Job within = job_;
     within.indices = indices;
     return Writer(within, table).write_positions(positions, all_columns());
@@ -93,16 +93,16 @@ class Tables {
 
   bool add_to_sums(Range positions) const {
     Block block;
-    return for_each_run(job_, positions, job_.schedule.block, [&](Range run) {
-      if (!read_block(job_, run, block)) return false;
+    return for_each_batch(job_, positions, job_.schedule.block, [&](Range batch) {
+      if (!read_block(job_, batch, block)) return false;
       if (block.count == 0) return true;
       const Sources sources(job_, block);
       for_each_piece(job_, all_columns(), [&](const Piece& piece) {
-        sources.for_each_run(piece,
-                             [&](int64_t first, int64_t count, Rows<const char> from, Row row) {
-                               row.input_step *= widening_;
-                               precise_.add(sums_of(block, piece).after(first), from, count, row);
-                             });
+        sources.for_each_batch(piece,
+                               [&](int64_t first, int64_t count, Rows<const char> from, Row row) {
+                                 row.input_step *= widening_;
+                                 precise_.add(sums_of(block, piece).after(first), from, count, row);
+                               });
       });
       return true;
     });

@@ -8,13 +8,13 @@ namespace {
 // Calls visit(place) for each of these positions that is not skipped. False at a bad index.
 template <class Visit>
 bool for_each_place(const Job& job, Range positions, Visit visit) {
-  return for_each_run(job, positions, job.schedule.block, [&](Range run) {
+  return for_each_batch(job, positions, job.schedule.block, [&](Range batch) {
     int64_t places[kBlockCapacity];
-    int64_t count = run.size();
-    if (!locate(job, run, places)) {
+    int64_t count = batch.size();
+    if (!locate(job, batch, places)) {
       if (!job.problem.update.skips()) return false;
       count = 0;
-      for (int64_t i = 0; i < run.size(); ++i) count += (places[count] = places[i]) != kNowhere;
+      for (int64_t i = 0; i < batch.size(); ++i) count += (places[count] = places[i]) != kNowhere;
     }
 #pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) visit(places[i]);
@@ -98,11 +98,11 @@ void Tally::for_each_block(const Job& job, const std::function<void(Block&)>& vi
     const Range share = even_part(entries, job.schedule.threads, thread);
     Block block;
     for (int64_t begin = share.begin; begin < share.end; begin += job.schedule.block) {
-      const Range run{begin, std::min(begin + job.schedule.block, share.end)};
+      const Range batch{begin, std::min(begin + job.schedule.block, share.end)};
       if (tallying == Tallying::Counts) {
-        list_dense(run, block);
+        list_dense(batch, block);
       } else {
-        block.count = run.size();
+        block.count = batch.size();
         for (int64_t i = 0; i < block.count; ++i) {
           block.to[i] = slots_.places()[begin + i];
           block.from[i] = count_of_slot_[begin + i] + old_values_;

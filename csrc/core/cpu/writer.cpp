@@ -62,27 +62,27 @@ void Writer::write_derived(const Block& block, const Sources& sources, Range col
     if (const FactorKernel kernel = has_factors ? factor_kernel(job_, piece.row) : nullptr) {
       return kernel(to, sources.values(piece), sources.factors(piece), block.count, piece.row);
     }
-    sources.for_each_run(
+    sources.for_each_batch(
         piece, [&](int64_t first, int64_t count, Rows<const char> from, const Row& row) {
           rows_kernel(job_, row, job_.schedule.stores)(to.after(first), from, count, row);
         });
   });
 }
 
-void Writer::write_run(const Stretch& run) {
-  job_.note(Path::Run);
-  const int64_t first = run.step > 0 ? run.places.begin : run.places.end - 1;
+void Writer::write_streak(const Stretch& streak) {
+  job_.note(Path::Streak);
+  const int64_t first = streak.step > 0 ? streak.places.begin : streak.places.end - 1;
   for_each_piece(job_, {0, job_.layout().columns}, [&](const Piece& piece) {
     Row row = piece.row;
     if (row.length == 1) {
-      row.input_step = run.step * job_.unit_bytes();
+      row.input_step = streak.step * job_.unit_bytes();
       row.values_step = job_.values_unit();
     }
-    row.length *= run.positions.size();
+    row.length *= streak.positions.size();
     rows_kernel(job_, row, Stores::Ordinary)(
         {.base = input_ + piece.input_offset, .numbers = &first, .scale = job_.unit_bytes()},
         {.base = job_.values + piece.values_offset,
-         .numbers = &run.positions.begin,
+         .numbers = &streak.positions.begin,
          .scale = job_.values_unit()},
         /*count=*/1, row);
   });
@@ -97,19 +97,19 @@ bool Writer::scatter(Range positions, Range columns) {
   call.values_step = job_.values_steps[0];
   call.prefetch = job_.schedule.prefetch;
   for (size_t k = 0; k < job_.indices.size(); ++k) {
-    call.indices[k] = job_.indices[k].run;
+    call.indices[k] = job_.indices[k].entries;
     call.indices[k].stride *= job_.unit_bytes();
   }
   const ScatterKernel kernel = scatter_kernel(job_, call, std::ssize(job_.indices));
-  return for_each_run(job_, positions, job_.schedule.tile.positions, [&](Range run) {
-    call.count = run.size();
+  return for_each_batch(job_, positions, job_.schedule.tile.positions, [&](Range batch) {
+    call.count = batch.size();
     for (size_t k = 0; k < job_.indices.size(); ++k) {
-      call.indices[k].data = job_.indices[k].run.data + run.begin * call.indices[k].step;
+      call.indices[k].data = job_.indices[k].entries.data + batch.begin * call.indices[k].step;
     }
     bool inside = true;
     for_each_piece(job_, columns, [&](const Piece& piece) {
       call.input = input_ + piece.input_offset;
-      call.values = job_.values + piece.values_offset + run.begin * call.values_step;
+      call.values = job_.values + piece.values_offset + batch.begin * call.values_step;
       inside &= kernel(call);
     });
     return inside;
@@ -121,9 +121,9 @@ bool Writer::write_positions(Range positions, Range columns) {
   const int64_t tile = job_.schedule.tile.positions;
   Block block;
   const bool inside =
-      for_each_run(job_, positions, std::min(tile, job_.schedule.block), [&](Range run) {
-        if (!read_block(job_, run, block)) return false;
-        if (run.size() == positions.size()) {
+      for_each_batch(job_, positions, std::min(tile, job_.schedule.block), [&](Range batch) {
+        if (!read_block(job_, batch, block)) return false;
+        if (batch.size() == positions.size()) {
           write_whole(block, columns);
         } else {
           write(block, columns);

@@ -19,7 +19,7 @@ class Writer {
   // For an update that derives its values, with no accumulate_dtype.
   void write_derived(const Block& block, const Sources& sources, Range columns);
   // All columns of a stretch that has a step.
-  void write_run(const Stretch& run);
+  void write_streak(const Stretch& streak);
   // Must follow the last block that selects any of the places written so far.
   void flush(Range columns);
   // Reads, writes and flushes. Stops and returns false at a bad index.

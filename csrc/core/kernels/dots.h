@@ -1,5 +1,5 @@
 // Dot products of listed rows. Every instruction set adds in the same order: a sum for each lane of
-// a line, and then one half of those onto the other until one is left. A long run is halved until
+// a line, and then one half of those onto the other until one is left. A long span is halved until
 // its parts are short, so that the error grows with the logarithm of its length.
 #pragma once
 
@@ -15,7 +15,7 @@ PYPTO_INLINE T add_lanes(const char* lanes) {
   } else {
     char half[Bytes / 2];
     Copy<T>::template apply<Bytes / 2>(half, lanes);
-    Fold<Sum, T>::template apply<Bytes / 2>(half, lanes + Bytes / 2);
+    Reduce<Sum, T>::template apply<Bytes / 2>(half, lanes + Bytes / 2);
     return add_lanes<T, Bytes / 2>(half);
   }
 }
@@ -59,13 +59,13 @@ template <class T>
 void dot_rows(Rows<char> to, Rows<const char> one, Rows<const char> other, int64_t count,
               const Row& row) {
   const int64_t bytes = row.length * sizeof(T);
-  const int64_t run = row.factor_run * sizeof(T);
+  const int64_t span = row.factor_span * sizeof(T);
   const auto write = [&](int64_t i, auto request) __attribute__((always_inline)) {
     char* out = to[i];
     const char *const a = one[i], *const b = other[i];
-    for (int64_t at = 0; at < bytes; at += run, out += sizeof(T)) {
-      store(out, run <= kLongestPart ? short_dot<T>(a, b, at, at + run, request)
-                                     : long_dot<T>(a, b, at, at + run, request));
+    for (int64_t at = 0; at < bytes; at += span, out += sizeof(T)) {
+      store(out, span <= kLongestPart ? short_dot<T>(a, b, at, at + span, request)
+                                      : long_dot<T>(a, b, at, at + span, request));
     }
   };
   with_later_rows(count, row, bytes, write, one, other);

@@ -46,13 +46,13 @@ struct Each {
   template <int Bytes>
   PYPTO_INLINE void multiply(char* product, const char* from, int64_t at) const {
     Copy<T>::template apply<Bytes>(product, from);
-    Fold<Product, T>::template apply<Bytes>(product, factors + at);
+    Reduce<Product, T>::template apply<Bytes>(product, factors + at);
   }
 };
 
 // 1 where two rows are equal, and 0 elsewhere.
 template <class T>
-struct Matches {
+struct Ties {
   const char* one;
   const char* other;
   template <int Bytes>
@@ -128,21 +128,21 @@ void weighted_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, in
   const int64_t bytes = row.length * sizeof(T);
   if (row.length == 1) return weighted_elements<Op>(to, from, by, count, row);
   const int64_t step = row.factor_step;
-  if constexpr (std::is_same_v<Op, Fold<Sum, float>>) {
-    // The loop over runs below takes more registers than there are, which short rows feel.
+  if constexpr (std::is_same_v<Op, Reduce<Sum, float>>) {
+    // The loop over spans below takes more registers than there are, which short rows feel.
     const auto whole = [&](int64_t i, auto request) __attribute__((always_inline)) {
       prefetch(by[least(i + kAheadRows, count - 1)], 0);
       combine_products<Op>(to[i], from[i], Splat<T>{load<T>(by[i])}, 0, bytes, request);
     };
     if (step == 0) return with_later_rows(count, row, bytes, whole, to, from);
   }
-  const int64_t run = row.factor_run * sizeof(T);
-  const int64_t first_end = step == 0 ? bytes : run - row.factor_phase * sizeof(T);
+  const int64_t span = row.factor_span * sizeof(T);
+  const int64_t first_end = step == 0 ? bytes : span - row.factor_phase * sizeof(T);
   const auto write = [&](int64_t i, auto request) __attribute__((always_inline)) {
     char* const out = to[i];
     const char *const in = from[i], *factor = by[i];
     prefetch(by[least(i + kAheadRows, count - 1)], 0);
-    for (int64_t at = 0, end = first_end; at < bytes; at = end, end += run, factor += step) {
+    for (int64_t at = 0, end = first_end; at < bytes; at = end, end += span, factor += step) {
       combine_products<Op>(out, in, Splat<T>{load<T>(factor)}, at, least(end, bytes), request);
     }
   };
@@ -162,21 +162,21 @@ void multiplied_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, 
 }
 
 template <class T>
-void matched_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, int64_t count,
-                  const Row& row) {
+void tied_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, int64_t count,
+               const Row& row) {
   const int64_t bytes = row.length * sizeof(T);
   const Rows<const char> keys{
       .base = beyond(to.base, row.keys_distance), .numbers = to.numbers, .scale = to.scale};
   const auto write = [&](int64_t i, auto request) __attribute__((always_inline)) {
-    combine_products<Fold<Sum, T>>(to[i], from[i], Matches<T>{keys[i], by[i]}, 0, bytes, request);
+    combine_products<Reduce<Sum, T>>(to[i], from[i], Ties<T>{keys[i], by[i]}, 0, bytes, request);
   };
   with_later_rows(count, row, bytes, write, to, from, by, keys);
 }
 
 FactorKernel select_factors(Loop loop, Combine combine, Number number) {
   if (loop == Loop::GeneralProducts) return general_products(number);
-  if (loop == Loop::Matched) {
-    return with_plain_float(number, []<class T>(T) -> FactorKernel { return matched_rows<T>; });
+  if (loop == Loop::Ties) {
+    return with_plain_float(number, []<class T>(T) -> FactorKernel { return tied_rows<T>; });
   }
   return with_factor_type(combine, number, [&]<class R, class T>(R, T) -> FactorKernel {
     return loop == Loop::Weighted ? weighted_rows<OpFor<R, T>> : multiplied_rows<OpFor<R, T>>;

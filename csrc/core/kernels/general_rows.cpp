@@ -80,7 +80,7 @@ void multiply_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, in
       } else {
         store(to[i] + j * row.input_step, Product::step(value, load<T>(factor)));
       }
-      if (++phase < row.factor_run) continue;
+      if (++phase < row.factor_span) continue;
       phase = 0;
       factor += row.factor_step;
     }

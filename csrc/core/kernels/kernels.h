@@ -9,8 +9,8 @@ namespace pypto::core {
 // Marks a position whose index is out of bounds.
 inline constexpr int64_t kNowhere = -1;
 
-// A run of entries of one index tensor.
-struct IndexRun {
+// Some entries of one index tensor.
+struct Entries {
   const char* data;
   int64_t step;  // in bytes
   Number type;
@@ -42,7 +42,7 @@ using FactorKernel = void (*)(Rows<char> to, Rows<const char> from, Rows<const c
                               int64_t count, const Row& row);
 
 //   for i in 0 .. count:
-//     for each run r of row.factor_run elements: to[i][r] = the sum over it of one[i][j] *
+//     for each span r of row.factor_span elements: to[i][r] = the sum over it of one[i][j] *
 //     other[i][j]
 using DotKernel = void (*)(Rows<char> to, Rows<const char> one, Rows<const char> other,
                            int64_t count, const Row& row);
@@ -52,7 +52,7 @@ struct Scatter {
   char* input;
   const char* values;
   int64_t values_step;
-  IndexRun indices[2];
+  Entries indices[2];
   int64_t count;
   bool prefetch;
 };
@@ -114,9 +114,10 @@ struct Kernels {
   const char* name;
 
   //   for i in 0 .. count:
-  //     places[i] = (0 if first else places[i]) + run[i] * run.stride, or kNowhere from now on
+  //     places[i] = (0 if first else places[i]) + entries[i] * entries.stride, or kNowhere from now
+  //     on
   //   return whether none is kNowhere
-  bool (*locate)(const IndexRun& run, int64_t count, bool first, int64_t* places);
+  bool (*locate)(const Entries& entries, int64_t count, bool first, int64_t* places);
 
   // These look up the loop that the planner has named.
   RowsKernel (*rows)(Loop loop, Combine combine, Number number, int64_t row_bytes);
@@ -129,8 +130,8 @@ struct Kernels {
   //   for i in 0 .. count:
   //     kept[i] = places[i]
   //     counts[bucket of places[i]] += 1
-  void (*tally)(const int64_t* places, int64_t count, BucketHash hash, int32_t* kept,
-                uint32_t* counts);
+  void (*count_buckets)(const int64_t* places, int64_t count, BucketHash hash, int32_t* kept,
+                        uint32_t* counts);
 
   //   for i in first .. first + count:
   //     list = list_of_bucket[bucket of places[i]]

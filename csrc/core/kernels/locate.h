@@ -7,12 +7,12 @@ namespace pypto::core {
 namespace {
 
 template <class Index, bool First, bool Contiguous>
-bool locate_as(const IndexRun& run, int64_t count, int64_t* __restrict places) {
-  const char* const data = run.data;
-  const int64_t step = Contiguous ? sizeof(Index) : run.step;
-  const uint64_t size = run.size;
-  const uint64_t stride = run.stride;
-  const uint64_t wrap = run.outside == Outside::Wrap && std::is_signed_v<Index> ? size : 0;
+bool locate_as(const Entries& entries, int64_t count, int64_t* __restrict places) {
+  const char* const data = entries.data;
+  const int64_t step = Contiguous ? sizeof(Index) : entries.step;
+  const uint64_t size = entries.size;
+  const uint64_t stride = entries.stride;
+  const uint64_t wrap = entries.outside == Outside::Wrap && std::is_signed_v<Index> ? size : 0;
   int64_t seen = 0;
   const auto loop = [&](auto scale) __attribute__((always_inline)) {
     for (int64_t i = 0; i < count; ++i) {
@@ -35,19 +35,19 @@ bool locate_as(const IndexRun& run, int64_t count, int64_t* __restrict places) {
   return seen == 0;
 }
 
-bool locate(const IndexRun& run, int64_t count, bool first, int64_t* places) {
+bool locate(const Entries& entries, int64_t count, bool first, int64_t* places) {
   const auto as = [&]<class Index>(Index) {
-    if (run.step == sizeof(Index)) {
-      // The next run comes only after this one's rows, by when the hardware has lost the thread.
+    if (entries.step == sizeof(Index)) {
+      // The next block comes only after this one's rows, by when the hardware has lost the thread.
       const int64_t bytes = count * sizeof(Index);
-      for (int64_t at = 0; at < bytes; at += kLine) prefetch(run.data, bytes + at);
-      return first ? locate_as<Index, true, true>(run, count, places)
-                   : locate_as<Index, false, true>(run, count, places);
+      for (int64_t at = 0; at < bytes; at += kLine) prefetch(entries.data, bytes + at);
+      return first ? locate_as<Index, true, true>(entries, count, places)
+                   : locate_as<Index, false, true>(entries, count, places);
     }
     if (first) std::memset(places, 0, count * sizeof(int64_t));
-    return locate_as<Index, false, false>(run, count, places);
+    return locate_as<Index, false, false>(entries, count, places);
   };
-  return with_integer(run.type, as);
+  return with_integer(entries.type, as);
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ struct Copy {
 };
 
 template <class Reduction, class T>
-struct Fold {
+struct Reduce {
   using Element = T;
   template <int Bytes>
   static PYPTO_INLINE void apply(char* to, const char* from) {
@@ -99,7 +99,7 @@ struct Pick {
 
 template <class R, class T>
 using OpFor = std::conditional_t<std::is_same_v<R, Overwrite>, Copy<T>,
-                                 std::conditional_t<kIsExtreme<R>, Pick<R, T>, Fold<R, T>>>;
+                                 std::conditional_t<kIsExtreme<R>, Pick<R, T>, Reduce<R, T>>>;
 
 // Applies Op to `bytes` bytes, fewer than 2 * Piece. The width is the same for every row of a
 // call, so the branches are predicted.

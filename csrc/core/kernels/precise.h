@@ -41,7 +41,7 @@ void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
       store(sums + 2 * at + sizeof(total.first), total.second);
     }
   };
-  interleave(to, from, count, bytes, line, [&](char* sums, const char* in, int64_t at) {
+  take_turns(to, from, count, bytes, line, [&](char* sums, const char* in, int64_t at) {
     for (; at < bytes; at += sizeof(T)) {
       const float value = scaled<Reduction>(float(load<T>(in + at)), alpha);
       store(sums + 2 * at, Reduction::step(load<float>(sums + 2 * at), value));

@@ -130,28 +130,28 @@ void line_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& r
 
 // One core reads several streams faster than one, so long rows are taken a few at a time, a chunk
 // of each in turn. Every element still sees its rows in order.
-constexpr int64_t kInterleavedRows = 8;
+constexpr int64_t kRowsInTurn = 8;
 constexpr int64_t kChunkBytes = 256;
 
 // Calls line(to, from, offset, next to, next from, next offset) for each whole line of each row,
 // where "next" is what to request meanwhile, and then rest(to, from, offset) for what is left.
 //
-//   for each group of kInterleavedRows rows:
+//   for each group of kRowsInTurn rows:
 //     for each chunk of kChunkBytes:
 //       for each row of the group: line(...) for each line of the chunk
 //     for each row of the group: rest(...)
 template <class Line, class Rest>
-PYPTO_INLINE void interleave(Rows<char> to, Rows<const char> from, int64_t count, int64_t bytes,
+PYPTO_INLINE void take_turns(Rows<char> to, Rows<const char> from, int64_t count, int64_t bytes,
                              Line line, Rest rest) {
   const int64_t whole = bytes / kLine * kLine;
-  for (int64_t first = 0; first < count; first += kInterleavedRows) {
-    const int64_t last = least(first + kInterleavedRows, count);
+  for (int64_t first = 0; first < count; first += kRowsInTurn) {
+    const int64_t last = least(first + kRowsInTurn, count);
     for (int64_t begin = 0; begin < whole; begin += kChunkBytes) {
       const int64_t end = least(begin + kChunkBytes, whole);
       for (int64_t i = first; i < last; ++i) {
         char* const out = to[i];
         const char* const in = from[i];
-        const int64_t next = end < whole ? i : least(i + kInterleavedRows, count - 1);
+        const int64_t next = end < whole ? i : least(i + kRowsInTurn, count - 1);
         const char* const next_out = to[next];
         const char* const next_in = from[next];
         const int64_t by = end < whole ? kChunkBytes : -begin;
@@ -164,7 +164,7 @@ PYPTO_INLINE void interleave(Rows<char> to, Rows<const char> from, int64_t count
 }
 
 template <class Op>
-void interleaved_rows(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
+void rows_in_turns(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * row.input_step;
   const auto line = [](char* out, const char* in, int64_t at, const char* next_out,
                        const char* next_in, int64_t next) {
@@ -172,7 +172,7 @@ void interleaved_rows(Rows<char> to, Rows<const char> from, int64_t count, const
     prefetch_into_l1(next_out, next);
     Op::template apply<kLine>(out + at, in + at);
   };
-  interleave(to, from, count, bytes, line, [&](char* out, const char* in, int64_t at) {
+  take_turns(to, from, count, bytes, line, [&](char* out, const char* in, int64_t at) {
     apply_short<Op>(out + at, in + at, bytes - at);
   });
 }
@@ -289,7 +289,7 @@ RowsKernel select_rows(Loop loop, Combine combine, Number number, int64_t row_by
       case Loop::ShortFill: return narrow_rows<ShortFill<Op>>;
       case Loop::Lines: return line_rows<Op, /*Fill=*/false, /*Stream=*/false>;
       case Loop::LinesFill: return line_rows<Op, /*Fill=*/true, /*Stream=*/false>;
-      case Loop::Interleaved: return interleaved_rows<Op>;
+      case Loop::InTurns: return rows_in_turns<Op>;
       default: return nullptr;
     }
   });

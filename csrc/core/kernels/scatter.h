@@ -21,7 +21,7 @@ struct Operands {
   const char* values;
   int64_t values_step;
   int64_t prefetch_end;
-  IndexRun runs[Count];
+  Entries indices[Count];
 
   PYPTO_INLINE explicit Operands(const Scatter& job)
       : input(job.input),
@@ -29,16 +29,16 @@ struct Operands {
         values_step(Dense ? Dense : job.values_step),
         prefetch_end(job.prefetch ? job.count - kAheadRows - kGroup : 0) {
     for (int k = 0; k < Count; ++k) {
-      runs[k] = job.indices[k];
-      if (Dense) runs[k].step = sizeof(Index);
+      indices[k] = job.indices[k];
+      if (Dense) indices[k].step = sizeof(Index);
     }
-    if (Dense) runs[Count - 1].stride = Dense;
+    if (Dense) indices[Count - 1].stride = Dense;
   }
 
   PYPTO_INLINE const char* row(int64_t i) const { return values + i * values_step; }
 
   PYPTO_INLINE uint64_t entry(int k, int64_t i) const {
-    return int64_t(load<Index>(runs[k].data + i * runs[k].step));
+    return int64_t(load<Index>(indices[k].data + i * indices[k].step));
   }
 
   // Gives up at the first entry outside [0, size).
@@ -46,8 +46,8 @@ struct Operands {
     offset = 0;
     for (int k = 0; k < Count; ++k) {
       const uint64_t index = entry(k, i);
-      if (__builtin_expect(index >= uint64_t(runs[k].size), 0)) return false;
-      offset += index * runs[k].stride;
+      if (__builtin_expect(index >= uint64_t(indices[k].size), 0)) return false;
+      offset += index * indices[k].stride;
     }
     return true;
   }
@@ -59,9 +59,10 @@ struct Operands {
     offset = 0;
     for (int k = 0; k < Count; ++k) {
       uint64_t index = entry(k, i);
-      if (Wrap && runs[k].outside == Outside::Wrap) index += runs[k].size & (int64_t(index) >> 63);
-      inside &= index < uint64_t(runs[k].size);
-      offset += index * runs[k].stride;
+      if (Wrap && indices[k].outside == Outside::Wrap)
+        index += indices[k].size & (int64_t(index) >> 63);
+      inside &= index < uint64_t(indices[k].size);
+      offset += index * indices[k].stride;
     }
     return inside;
   }
@@ -73,19 +74,20 @@ struct Operands {
     uint64_t entries[Count];
     for (int k = 0; k < Count; ++k) {
       entries[k] = entry(k, i);
-      address += entries[k] * runs[k].stride;
+      address += entries[k] * indices[k].stride;
     }
     for (int k = 0; k < Count; ++k) {
       // Keeps each choice a conditional move. GCC makes a joint test of two entries a branch.
       asm("" : "+r"(address), "+r"(spare));
-      address = entries[k] < uint64_t(runs[k].size) ? address : spare;
+      address = entries[k] < uint64_t(indices[k].size) ? address : spare;
     }
     return address;
   }
 
   // Requests what later groups will need.
   PYPTO_INLINE void look_ahead(int64_t i) const {
-    for (int k = 0; k < Count; ++k) prefetch(runs[k].data, (i + kAheadPositions) * runs[k].step);
+    for (int k = 0; k < Count; ++k)
+      prefetch(indices[k].data, (i + kAheadPositions) * indices[k].step);
     prefetch(values, (i + kAheadPositions) * values_step);
     if (values_step > kLine / kGroup) {
       prefetch(values, (i + kAheadPositions + kGroup / 2) * values_step);

@@ -16,8 +16,8 @@ PYPTO_INLINE uint32_t bucket_of(int32_t place, BucketHash hash) {
   return place < 0 ? 1u << hash.bits : bucket;
 }
 
-void tally(const int64_t* __restrict places, int64_t count, BucketHash hash,
-           int32_t* __restrict kept, uint32_t* __restrict counts) {
+void count_buckets(const int64_t* __restrict places, int64_t count, BucketHash hash,
+                   int32_t* __restrict kept, uint32_t* __restrict counts) {
   for (int64_t begin = 0; begin < count; begin += kSortChunk) {
     const int64_t size = least(kSortChunk, count - begin);
     uint32_t buckets[kSortChunk];

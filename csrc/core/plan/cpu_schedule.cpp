@@ -43,7 +43,7 @@ bool has_scatter_rows(const Problem& problem, const CpuSchedule& schedule) {
   // Those loops are built for the baseline, which converts float16 in software.
   if (problem.number == Number::Half && !problem.update.overwrites()) return false;
   // A scatter loop takes whole rows. Threads never part rows that narrow, but a tile may.
-  return problem.in_line && !schedule.crossed && !layout.folds_strips() &&
+  return problem.in_line && !schedule.crossed && !layout.lists_strips() &&
          schedule.tile.columns >= layout.row.size && has_fixed_rows(problem, layout);
 }
 
@@ -67,7 +67,7 @@ bool listing_pays(const Problem& problem, const CpuSchedule& schedule, const Loa
 
 bool is_crossed(const Problem& problem, const CpuSchedule& schedule, const Thresholds& t) {
   const Layout& layout = schedule.layout;
-  if (layout.folded || layout.strip_rank == 0 || problem.negated || problem.update.derives() ||
+  if (layout.elementwise || layout.strip_rank == 0 || problem.negated || problem.update.derives() ||
       problem.element_bytes() > 8) {
     return false;
   }
@@ -114,7 +114,7 @@ CpuSchedule outline(const Problem& problem, const Target& target) {
       (problem.precise && layout.row.values_stride != 1)) {
     schedule.tile.columns = std::min(schedule.tile.columns, kStageBytes / problem.element_bytes());
   }
-  schedule.view = problem.view && !layout.folded ? view_positions(problem) : layout.positions;
+  schedule.view = problem.view && !layout.elementwise ? view_positions(problem) : layout.positions;
   // Short rows stay whole. Where places lie side by side, strips never share a line.
   schedule.column_group = load.row_bytes < kLine
                               ? layout.row.size * (layout.unit == 1 ? 1 : kLine / load.row_bytes)
@@ -132,7 +132,7 @@ void complete(const Problem& problem, const Target& target, CpuSchedule& schedul
   const Load load = measure(problem, layout, t);
   schedule.prefetch =
       plus(load.touched_bytes, times(problem.gathered_rows, load.row_bytes)) > target.buffer_bytes;
-  schedule.interleaves = load.total_cost >= t.min_cost_in_turns;
+  schedule.takes_turns = load.total_cost >= t.min_cost_in_turns;
   if (!layout.overlapping) {
     schedule.stores = choose_stores(problem.update,
                                     {.table_bytes = load.touched_bytes,
@@ -165,12 +165,12 @@ int64_t sieve_slots(const Layout& layout) {
   return few_places || slots > std::numeric_limits<uint32_t>::max() ? 0 : slots;
 }
 
-int64_t stretch_bytes(const CpuSchedule& schedule, int64_t min_run) {
-  if (min_run == 0) return 0;
-  // Beside the whole runs, each block may begin and end a stretch.
+int64_t stretch_bytes(const CpuSchedule& schedule, int64_t min_streak) {
+  if (min_streak == 0) return 0;
+  // Beside the whole streaks, each block may begin and end a stretch.
   const int64_t positions = schedule.layout.positions;
   const int64_t blocks = positions / std::min(schedule.block, schedule.view);
-  return (positions / min_run + 4 * blocks) * kBytesPerStretch;
+  return (positions / min_streak + 4 * blocks) * kBytesPerStretch;
 }
 
 int64_t scratch_bytes(const CpuSchedule& schedule) {
@@ -182,7 +182,7 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
     case Strategy::Serial: return always + (schedule.listed ? layout.positions * kPlaceBytes : 0);
     case Strategy::Tables:
       return always + (1 + schedule.threads + schedule.widened) * table_pitch(schedule);
-    case Strategy::Ranges: return always + stretch_bytes(schedule, schedule.min_run);
+    case Strategy::Ranges: return always + stretch_bytes(schedule, schedule.min_streak);
     case Strategy::Buckets:
       // The places, the sorted list, each sorter's counts, and four words for each bucket.
       return always + layout.positions * (kPlaceBytes + record_bytes(rule.carried_bytes)) +

@@ -14,7 +14,7 @@ enum class Strategy {
   Columns,    // each thread writes its own columns of every place
   Positions,  // a read, or no place is selected twice: each thread writes its own positions
   Buckets,    // sort the positions stably by destination; each thread writes its own buckets
-  Ranges,     // the indices are sorted, or run: each thread writes some positions in a row
+  Ranges,     // the indices are sorted, or in streaks: each thread writes some positions in a row
   MaskFill,   // one value under one mask: masked stores, and no positions at all
 };
 
@@ -70,7 +70,7 @@ struct CpuSchedule {
   bool crossed = false;
   bool prefetch = false;
   // Long rows may be taken several at a time.
-  bool interleaves = false;
+  bool takes_turns = false;
   Stores stores = Stores::Ordinary;
   BucketRule buckets = {};
   // For Tables: how much of input a private table stands for. Where that is only
@@ -82,7 +82,7 @@ struct CpuSchedule {
   // The counts of a mean are no part of the promised scratch.
   int64_t tally_bytes = 0;
   // For Ranges: so many consecutive places are written as one row. 0 if none are.
-  int64_t min_run = 0;
+  int64_t min_streak = 0;
   Tallying tallying = Tallying::None;
   // The threads that tally, each into counts of its own.
   int64_t talliers = 1;
@@ -114,7 +114,7 @@ bool wants_sample(const Problem& problem, const Target& target, const CpuSchedul
 // How the positions would be cut for Strategy::Ranges.
 struct Survey {
   int64_t shares;
-  int64_t min_run;
+  int64_t min_streak;
 };
 std::optional<Survey> wants_survey(const Problem& problem, const Target& target,
                                    const CpuSchedule& outline);
@@ -141,7 +141,7 @@ inline int64_t table_pitch(const CpuSchedule& schedule) {
 }
 
 // The most that a survey allocates.
-int64_t stretch_bytes(const CpuSchedule& schedule, int64_t min_run);
+int64_t stretch_bytes(const CpuSchedule& schedule, int64_t min_streak);
 
 // The most that the schedule allocates, apart from accumulate_dtype's sums and a mean's counts.
 int64_t scratch_bytes(const CpuSchedule& schedule);

@@ -35,7 +35,7 @@ std::string launch_of(const NpuSchedule& s) {
       .flag("checks", s.checks)
       .flag("locates", s.locates)
       .flag("wide", s.wide)
-      .flag("folded", s.layout.folded)
+      .flag("elementwise", s.layout.elementwise)
       .number("cores", s.cores)
       .number("tiles", s.tiles)
       .number("block", s.block)

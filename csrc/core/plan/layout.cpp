@@ -31,15 +31,15 @@ void coalesce(Layout& layout) {
 }
 
 // Makes one row of strips that differ only in their factor.
-void join_runs(Layout& layout) {
+void join_spans(Layout& layout) {
   Axis& row = layout.row;
   if (layout.strip_rank == 0 || row.factor_stride != 0 || !continues(layout.strips().back(), row)) {
     return;
   }
-  const Axis& runs = layout.strip_axes[--layout.strip_rank];
-  layout.factor_run = row.size;
-  row.size *= runs.size;
-  row.factor_stride = runs.factor_stride;
+  const Axis& spans = layout.strip_axes[--layout.strip_rank];
+  layout.factor_span = row.size;
+  row.size *= spans.size;
+  row.factor_stride = spans.factor_stride;
 }
 
 bool makes_a_good_row(const Axis& axis, const Problem& problem, const Layout& layout,
@@ -84,9 +84,9 @@ Layout make_layout(const Problem& problem, const Target& target) {
   layout.positions = positions;
   layout.columns = 0;
   layout.row = {.size = 1, .input_stride = 1, .values_stride = 1};
-  layout.factor_run = 1;
+  layout.factor_span = 1;
   layout.strip_rank = 0;
-  layout.folded = layout.overlapping = false;
+  layout.elementwise = layout.overlapping = false;
   layout.unit = layout.places = 1;
   layout.span_bytes = 0;
   // Every index into an empty dimension is skipped, or has been refused.
@@ -116,9 +116,9 @@ Layout make_layout(const Problem& problem, const Target& target) {
   if (problem.self_overlap && !problem.update.reads) {
     coalesce(layout);
     layout.overlapping = is_one_whole_row(problem, layout, target);
-    layout.folded = !layout.overlapping;
+    layout.elementwise = !layout.overlapping;
   }
-  if (layout.folded) {
+  if (layout.elementwise) {
     layout.positions *= layout.columns;
     layout.columns = 1;
     layout.places = span;
@@ -137,7 +137,7 @@ Layout make_layout(const Problem& problem, const Target& target) {
   if (layout.overlapping || (layout.strip_rank > 0 &&
                              makes_a_good_row(layout.strips().back(), problem, layout, target))) {
     layout.row = layout.strip_axes[--layout.strip_rank];
-    join_runs(layout);
+    join_spans(layout);
   }
   return layout;
 }

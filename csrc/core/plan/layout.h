@@ -1,6 +1,6 @@
 // Note [Strips, rows and units]
 //
-// A kernel walks a place as strips, each of which is one row: a run of elements at one stride,
+// A kernel walks a place as strips, each of which is one row: some elements at one stride,
 // which the innermost loop takes. A place's columns are its elements, numbered strip by strip.
 //
 // For cache[:, index] = v on a contiguous [2, 100, 8, 16], a place is [2, 8, 16]. The last two
@@ -8,8 +8,8 @@
 // Places start 128 elements apart. That is the unit, and index 7 is place number 7 of 100.
 //
 // If input overlaps itself, two places may share an element, and so cannot have an owner each. One
-// thread then writes whole rows in order, if a place is one row. Otherwise the layout is folded:
-// each element of each place becomes a position, and the unit is 1.
+// thread then writes whole rows in order, if a place is one row. Otherwise the layout is
+// elementwise: each element of each place becomes a position, and the unit is 1.
 #pragma once
 
 #include <array>
@@ -25,14 +25,14 @@ struct Layout {
   int64_t columns;
   Axis row;
   // This many neighbours in a row share a factor, as the elements of one attention head do.
-  int64_t factor_run;
+  int64_t factor_span;
   // The axes that count the strips, outermost first. Each has a size of 2 or more, so
   // kMaxElements bounds their number.
   std::array<Axis, 42> strip_axes;
   int strip_rank;
   // input overlaps itself, so every element counts as a position of its own, and the strip axes
   // extend the positions instead of the place.
-  bool folded;
+  bool elementwise;
   // input overlaps itself, but each place is a row that is written whole.
   bool overlapping;
   // Every place starts at a multiple of `unit` elements, below `places` units.
@@ -41,8 +41,8 @@ struct Layout {
   // The memory from the first element of input to its last.
   int64_t span_bytes;
 
-  // Whether positions have been added by folding.
-  bool folds_strips() const { return folded && strip_rank > 0; }
+  // Whether positions have been added for the elements.
+  bool lists_strips() const { return elementwise && strip_rank > 0; }
   // Whether a row runs past the starts of other places, and so shares its lines with them.
   bool interleaved() const { return row.input_stride > unit && !overlapping; }
   int64_t units_between(const IndexedAxis& axis) const {

@@ -42,17 +42,17 @@ Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thres
   if (problem.update.reads) return Loop::Read;
   if (stores == Stores::Streamed) return Loop::Streamed;
   // Sorted places are a stream already, and one that repeats is best finished at once.
-  const bool streams = problem.sample.order != Order::Scattered || problem.sample.runs;
+  const bool streams = problem.sample.order != Order::Scattered || problem.sample.streaks;
   // Rows that overlap in part must be finished one by one.
-  const bool in_turns = row.interleaves && !streams && !problem.self_overlap;
-  return bytes >= thresholds.long_row_bytes && in_turns ? Loop::Interleaved : Loop::Lines;
+  const bool in_turns = row.takes_turns && !streams && !problem.self_overlap;
+  return bytes >= thresholds.long_row_bytes && in_turns ? Loop::InTurns : Loop::Lines;
 }
 
 std::optional<Loop> factor_loop(const Problem& problem, Combine combine, const Row& row) {
   if (!is_plain(problem, row)) return std::nullopt;
-  if (problem.update.factor == Factor::Match) return Loop::Matched;
+  if (problem.update.factor == Factor::Tie) return Loop::Ties;
   if (!with_factor_type(combine, problem.number, kExists)) return std::nullopt;
-  const bool each = row.factor_run == 1 && row.factor_step == problem.element_bytes();
+  const bool each = row.factor_span == 1 && row.factor_step == problem.element_bytes();
   return each ? Loop::Multiplied : Loop::Weighted;
 }
 

@@ -207,7 +207,7 @@ NpuSchedule schedule_npu(const Problem& problem, const Target& target) {
   if (s.layout.columns > 0) {
     const std::vector<ColumnAxis> axes = cut_columns(problem, s.tile);
     if (axes.size() > s.columns.size()) s.layout = layout_with(problem, true, target);
-    if (s.layout.folded) {
+    if (s.layout.elementwise) {
       const TileExtent tile = extent_of(problem, s.tile);
       s.positions = in_line(s.layout.positions, s.layout.positions, tile.positions * tile.columns);
     } else {
@@ -240,9 +240,9 @@ std::vector<int64_t> npu_load(const NpuSchedule& s) {
 }
 
 int64_t scratch_bytes(const NpuSchedule& s) {
-  // The keys before and after sorting and their order; the keys' lost bits; the folded places.
+  // The keys before and after sorting and their order; the keys' lost bits; the elementwise places.
   const int64_t sorting = s.strategy == NpuStrategy::Runs ? 16 + 4 * s.wide : 0;
-  return times(s.layout.positions, sorting + 8 * s.layout.folded);
+  return times(s.layout.positions, sorting + 8 * s.layout.elementwise);
 }
 
 }  // namespace pypto::core

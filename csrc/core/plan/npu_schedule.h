@@ -43,7 +43,7 @@ struct ColumnAxis {
 };
 
 struct NpuSchedule {
-  // It is folded also for a place with more axes than the kernels take.
+  // It is elementwise also for a place with more axes than the kernels take.
   Layout layout;
   Tile tile;
   NpuStrategy strategy;

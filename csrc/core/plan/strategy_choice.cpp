@@ -11,8 +11,8 @@ namespace {
 bool rows_join(const Problem& problem, const CpuSchedule& schedule, const Load& load) {
   const Layout& layout = schedule.layout;
   const Axis& row = layout.row;
-  if (!problem.sample.runs || !problem.values_step || problem.update.derives() || problem.precise ||
-      load.row_bytes >= kLine || schedule.tile.columns < row.size) {
+  if (!problem.sample.streaks || !problem.values_step || problem.update.derives() ||
+      problem.precise || load.row_bytes >= kLine || schedule.tile.columns < row.size) {
     return false;
   }
   return row.size == 1 || (layout.unit == times(row.size, row.input_stride) &&
@@ -73,7 +73,7 @@ struct Suitability {
 
   bool has_plain_table() const {
     return problem.dense && !problem.negated && problem.element_bytes() <= 8 &&
-           problem.update.factor != Factor::Match;
+           problem.update.factor != Factor::Tie;
   }
 
   // Finding the slots of narrow rows costs more than all the passes over a much larger table.
@@ -128,21 +128,21 @@ struct Suitability {
 
   std::optional<Survey> ranges() const {
     if (has_one_way(problem, layout) || a_widened_table()) return std::nullopt;
-    const int64_t min_run = 2 * t.min_turns;
+    const int64_t min_streak = 2 * t.min_turns;
     if (rows_join(problem, outline, load) &&
-        stretch_bytes(outline, min_run) <= promised_scratch(problem, layout, 1, t)) {
-      // A run goes at the speed of a copy, and not at that of narrow rows.
+        stretch_bytes(outline, min_streak) <= promised_scratch(problem, layout, 1, t)) {
+      // A streak goes at the speed of a copy, and not at that of narrow rows.
       const int64_t copiers =
           threads_for(times(layout.positions * layout.columns, problem.element_bytes()), target);
       return Survey{.shares = std::min(std::max(copiers, outline.checkers), threads),
-                    .min_run = min_run};
+                    .min_streak = min_streak};
     }
     const bool has_better = several_tables() || interleaved_columns() || positions() || columns();
     if (threads == 1 || problem.sample.order == Order::Scattered || has_one_owner() || has_better ||
         !(sorts || outline.checkers > 1)) {
       return std::nullopt;
     }
-    return Survey{.shares = threads, .min_run = 0};
+    return Survey{.shares = threads, .min_streak = 0};
   }
 };
 
@@ -188,18 +188,18 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
 
   const auto take_the_first_that_suits = [&] {
     if (problem.update.reads) return take(strategy_of_a_read(suits), threads);
-    if (layout.folded || layout.overlapping) return false;
+    if (layout.elementwise || layout.overlapping) return false;
     // The work is in the whole mask, however little of it is true.
     if (suits.mask_fill()) return take(Strategy::MaskFill, threads_for(layout.span_bytes, target));
     if (threads == 1 && layout.positions <= schedule.block) return false;
     if (suits.a_widened_table() && take(Strategy::Tables, 1)) return true;
     if (const std::optional<Survey> survey = suits.ranges()) {
-      // Where shares meet, one thread's runs beat a sort, unless each thread's part of that costs
-      // less.
+      // Where shares meet, one thread's streaks beat a sort, unless each thread's part of that
+      // costs less.
       const bool meet = problem.sample.shares_meet;
-      const bool alone = survey->min_run > 0 && layout.strip_rank == 0 &&
+      const bool alone = survey->min_streak > 0 && layout.strip_rank == 0 &&
                          (threads - 1) * load.place_cost < target.thresholds.sort_cost;
-      schedule.min_run = survey->min_run;
+      schedule.min_streak = survey->min_streak;
       if ((!meet || alone) && take(Strategy::Ranges, meet ? 1 : survey->shares)) return true;
     }
     if (const int64_t tables = suits.several_tables(); tables && take(Strategy::Tables, tables))

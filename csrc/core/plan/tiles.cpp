@@ -6,7 +6,7 @@ namespace {
 constexpr int64_t kMaxTileRank = 4;
 
 // The length after which tiles start afresh along `dim`.
-int64_t run_length(const Problem& problem, size_t dim) {
+int64_t view_length(const Problem& problem, size_t dim) {
   const bool viewed =
       problem.view && problem.position_rank > 0 && dim == size_t(problem.position_dim);
   return std::max<int64_t>(1, std::min(problem.shape[dim], viewed ? *problem.view : kHuge));
@@ -65,7 +65,7 @@ Tile complete_tile(const Problem& problem) {
   const Sizes given = problem.tile.value_or(Sizes{});
   Tile tile(problem.shape.size());
   for (size_t dim = 0; dim < tile.size(); ++dim) {
-    tile[dim] = std::min(dim < given.size() ? given[dim] : kHuge, run_length(problem, dim));
+    tile[dim] = std::min(dim < given.size() ? given[dim] : kHuge, view_length(problem, dim));
   }
   return tile;
 }
@@ -74,7 +74,7 @@ Tile tile_within(const Problem& problem, TileExtent extent) {
   Tile tile(problem.shape.size());
   for (size_t dim = tile.size(); dim-- > 0;) {
     int64_t& room = problem.counts_positions(dim) ? extent.positions : extent.columns;
-    tile[dim] = std::clamp<int64_t>(room, 1, run_length(problem, dim));
+    tile[dim] = std::clamp<int64_t>(room, 1, view_length(problem, dim));
     room /= tile[dim];
   }
   return tile;
@@ -92,7 +92,7 @@ TileExtent extent_of(const Problem& problem, Sizes tile) {
 int64_t view_positions(const Problem& problem) {
   int64_t positions = 1;
   for (int64_t i = 0; i < problem.position_rank; ++i) {
-    positions = times(positions, run_length(problem, problem.position_dim + i));
+    positions = times(positions, view_length(problem, problem.position_dim + i));
   }
   return positions;
 }
@@ -119,16 +119,16 @@ void check_tile_fits(const Problem& problem, Sizes tile, const Target& target) {
 
 int64_t count_pieces(const Problem& problem, Sizes tile, size_t dim) {
   const int64_t size = problem.shape[dim];
-  const int64_t run = run_length(problem, dim);
-  return size / run * ceil_div(run, tile[dim]) + ceil_div(size % run, tile[dim]);
+  const int64_t length = view_length(problem, dim);
+  return size / length * ceil_div(length, tile[dim]) + ceil_div(size % length, tile[dim]);
 }
 
 Range piece(const Problem& problem, Sizes tile, size_t dim, int64_t number) {
-  const int64_t run = run_length(problem, dim);
-  const int64_t per_run = ceil_div(run, tile[dim]);
-  const int64_t start = number / per_run * run;
-  const int64_t begin = start + number % per_run * tile[dim];
-  return {begin, std::min({plus(begin, tile[dim]), plus(start, run), problem.shape[dim]})};
+  const int64_t length = view_length(problem, dim);
+  const int64_t per_view = ceil_div(length, tile[dim]);
+  const int64_t start = number / per_view * length;
+  const int64_t begin = start + number % per_view * tile[dim];
+  return {begin, std::min({plus(begin, tile[dim]), plus(start, length), problem.shape[dim]})};
 }
 
 int64_t count_tiles(const Problem& problem, Sizes tile) {

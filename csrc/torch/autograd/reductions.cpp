@@ -71,8 +71,8 @@ class Backward {
     // The kernel multiplies by 0 where a weight would select.
     if (keys_.defined() && std::isfinite(share_.sum().item<double>())) {
       for_each_half([&](const Part& part) {
-        cpu::add_matches_(sums, gathered(keys_, part.rows), share_,
-                          gathered(weights_.best, part.places));
+        cpu::add_ties_(sums, gathered(keys_, part.rows), share_,
+                       gathered(weights_.best, part.places));
       });
       return sums;
     }
@@ -152,7 +152,7 @@ class Backward {
     }
     const Tensor keys = call_.values.to(weights_.dtype), counts = weights_.divisor.to(keys.dtype());
     for_each_half([&](const Part& part) {
-      cpu::add_matches_(counts, gathered(best, part.places), {}, gathered(keys, part.rows));
+      cpu::add_ties_(counts, gathered(best, part.places), {}, gathered(keys, part.rows));
     });
     if (counts.numel() > 0 && counts.max().item<double>() >= 1 << 24) return false;
     weights_.divisor = counts;

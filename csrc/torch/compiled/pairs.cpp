@@ -11,12 +11,12 @@ namespace {
 
 core::Outside outside_of(bool wraps) { return wraps ? core::Outside::Wrap : core::Outside::Refuse; }
 
-Tensor put_matches(const Tensor& self, const Tensor& keys, const Tensor& index, bool wraps,
-                   const MaybeTensor& values, const Tensor& value_keys, const Tensor& values_index,
-                   bool values_wrap) {
+Tensor put_ties(const Tensor& self, const Tensor& keys, const Tensor& index, bool wraps,
+                const MaybeTensor& values, const Tensor& value_keys, const Tensor& values_index,
+                bool values_wrap) {
   const Tensor result = cpu::new_result(self.sizes(), self.scalar_type()).copy_(self);
-  cpu::add_matches_(result, {keys, index, outside_of(wraps)}, values.value_or(Tensor()),
-                    {value_keys, values_index, outside_of(values_wrap)});
+  cpu::add_ties_(result, {keys, index, outside_of(wraps)}, values.value_or(Tensor()),
+                 {value_keys, values_index, outside_of(values_wrap)});
   return result;
 }
 
@@ -51,10 +51,10 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
     m.impl(name.c_str(), torch::dispatch(c10::DispatchKey::CPU, kernel));
     m.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Meta, std::move(meta)));
   };
-  add("_put_matches",
+  add("_put_ties",
       "(Tensor self, Tensor keys, Tensor index, bool wraps, Tensor? values, Tensor value_keys, "
       "Tensor values_index, bool values_wrap)",
-      &put_matches, CppFunction::makeFromBoxedFunction<describe<contiguous_self>>());
+      &put_ties, CppFunction::makeFromBoxedFunction<describe<contiguous_self>>());
   add("_row_dots",
       "(Tensor one, Tensor index, bool wraps, Tensor other, Tensor other_index, bool other_wraps, "
       "int dim)",

@@ -151,7 +151,7 @@ class Decomposition {
     order_.append(arrangement.place_dims);
   }
 
-  // Then PyTorch would refuse even a stand-in's index.
+  // Then PyTorch would refuse even a substitute's index.
   bool has_nothing_to_write() const {
     const auto empty = [](const SymInt& size) { return same<SymInt>(size, 0); };
     return std::ranges::any_of(a_.self.sym_sizes(), empty) ||
@@ -323,9 +323,9 @@ class Decomposition {
 
   void move_skipped() {
     const Tensor numbers = numbers_like(inside_);
-    const Tensor stand_ins = at::where(inside_, numbers, first_inside(numbers));
+    const Tensor substitutes = at::where(inside_, numbers, first_inside(numbers));
     for (Tensor& column : columns_) {
-      column = rows_at(at::cat({column, column.new_zeros({1})}), stand_ins);
+      column = rows_at(at::cat({column, column.new_zeros({1})}), substitutes);
     }
   }
 

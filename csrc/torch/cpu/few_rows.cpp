@@ -29,16 +29,16 @@ std::optional<bool> try_few_rows(const Tensor& table, int64_t dim, c10::ArrayRef
     return std::nullopt;
   }
 
-  c10::SmallVector<core::IndexRun, 4> runs;
+  c10::SmallVector<core::Entries, 4> entries;
   int64_t places = 1;
   for (size_t k = indices.size(); k-- > 0;) {
     const Tensor& index = *indices[k].tensor;
-    runs.push_back({.data = memory_of(index, false),
-                    .step = indices[k].stride * index.element_size(),
-                    .type = number_of(index.scalar_type()),
-                    .size = sizes[dim + k],
-                    .stride = places,
-                    .outside = update.outside});
+    entries.push_back({.data = memory_of(index, false),
+                       .step = indices[k].stride * index.element_size(),
+                       .type = number_of(index.scalar_type()),
+                       .size = sizes[dim + k],
+                       .stride = places,
+                       .outside = update.outside});
     places *= sizes[dim + k];
   }
   return core::run_few_rows({.update = update,
@@ -46,7 +46,7 @@ std::optional<bool> try_few_rows(const Tensor& table, int64_t dim, c10::ArrayRef
                              .input = memory_of(table, !update.reads),
                              .values = memory_of(values, update.reads),
                              .fills = fills,
-                             .indices = {runs.data(), runs.size()},
+                             .indices = {entries.data(), entries.size()},
                              .strips = strips,
                              .places = places,
                              .positions = shape[dim],

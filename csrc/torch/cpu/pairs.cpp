@@ -51,11 +51,11 @@ Selection<int64_t> selection_of(const Gathered& rows) {
 Tensor row_dots(const Gathered& one, const Gathered& other, int64_t dim) {
   check_pair(one, other);
   const c10::IntArrayRef sizes = one.table.sizes();
-  TORCH_CHECK(dim >= 1 && dim <= std::ssize(sizes), "a run cannot start at dimension ", dim);
+  TORCH_CHECK(dim >= 1 && dim <= std::ssize(sizes), "a span cannot start at dimension ", dim);
   c10::DimVector shape(sizes.slice(0, dim));
   shape[0] = one.index.size(0);
   const Tensor result = new_result(shape, one.table.scalar_type());
-  const int64_t runs = c10::multiply_integers(sizes.slice(1, dim - 1));
+  const int64_t spans = c10::multiply_integers(sizes.slice(1, dim - 1));
   const int64_t length = c10::multiply_integers(sizes.slice(dim));
   if (result.numel() == 0 || length == 0) return result.zero_();
 
@@ -66,7 +66,7 @@ Tensor row_dots(const Gathered& one, const Gathered& other, int64_t dim) {
                                        .step = index.stride(0) * index.element_size(),
                                        .type = number_of(index.scalar_type()),
                                        .size = table.size(0),
-                                       .stride = runs * length * table.element_size(),
+                                       .stride = spans * length * table.element_size(),
                                        .outside = given.outside}};
   };
   const Tensor first = as_rows(one.table), second = as_rows(other.table);
@@ -75,14 +75,14 @@ Tensor row_dots(const Gathered& one, const Gathered& other, int64_t dim) {
                         .other = side(second, other),
                         .result = memory_of(result, /*written=*/true),
                         .positions = shape[0],
-                        .runs = runs,
+                        .spans = spans,
                         .length = length};
   if (!core::run_dots(call, machine())) raise_for_pair(one, other);
   return result;
 }
 
-void add_matches_(const Tensor& sums, const Gathered& keys, const Tensor& values,
-                  const Gathered& value_keys) {
+void add_ties_(const Tensor& sums, const Gathered& keys, const Tensor& values,
+               const Gathered& value_keys) {
   check_pair(keys, value_keys);
   const c10::IntArrayRef shape = value_keys.table.sizes();
   const Tensor source =
@@ -93,7 +93,7 @@ void add_matches_(const Tensor& sums, const Gathered& keys, const Tensor& values
               "expected sums and values like their keys");
   Selection<int64_t> selection = selection_of(keys);
   selection.update.gather = value_keys.outside;
-  selection.update.factor = core::Factor::Match;
+  selection.update.factor = core::Factor::Tie;
   selection.values_index = value_keys.index;
   selection.factors = as_rows(value_keys.table);
   selection.keys = as_rows(keys.table);

@@ -13,15 +13,15 @@ struct Gathered {
   core::Outside outside;
 };
 
-// For each position, the dot product of each run of the two rows. A run is all the dimensions from
-// `dim` on. The result has the dimensions before that.
+// For each position, the dot product of each span of the two rows. A span is all the dimensions
+// from `dim` on. The result has the dimensions before that.
 Tensor row_dots(const Gathered& one, const Gathered& other, int64_t dim);
 
 //   sums[keys.index] += (keys == value_keys) * values[value_keys.index]
 //
 // `sums` is contiguous and has the shape of its keys, as `values` has. If that is undefined, the
-// matches are counted.
-void add_matches_(const Tensor& sums, const Gathered& keys, const Tensor& values,
-                  const Gathered& value_keys);
+// ties are counted.
+void add_ties_(const Tensor& sums, const Gathered& keys, const Tensor& values,
+               const Gathered& value_keys);
 
 }  // namespace pypto::cpu

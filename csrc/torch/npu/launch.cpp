@@ -230,7 +230,7 @@ void address_all(Fields& f, Operands& o, const core::Problem& problem,
     return address(o, selection.shape, selection.position_dim, selection.position_rank);
   };
   std::optional<Addressing> found;
-  if (!layout.folded) {
+  if (!layout.elementwise) {
     found = selection.fills() ? address_mask(o.indices[0], problem, layout) : as_given();
   }
   f.scans = found && selection.fills();
@@ -242,8 +242,8 @@ void address_all(Fields& f, Operands& o, const core::Problem& problem,
     }
   } else {
     list_places(o, problem, layout);
-    if (layout.folded) fold(o, problem, selection);
-    found = layout.folded ? address(o, layout.positions, 0, 1) : as_given();
+    if (layout.elementwise) list_elements(o, problem, selection);
+    found = layout.elementwise ? address(o, layout.positions, 0, 1) : as_given();
     f.indices[0] = {.size = layout.places, .stride = 1};
   }
   f.addressing = found.value();

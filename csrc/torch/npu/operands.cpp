@@ -112,7 +112,8 @@ void line_up(Tensor& operand, const Selection<int64_t>& selection) {
   operand = as_words(whole).contiguous();
 }
 
-void fold(Operands& operands, const core::Problem& problem, const Selection<int64_t>& selection) {
+void list_elements(Operands& operands, const core::Problem& problem,
+                   const Selection<int64_t>& selection) {
   Tensor places = operands.indices[0].reshape({-1, 1});
   Tensor& values = operands.values.tensor = as_words(operands.values.tensor);
   if (operands.rows.defined()) {

@@ -39,7 +39,8 @@ void list_places(Operands& operands, const core::Problem& problem, const core::L
 // Copies an operand so that its positions are one axis, or does nothing to one that they are.
 void line_up(Tensor& operand, const Selection<int64_t>& selection);
 
-// After list_places, makes each element of each place a position. See Layout::folded.
-void fold(Operands& operands, const core::Problem& problem, const Selection<int64_t>& selection);
+// After list_places, makes each element of each place a position. See Layout::elementwise.
+void list_elements(Operands& operands, const core::Problem& problem,
+                   const Selection<int64_t>& selection);
 
 }  // namespace pypto::npu
