@@ -7,10 +7,10 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import hypothesis
 import pytest
-import reach  # noqa: F401  (gives every machine the same caches, and so the same plans)
 import torch
 
 import pypto_ext as pypto
+from tests import reach  # noqa: F401  (gives every machine the same caches, and so the same plans)
 
 hypothesis.settings.register_profile(
     "seeded",

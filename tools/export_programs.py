@@ -1,4 +1,4 @@
-"""Exports the small programs that tests/test_released.py loads in every later release.
+"""Exports the small programs that tests/compile/test_released.py loads in every later release.
 
 Run it with the released package on the path, once for each torch whose archives should be kept.
 """

@@ -47,9 +47,9 @@ def main() -> None:
     parts = max(1, min(len(os.sched_getaffinity(0)), arguments.calls // LEAST_CALLS))
     share = -(-arguments.calls // parts)
     seeds = [arguments.seed + part * share for part in range(parts)]
-    together(*(["tests/calls.py", str(seed), str(share)] for seed in seeds))
+    together(*(["-m", "tests.generators.calls", str(seed), str(share)] for seed in seeds))
     if not arguments.no_tests:
-        selection = ["-m", "not (slow or sim or npu)", "--ignore-glob", "tests/test_compile*"]
+        selection = ["-m", "not (slow or sim or npu)", "--ignore-glob", "*/test_compile*"]
         together(["-m", "pytest", "-q", "-n", "auto", "--capture=sys", *selection])
 
 

@@ -394,9 +394,7 @@ def fuse(graph: Graph, serial: bool) -> None:
         if build.is_exact:
             rules.store_operands(node)
     graph.eliminate_dead_code()
-    for node in [
-        node for node in graph.nodes if writes.is_write(node) or node.target is _PUT_TIES
-    ]:
+    for node in [node for node in graph.nodes if writes.is_write(node) or node.target is _PUT_TIES]:
         _pass_one_number(Builder(node, rules), node, 0)
         if node.target is writes.WRITE:
             _pass_one_number(Builder(node, rules), node, writes.position(node, "values"))

@@ -153,7 +153,7 @@ Call draw_call() {
   return call;
 }
 
-// The calls here have one vector for an index, and plain layouts. tests/calls.py reaches these.
+// The calls here have one vector for an index, and plain layouts. tests/generators/calls.py reaches these.
 const std::set<std::string> kNeedOtherShapes = {"elementwise", "few_rows", "short_lines",
                                                 "overlapping", "crossed",  "mask_lines"};
 

@@ -1,0 +1,125 @@
+"""pypto-ext run: as `python script.py`, with the drop-in on in every process."""
+
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import LOOPBACK, python
+
+pytestmark = pytest.mark.slow
+RUN = ("-m", "pypto_ext", "run")
+
+
+def calls_in(report):
+    rows = re.findall(r"^  (\w+) +([\d.]+) ms  (.*): (\d+)$", report, re.M)
+    return {(name, what): int(count) for name, _, what, count in rows}
+
+
+def test_the_report(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import sys, torch\n"
+        "x = torch.zeros(3)\n"
+        "x[torch.tensor([0])] = torch.ones(1)\n"
+        "x.index_put_((x == 0,), torch.tensor(2.0))\n"
+        "x.index_add_(0, torch.tensor([2]), x[:1].clone())\n"
+        "print(__name__, sys.argv[1:], x.tolist())\n"
+        "torch.ones(9, 4096).index_select(0, torch.zeros(4096, dtype=torch.long))\n"
+        "sys.exit(3)\n"
+    )
+    only = ("--only", "index_put,index_select")
+    done = python(*RUN, "--report", *only, tmp_path / "script.py", "--report", check=False)
+    assert (done.returncode, done.stdout) == (3, "__main__ ['--report'] [1.0, 2.0, 3.0]\n")
+    assert done.stderr.startswith("pypto_ext: served 2 calls, passed on 1 to PyTorch\n")
+    assert calls_in(done.stderr) == {
+        ("index_select", "served"): 1,
+        ("index_put", "served"): 1,
+        ("index_put", "passed on, masked fill"): 1,
+    }
+    assert float(re.search(r"index_select +([\d.]+) ms", done.stderr)[1]) > 0
+
+
+SELF_PORTRAIT = """
+import atexit, os, pickle, sys
+import neighbour
+class State: pass
+atexit.register(lambda: print(pickle.dumps(State())))
+print(__file__, sys.argv, sys.path, __name__, __package__, sys.flags.optimize)
+print("torch" in sys.modules, getattr(sys.modules.get("sitecustomize"), "MARK", None))
+raise KeyError("last words")
+"""
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["app/script.py", "--", "-x"], ["app"], ["-m", "app.script", "--only"], ["empty"]],
+    ids=" ".join,
+)
+def test_it_behaves_as_python_does(tmp_path, words):
+    for folder in ("app", "empty", "site"):
+        (tmp_path / folder).mkdir()
+    for name in ("app/script.py", "app/__main__.py"):
+        (tmp_path / name).write_text(SELF_PORTRAIT)
+    for name in ("app/neighbour.py", "neighbour.py", "site/sitecustomize.py"):
+        (tmp_path / name).write_text("MARK = 7")
+    options = {"cwd": tmp_path, "check": False, "env": {"PYTHONPATH": str(tmp_path / "site")}}
+    plain, ours = (python("-O", *start, *words, **options) for start in ((), RUN))
+    assert (ours.returncode, ours.stdout, ours.stderr) == (1, plain.stdout, plain.stderr)
+    assert ("last words" in ours.stderr) == (words != ["empty"])
+
+
+def test_bad_command_lines(tmp_path):
+    for words, complaint in [((), "expected a script"), (("no.py",), "there is no file no.py")]:
+        done = python(*RUN, *words, check=False)
+        assert done.returncode == 1 and complaint in done.stderr and "Traceback" not in done.stderr
+
+
+FAMILY = """
+import multiprocessing, os, subprocess, sys, torch
+
+def work(die=False):
+    torch.zeros(3).index_add_(0, torch.tensor([0]), torch.ones(1))
+    if die:
+        os.kill(os.getpid(), 9)
+
+if __name__ == "__main__":
+    work()
+    if "RANK" not in os.environ:
+        for method in ("fork", "spawn", "forkserver"):
+            child = multiprocessing.get_context(method).Process(target=work, args=[True])
+            child.start()
+            child.join()
+        subprocess.check_call([sys.executable, "-c", "import pypto_ext, family; family.work()"])
+"""
+
+
+def test_children_are_served_and_counted(tmp_path):
+    (tmp_path / "family.py").write_text(FAMILY)
+    done = python(*RUN, "--report", "family.py", cwd=tmp_path)
+    assert calls_in(done.stderr) == {("index_add", "served"): 5}
+
+
+def test_under_torchrun(tmp_path):
+    (tmp_path / "family.py").write_text(FAMILY)
+    meeting = (
+        "--rdzv-backend=c10d",
+        f"--rdzv-endpoint={tmp_path}/store",
+        "--rdzv-conf=store_type=file",
+    )
+    launcher = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1")
+    done = python(*RUN, "--report", *launcher, *meeting, "family.py", cwd=tmp_path, env=LOOPBACK)
+    assert calls_in(done.stderr) == {("index_add", "served"): 2}
+
+
+def test_a_signal_reaches_the_program_and_the_report_follows(tmp_path):
+    (tmp_path / "wait.py").write_text("import time\nprint('ready', flush=True)\ntime.sleep(600)\n")
+    command = [sys.executable, *RUN, "--report", tmp_path / "wait.py"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as run:
+        assert run.stdout.readline() == "ready\n"
+        run.terminate()
+        assert "served 0 calls" in run.communicate(timeout=60)[1]
+    assert run.returncode == -signal.SIGTERM
