@@ -6,17 +6,16 @@ import random
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pypto_ext as pypto
 from pypto_ext.npu import devices
 from tests.generators import calls, derived_gradients
+from tests.generators.exported import DYNAMIC, REDUCTIONS, Model, example, exported_gradients
 from tests.oracle import assert_same, oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 T = torch.tensor
-REDUCTIONS = [None, "sum", "prod", "amax", "amin", "mean"]
 INDEXES_FLOAT8 = not calls.outcome(torch.zeros(1, dtype=calls.FLOAT8[0]).__getitem__, T([0]))
 
 
@@ -72,29 +71,6 @@ def test_generated_calls():
             raise AssertionError(f"seed {seed} failed") from cause
 
 
-class Model(torch.nn.Module):
-    def __init__(self, reduce, **options):
-        super().__init__()
-        self.options = {"reduce": reduce, **options}
-
-    def forward(self, x, index, values, rows):
-        derived = {"values_index": rows, "values_scale": values[:1]}
-        x = pypto.index_put(x, index, values, **self.options, **derived)
-        pypto.index_put_(x[1:], [None, index[:, None] % 2], values[:, :1], **self.options)
-        return pypto.index_put(x, x[:, 0] > 0, 2, **self.options)
-
-
-# With no upper bound, torch 2.7 cannot export a slice.
-COUNT = {0: torch.export.Dim("count", max=2**31)}
-DYNAMIC = ({0: torch.export.Dim("rows", min=3, max=2**31)}, COUNT, COUNT, COUNT)
-
-
-def example(rows, positions, dtype=torch.float32, lowest=0):
-    x, values = ((torch.randn(n, 3) * 2).to(dtype) for n in (rows, positions))
-    index, chosen = torch.randint(lowest, rows, [positions]), torch.randint(positions, [positions])
-    return x, index, values, chosen
-
-
 def foreign_operators(program):
     found = {node.target for node in program.graph.nodes if node.op == "call_function"}
     found = {op for op in found if isinstance(op, torch._ops.OpOverload)}
@@ -115,21 +91,6 @@ def test_only_core_operators_are_left(reduce, padded):
     for sizes in [(5, 7), (3, 20), (40, 2)]:
         arguments = example(*sizes, lowest=-2)
         torch.testing.assert_close(program.module()(*arguments), model(*arguments))
-
-
-def exported_gradients(function, arguments, dynamic=None):
-    """A program that gives the gradients of the function's floating-point arguments."""
-
-    def gradients(*arguments):
-        arguments = [t.detach().requires_grad_(t.is_floating_point()) for t in arguments]
-        leaves = [each for each in arguments if each.requires_grad]
-        return torch.autograd.grad(function(*arguments).square().sum(), leaves)
-
-    traced = make_fx(gradients, tracing_mode="symbolic" if dynamic else "fake")(*arguments)
-    shapes = dynamic and torch.export.ShapesCollection()
-    for tensor, sizes in zip(arguments, dynamic or (), strict=False):
-        shapes[tensor] = sizes
-    return gradients, torch.export.export(traced, arguments, dynamic_shapes=shapes, strict=False)
 
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)

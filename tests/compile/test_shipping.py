@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pypto_ext as pypto
-from tests.compile.test_decomposition import DYNAMIC, REDUCTIONS, Model, example, exported_gradients
+from tests.generators.exported import DYNAMIC, REDUCTIONS, Model, example, exported_gradients
 from tests.support import message, python
 
 pytestmark = pytest.mark.filterwarnings("ignore")

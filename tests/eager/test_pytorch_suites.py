@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import pypto_ext as pypto
-from tests.eager.test_gradients import CASES
 from tests.generators import calls
+from tests.generators.index_forms import CASES
 from tests.oracle import assert_same, oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")

@@ -8,8 +8,8 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import pypto_ext as pypto
-from tests.eager.test_gradients import CASES, in_place, on_a_view
 from tests.generators import calls
+from tests.generators.index_forms import CASES, in_place, on_a_view
 from tests.oracle import assert_same, oracle
 from tests.support import allocated, message
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import pypto_ext as pypto
-from tests.eager.test_gradients import CASES
+from tests.generators.index_forms import CASES
 from tests.oracle import assert_same
 
 BATCH = 3

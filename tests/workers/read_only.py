@@ -13,8 +13,8 @@ import random
 import torch
 
 import pypto_ext as pypto
-from tests.eager.test_strategies import CASES
 from tests.generators import calls
+from tests.generators.large_calls import CASES
 from tests.oracle import assert_same
 
 PAGE = mmap.PAGESIZE

@@ -8,8 +8,8 @@ import torch
 
 import pypto_ext as pypto
 from tests import reach
-from tests.eager.test_strategies import CASES, draw_places
 from tests.generators import calls
+from tests.generators.large_calls import CASES, draw_places
 from tests.oracle import assert_same
 
 take_peak = ctypes.CDLL(None).take_peak
