@@ -4,6 +4,8 @@ import os
 
 # Threads that spin while they wait would take the cores of the other test processes.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Each process would otherwise compile and load a trial program for each instruction set.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 
 import hypothesis
 import pytest

@@ -1,7 +1,7 @@
 """Keeps the calls that wait for their device out of Inductor's CUDA graphs.
 
 That depends on the arguments, so a tag on the operators would keep out too much. The rule follows
-csrc/torch/composite, and tests/compile/test_waits.py holds it against what generated calls really do.
+csrc/torch/composite, and test_waits.py holds it against what generated calls really do.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Checks backend="pypto" against eager mode on the programs of messages.py.
 
-`python tests/generators/check_messages.py FIRST_SEED COUNT` runs them with Inductor's code. With `--graphs` it
-runs the rewritten graphs as they are, which is several times as fast.
+`python -m tests.generators.check_messages FIRST_SEED COUNT` runs them with Inductor's code. With
+`--graphs` it runs the rewritten graphs as they are, which is several times as fast.
 """
 
 import argparse

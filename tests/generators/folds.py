@@ -1,7 +1,7 @@
 """Draws message-passing programs in PyTorch's spellings, and checks backend="pypto" on them.
 
-`python tests/generators/folds.py FIRST_SEED COUNT` checks them with Inductor's code. The tests mostly stop
-short of that, and run the rewritten graphs as they are.
+`python -m tests.generators.folds FIRST_SEED COUNT` checks them with Inductor's code. The tests
+mostly stop short of that, and run the rewritten graphs as they are.
 """
 
 import collections

@@ -12,6 +12,8 @@ namespace {
 
 constexpr size_t kMask = 0;
 constexpr size_t kInput = 1;
+// An entry is a byte, which is read to be counted and again to be listed.
+constexpr int64_t kEntryCost = 2;
 
 class MaskWalk {
  public:
@@ -20,7 +22,7 @@ class MaskWalk {
       : machine_(machine),
         data_(mask.data),
         entries_(mask.shape.count()),
-        readers_(readers > 0 ? readers : threads_for(entries_, machine.target)),
+        readers_(readers > 0 ? readers : threads_for(times(entries_, kEntryCost), machine.target)),
         grid_(2, mask.shape.sizes.size()) {
     for (size_t dim = 0; dim < mask.shape.sizes.size(); ++dim) {
       grid_.add(mask.shape.sizes[dim],

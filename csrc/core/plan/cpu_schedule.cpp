@@ -135,7 +135,7 @@ void complete(const Problem& problem, const Target& target, CpuSchedule& schedul
   schedule.takes_turns = load.total_cost >= t.min_cost_in_turns;
   if (!layout.overlapping) {
     schedule.stores = choose_stores(problem.update,
-                                    {.table_bytes = load.touched_bytes,
+                                    {.table_bytes = layout.span_bytes,
                                      .rows = layout.columns / layout.row.size * layout.positions,
                                      .row_bytes = load.row_bytes},
                                     t);

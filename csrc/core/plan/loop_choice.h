@@ -10,7 +10,7 @@ namespace pypto::core {
 // Whether the row has Loop::Fixed and the scatter loops.
 bool is_fixed(const Problem& problem, const Row& row);
 
-// What a call writes: so many rows, those of all strips, into so much of a table.
+// What a call writes: so many rows, those of all strips, into a table.
 struct Extent {
   int64_t table_bytes;
   int64_t rows;

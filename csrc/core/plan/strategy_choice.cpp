@@ -138,8 +138,7 @@ struct Suitability {
                     .min_streak = min_streak};
     }
     const bool has_better = several_tables() || interleaved_columns() || positions() || columns();
-    if (threads == 1 || problem.sample.order == Order::Scattered || has_one_owner() || has_better ||
-        !(sorts || outline.checkers > 1)) {
+    if (threads == 1 || problem.sample.order == Order::Scattered || has_one_owner() || has_better) {
       return std::nullopt;
     }
     return Survey{.shares = threads, .min_streak = 0};
@@ -161,7 +160,7 @@ Strategy strategy_of_a_read(const Suitability& call) {
 bool wants_sample(const Problem& problem, const Target& target, const CpuSchedule& outline) {
   const Thresholds& t = target.thresholds;
   if (has_one_way(problem, outline.layout)) return false;
-  return outline.layout.positions >= t.min_sampled_positions ||
+  return outline.threads > 1 || outline.layout.positions >= t.min_sampled_positions ||
          sorting_pays(problem, measure(problem, outline.layout, t), target, outline);
 }
 

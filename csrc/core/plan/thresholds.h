@@ -77,7 +77,8 @@ struct Thresholds {
 
   // Samples.
 
-  // A sample takes about a microsecond, which is nothing beside this many positions.
+  // A sample takes about a microsecond, which is nothing beside this many positions, or beside
+  // starting threads.
   int64_t min_sampled_positions = 8 * 1024;
   // It is so many windows. Random indices are in order over them too rarely to matter.
   int64_t sample_windows = 16;

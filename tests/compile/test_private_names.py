@@ -1,0 +1,345 @@
+"""PyTorch's private names: where they may be used, and that each still does what we assume."""
+
+import ast
+import inspect
+import re
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import pypto_ext as pypto
+from pypto_ext import _unstable as names
+from tests.support import ROOT, allocated, message, python
+
+T, aten = torch.tensor, torch.ops.aten
+CHECKED = set()
+
+
+def checks(*covered):
+    CHECKED.update(covered)
+    return lambda test: test
+
+
+@pytest.fixture(autouse=True)
+def _nothing_cached():
+    torch.compiler.reset()
+    with torch._inductor.config.patch(fx_graph_cache=False):
+        yield
+
+
+def test_python_uses_them_in_one_module():
+    def private_names(node):
+        if isinstance(node, ast.ImportFrom) and node.level == 0:
+            return [f"{node.module}.{each.name}" for each in node.names]
+        if isinstance(node, ast.Import):
+            return [each.name for each in node.names]
+        is_ours = r"(self|drop_in|interpreter|.*\bpypto|_ops)\._\w+(\.[a-z]\w*)*"
+        if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr):
+            return [] if re.fullmatch(is_ours, text := ast.unparse(node)) else [f"torch:{text}"]
+        return [node.value] if isinstance(node, ast.Constant) else []
+
+    found = {
+        path.name
+        for path in (ROOT / "pypto_ext").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        for name in private_names(node)
+        if isinstance(name, str) and re.fullmatch(r"torch[.:]?\S*\._[^_]\S*", name)
+    }
+    assert found == {"_unstable.py"}
+
+
+def test_cpp_uses_them_in_one_header():
+    private = r"::(impl|detail)::|functorch::|(\.|->|::)_[a-z]\w*\(|unsafeGet|isTensorSubclassLike"
+    paths = (ROOT / "csrc/torch").rglob("*.*")
+    assert [path.name for path in paths if re.search(private, path.read_text())] == [
+        "private_names.h"
+    ]
+
+
+def test_every_name_has_a_check():
+    assert CHECKED == {*names.NAMES, *names.WRAPPED}
+
+
+@checks("privateuse1_name", "register_device_module")
+def test_devices():
+    assert torch.device(names.privateuse1_name()).type == names.privateuse1_name()
+    assert "already been registered" in message(
+        RuntimeError, names.register_device_module, "cpu", object()
+    )
+
+
+@checks("torchscript_trace")
+@pytest.mark.filterwarnings("ignore")
+def test_tracing():
+    assert not names.torchscript_trace()
+    if hasattr(torch.jit, "trace"):
+        seen = []
+        torch.jit.trace(lambda x: seen.append(names.torchscript_trace()) or x + 1, T(1))
+        assert seen[0]
+
+
+@checks("FakeTensor", "FakeTensorMode", "detect_fake_mode", "without_fake_mode", "is_alias_of")
+def test_fake_tensors():
+    with names.FakeTensorMode() as mode:
+        x = torch.zeros(2)
+        with names.without_fake_mode():
+            assert T(3).item() == 3 and type(T(3)) is torch.Tensor
+        assert names.is_alias_of(x, x[1:]) and not names.is_alias_of(x, x + 1)
+    assert type(x) is names.FakeTensor and names.detect_fake_mode([None, x]) is mode
+
+
+@checks("without_modes", "enable_python_dispatcher")
+def test_modes():
+    class Refusing(TorchDispatchMode):
+        def __torch_dispatch__(self, *args):
+            raise AssertionError
+
+    with Refusing(), names.without_modes():
+        assert torch.ones(1).item() == 1
+    with names.enable_python_dispatcher():
+        assert torch._C._dispatch_tls_is_dispatch_key_included("PythonDispatcher")
+
+
+@checks("tree_leaves", "tree_map_only", "unsafe_index_put", "unsafe_view")
+def test_trees_and_operators():
+    assert names.tree_leaves({"a": [1, (2,)], "b": 3}) == [1, 2, 3]
+    assert names.tree_map_only(int, str, {"a": [1, 2.0]}) == {"a": ["1", 2.0]}
+    x = torch.zeros(2)
+    assert names.unsafe_view(x, [1, 2]).data_ptr() == x.data_ptr()
+    assert names.unsafe_index_put(x, [T([1])], T(7.0)).tolist() == [0, 7] and not x.any()
+    assert names.schema_of(aten.add_.Tensor).is_mutable
+
+
+@checks("FunctionalTensor")
+def test_a_graph_of_both_passes():
+    from torch._functorch.aot_autograd import aot_function, default_partition
+
+    kinds, late = [], []
+
+    def function(x):
+        kinds.append(type(x))
+        return x.sin()
+
+    def partition(module, *args, **keywords):
+        late.extend(map(names.starts_backward, module.graph.find_nodes(op="placeholder")))
+        return default_partition(module, *args, **keywords)
+
+    aot_function(function, lambda module, _: module, partition_fn=partition)(
+        T(1.0, requires_grad=True)
+    )
+    assert set(kinds) == {names.FunctionalTensor} and late == [False, True]
+
+
+def returns_views(x, other, index):
+    pypto.index_put_(x, index, 7)
+    return x.clone(), x[1:], other + 1, other
+
+
+@checks("OutputType", "TracingContext", "V", "strides_of_results", "reinplace")
+@pytest.mark.slow
+def test_inductor_says_which_results_are_views_of_inputs(monkeypatch):
+    torch.compile(lambda x: pypto.index_put(x, T([0]), 1))(torch.zeros(1))
+    from pypto_ext.compile import inductor
+
+    found = []
+    monkeypatch.setattr(
+        inductor, "aliasing_results", lambda g: found.append(names.aliasing_results(g)) or found[-1]
+    )
+    torch.compile(returns_views)(torch.zeros(3), torch.zeros(2), T([1]))
+    assert found[-1] - {3} == {1}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("missing", ["fw_metadata", "user_visible_output_idxs"])
+def test_without_that_record_an_update_of_an_input_is_refused(monkeypatch, missing):
+    if missing == "fw_metadata":
+        monkeypatch.setitem(names.NAMES, "TracingContext", f"{__name__}:Forgetful")
+    else:
+        monkeypatch.setitem(names.NAMES, "strides_of_results", f"{__name__}:returns_views")
+    x = torch.zeros(3)
+    assert torch.compile(lambda x: pypto.index_put(x, T([1]), 7))(x).tolist() == [0, 7, 0]
+    with pytest.raises(Exception, match=f"pypto_ext needs .*{missing}"):
+        torch.compile(returns_views)(x, torch.zeros(2), T([1]))
+    assert not x.any()
+
+
+class Forgetful:
+    try_get = object
+
+
+@checks("CustomGraphPass", "InductorOptions", "compile_fx", "inductor_config")
+@checks("inductor_decompositions")
+@pytest.mark.slow
+def test_running_inductor():
+    seen = []
+
+    class Pass(names.CustomGraphPass):
+        def __call__(self, graph):
+            seen.extend(node.target for node in graph.nodes)
+
+        def uuid(self):
+            return None
+
+    patches = names.InductorOptions(None, {"cpp.threads": 1}, None).config
+    assert patches == {"cpp.threads": 1} and hasattr(names.inductor_config.cpp, "dynamic_threads")
+    patches["joint_custom_post_pass"] = Pass()
+    table = {**names.inductor_decompositions(), aten.index_add.default: lambda x, *rest: x.cos()}
+    module, inputs = make_fx(lambda x: x.index_add(0, x.long(), x))(T([0.0])), [T([0.0])]
+    result = names.compile_fx(module, inputs, config_patches=patches, decompositions=table)(*inputs)
+    assert result.item() == 1 and aten.cos.default in seen
+
+
+LOWERING = ["buffer_named", "copy_input", "fallback_handler", "mark_mutated", "name_of_box"]
+LOWERING += ["realize_input", "with_strides"]
+
+
+@checks(*LOWERING, "ConcatKernel", "NonOwningLayout", "TensorBox", "register_lowering", "mutate_to")
+@pytest.mark.slow
+def test_lowering_a_write(monkeypatch):
+    def function(x, a, index):
+        part = a.sin()
+        whole = torch.cat([part, a.sum(0, keepdim=True)])
+        return pypto.index_put_(x[1], index, 7).sum(), pypto.index_put(whole, index, 3), part
+
+    torch.compile(lambda x: pypto.index_put(x, T([0]), 1))(torch.zeros(1))
+    from pypto_ext.compile import inductor
+
+    called = set()
+
+    def spy(name):
+        return lambda *args, **more: called.add(name) or getattr(names, name)(*args, **more)
+
+    for name in LOWERING:
+        monkeypatch.setattr(inductor, name, spy(name))
+    ours, eager, a = torch.zeros(2, 2**16), torch.zeros(2, 2**16), torch.randn(4, 200)
+    compiled = torch.compile(function, options={"force_pointwise_cat": False})
+    torch.testing.assert_close(
+        (compiled(ours, a, T([1])), ours), (function(eager, a, T([1])), eager)
+    )
+    assert called == set(LOWERING) and allocated(lambda: compiled(ours, a, T([1]))) < 2**16
+    assert list(inspect.signature(names.mutate_to).parameters)[:2] == ["changed", "val"]
+
+
+@checks("InplaceableOp", "inplaceable_ops")
+def test_inductors_own_table_of_writes():
+    entry = names.inplaceable_ops[aten.index_put.default]
+    assert entry == names.InplaceableOp(aten.index_put_.default, 0, entry.extra_check)
+
+
+@checks("node_is_unsafe", "first_unsafe_node")
+def test_inductor_asks_which_nodes_a_cuda_graph_cannot_hold():
+    module = make_fx(lambda x, mask: x.index_put((mask,), x[0]))(torch.zeros(1), T([True]))
+    (put,) = module.graph.find_nodes(op="call_function", target=aten.index_put.default)
+    if torch.__version__ >= "2.10":
+        assert names._find(names.WRAPPED["node_is_unsafe"])(put)
+    else:
+        put.target = aten._local_scalar_dense.default
+        assert names._find(names.WRAPPED["first_unsafe_node"])(module) is put
+
+
+UNTOUCHED = """
+import sys, torch
+import torch._higher_order_ops.auto_functionalize
+module = sys.modules["torch._higher_order_ops.auto_functionalize"]
+before = module.can_auto_functionalize
+import pypto_ext
+put = torch.ops.pypto.index_put_.default
+assert module.can_auto_functionalize is before and not before(put)
+assert not {"torch._inductor.ir", "torch.distributed.tensor"} & set(sys.modules)
+torch.export.load("tests/released/format1/torch2.7/input-decomposed.pt2")
+assert module.can_auto_functionalize(put)
+"""
+
+
+@checks("can_auto_functionalize")
+@pytest.mark.slow
+def test_importing_replaces_nothing_until_a_program_is_loaded():
+    python("-c", UNTOUCHED)
+
+
+@checks("onnx_table")
+def test_the_onnx_exporter_asks_for_our_decompositions():
+    table = names._find(names.WRAPPED["onnx_table"])
+    assert torch.ops.pypto.index_put.default in table(set())
+
+
+WITHOUT_A_NAME = """
+import torch, torch.distributed as dist, pypto_ext
+pypto_ext._unstable.NAMES["without_modes"] += "_renamed"
+from torch.distributed.tensor import Replicate, distribute_tensor, init_device_mesh
+dist.init_process_group("gloo", rank=0, world_size=1, store=dist.HashStore())
+table = distribute_tensor(torch.zeros(2), init_device_mesh("cpu", (1,)), [Replicate()])
+try:
+    pypto_ext.index_put_(table, torch.tensor([0]), 1)
+except NotImplementedError as error:
+    print(error)
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.slow
+def test_a_missing_name_does_not_break_the_programs_own_import():
+    printed = python("-c", WITHOUT_A_NAME, env={"GLOO_SOCKET_IFNAME": "lo"}).stdout
+    assert "DTensor, but pypto_ext needs" in printed and "_disable_current_modes_renamed" in printed
+
+
+# The names in csrc/torch/private_names.h, by what goes wrong if they change their meaning.
+
+
+@pytest.mark.parametrize(
+    ("view", "operator"),
+    [
+        (lambda x: x.view(2, 3).T[1:].unsqueeze(0)[0].split(1)[0].squeeze(0), "index_put"),
+        (lambda x: x.as_strided([3], [2]), "index_put"),
+        (lambda x: x.unfold(0, 1, 2), "_put_in_view"),
+        (lambda x: x.as_strided([2, 2], [1, 1]), "_put_in_view"),
+    ],
+)
+@pytest.mark.parametrize("remove", ["mutations", "mutations_and_views"])
+def test_the_watch_sees_the_steps_of_a_view(view, operator, remove):
+    def function(x):
+        pypto.index_put_(view(x), T([1]), T(7.0))
+        return x + 0
+
+    traced = make_fx(torch.func.functionalize(function, remove=remove))(torch.ones(6))
+    assert re.findall(r"pypto\.(\w+)", traced.code) == [operator]
+    assert torch.equal(traced(torch.ones(6)), function(torch.ones(6)))
+
+
+def test_what_a_tensor_is():
+    x, index = torch.zeros(2, dtype=torch.cfloat), T([0])
+    nothing = torch._efficientzerotensor(2)
+    assert "ZeroTensor" in message(RuntimeError, pypto.index_put_, nothing, index, 1)
+    # A fake index has no memory to sample.
+    with names.FakeTensorMode():
+        fake = torch.zeros(2**20, dtype=torch.long)
+        assert pypto.plan(torch.zeros(2**20), fake, torch.zeros(2**20), target="cpu").cores > 0
+    functional = torch.func.functionalize(lambda x: pypto.index_put_(x.conj(), index, T(1j)))
+    functional(x)
+    assert x.tolist() == [-1j, 0]
+
+
+def test_tangents_transforms_and_modes():
+    x, index = torch.zeros(2), T([0])
+    with forward_ad.dual_level():
+        result = pypto.index_put(x, index, forward_ad.make_dual(T(2.0), T(3.0)))
+        assert [each.tolist() for each in forward_ad.unpack_dual(result)] == [[2, 0], [3, 0]]
+    captures = torch.func.grad(lambda v: pypto.index_put_(x, index, v).sum())
+    assert "captured" in message(RuntimeError, captures, T(1.0))
+    extreme = torch.func.grad(lambda v: pypto.index_put(x, T([0, 0]), v, reduce="amax").sum())
+    assert extreme(T([1.0, 2])).tolist() == [0, 1]
+    result = pypto.index_put(x, index, T(1.0, requires_grad=True))
+    assert type(result.grad_fn).__name__ == "PyptoIndexPutBackward"
+
+    class Seeing(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), keywords=None):
+            seen.append(str(function))
+            return function(*args, **keywords or {})
+
+    seen = []
+    with Seeing():
+        pypto.index_put_(x, index, x[1:].clone())
+    assert "pypto.index_put_.default" in seen
