@@ -106,7 +106,7 @@ def test_precise_sums_that_take_several_passes(threads, width):
     reach.take_census()
     with (
         calls.threads(threads),
-        reach.thresholds(**scarce, cost_per_thread=100, long_column_bytes=64),
+        reach.thresholds(**scarce, cost_per_thread=100, long_row_bytes=16, long_column_bytes=16),
     ):
         result = pypto.index_put(x, index, values, True, accumulate_dtype=torch.float32)
     assert reach.take_census()["path", "several_passes"]

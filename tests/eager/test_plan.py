@@ -97,12 +97,12 @@ def test_a_mask_without_data():
     ],
 )
 def test_a_plan_looks_at_indices_that_have_data(order, strategy):
-    x, index = torch.empty(50_000, device="meta"), order(torch.randint(50_000, (50_000,)))
-    assert pypto.plan(x, index, 1, True, "cpu", cores=4).strategy == strategy
+    x, index = torch.empty(90_000, device="meta"), order(torch.randint(90_000, (90_000,)))
+    assert pypto.plan(x, index, 1, True, "cpu", cores=8).strategy == strategy
 
 
 def test_a_plan_goes_by_the_part_of_the_table_that_is_touched():
-    x, index = torch.empty(2**24, device="meta"), torch.randint(2**24, (2**20,))
+    x, index = torch.empty(2**24, device="meta"), torch.randint(2**24, (2**22,))
 
     def strategy(index, **options):
         return pypto.plan(x, index, 1, True, "cpu", cores=1, **options).strategy

@@ -132,7 +132,7 @@ def test_large_calls_on_any_number_of_threads(how, shape, count):
 def test_float_extremes_use_private_tables():
     x, index = torch.zeros(500), torch.randint(500, [70_000])
     plans = [pypto.plan(x, index, 1, target="cpu", cores=4, reduce=r) for r in ("amin", "sum")]
-    assert [plan.strategy == "tables" for plan in plans] == [True, False]
+    assert [(plan.strategy, plan.cores > 1) == ("tables", True) for plan in plans] == [True, False]
 
 
 @each_way

@@ -61,7 +61,7 @@ def test_a_forked_child_does_not_hang(program):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("width", [80, 4096])
+@pytest.mark.parametrize("width", [200, 4096])
 def test_denormals_are_flushed_by_all_threads_or_none(flush, dtype, options, width):
     count = 20_000 if width < 1000 else 2000
     index, values = torch.arange(count) % 50, torch.full((count, width), 1e-40, dtype=dtype)

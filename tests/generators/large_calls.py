@@ -19,10 +19,9 @@ CASES = [
     ("buckets", 3, F32, [9000, 512], 900, False, {}),
     ("buckets", 5, BF16, [60, 130], 4000, True, {}),
     ("buckets", 2, BF16, [600, 520], 2000, True, {"accumulate_dtype": F32}),
-    ("buckets", 1, F32, [3000, 300], 4000, True, {}),
-    ("buckets", 2, torch.float64, [2**21], 50_000, True, {}),
-    ("buckets", 4, torch.int8, [999], 50_000, False, {}),
-    ("buckets", 1, F32, [2**23], 2**18, False, {}),
+    ("buckets", 1, BF16, [3000, 300], 4000, True, {"accumulate_dtype": F32}),
+    ("buckets", 2, torch.float64, [2**22], 50_000, True, {}),
+    ("buckets", 8, torch.int8, [999], 100_000, False, {}),
 ]
 
 
