@@ -10,6 +10,9 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/TensorUtils.h>
 #include <ATen/functorch/TensorWrapper.h>
+#include <ATen/ops/_index_put_impl_cpu_dispatch.h>
+#include <ATen/ops/_index_put_impl_ops.h>
+#include <ATen/ops/index_put_ops.h>
 #include <ATen/record_function.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/ScopeExit.h>
@@ -27,6 +30,11 @@ using at::Tensor;
 using at::detail::empty_cpu;
 using at::detail::empty_strided_cpu;
 using at::detail::empty_strided_meta;
+
+// The operator behind Tensor.index_put_, and PyTorch's kernel for it.
+
+using IndexPutOperator = at::_ops::_index_put_impl_;
+inline constexpr auto index_put_on_cpu_ = &at::cpu::_index_put_impl_;
 
 // What a tensor is.
 

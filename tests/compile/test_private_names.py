@@ -298,15 +298,22 @@ def test_a_missing_name_does_not_break_the_programs_own_import():
         (lambda x: x.as_strided([2, 2], [1, 1]), "_put_in_view"),
     ],
 )
-@pytest.mark.parametrize("remove", ["mutations", "mutations_and_views"])
-def test_the_watch_sees_the_steps_of_a_view(view, operator, remove):
+def test_the_watch_sees_the_steps_of_a_view(view, operator):
     def function(x):
         pypto.index_put_(view(x), T([1]), T(7.0))
         return x + 0
 
-    traced = make_fx(torch.func.functionalize(function, remove=remove))(torch.ones(6))
+    traced = make_fx(torch.func.functionalize(function))(torch.ones(6))
     assert re.findall(r"pypto\.(\w+)", traced.code) == [operator]
     assert torch.equal(traced(torch.ones(6)), function(torch.ones(6)))
+
+
+def test_an_unfolded_input_is_refused_where_views_are_removed():
+    def function(x):
+        return pypto.index_put_(x.unfold(0, 1, 2), T([1]), T(7.0))
+
+    traced = torch.func.functionalize(function, remove="mutations_and_views")
+    assert "made by unfold" in message(NotImplementedError, traced, torch.ones(6))
 
 
 def test_what_a_tensor_is():

@@ -25,8 +25,15 @@ bool can_be_replayed(const Tensor& view) {
   if (!names) return true;
   const auto is_known = [&](std::string name) {
     name.erase(0, name.rfind(':') + 1);
-    if (name.ends_with("_copy")) name.resize(name.rfind('_'));
-    if (name != "expand" && name != "as_strided") return kOneToOne.contains(name);
+    const bool copies = name.ends_with("_copy");
+    if (copies) name.resize(name.rfind('_'));
+    if (kOneToOne.contains(name)) return true;
+    if (name != "expand" && name != "as_strided") {
+      // A copy's strides would not say where the view lies in its base.
+      TORCH_CHECK_NOT_IMPLEMENTED(!copies, "input is made by ", name,
+                                  ", and views are being removed; expected remove='mutations'");
+      return false;
+    }
     return !may_overlap_itself(view.sym_sizes(), view.sym_strides());
   };
   return !names->empty() && std::ranges::all_of(*names, is_known);

@@ -3,8 +3,6 @@
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/_index_put_impl_cpu_dispatch.h>
-#include <ATen/ops/_index_put_impl_ops.h>
 #include <ATen/ops/index_put_ops.h>
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
@@ -15,6 +13,7 @@
 #include "dtypes.h"
 #include "npu/form.h"
 #include "npu/index_put.h"
+#include "private_names.h"
 
 namespace pypto::drop_in {
 namespace {
@@ -63,12 +62,12 @@ bool serve(Visit& visit, const Arguments& a, Verdict verdict, MaskCounter count,
 Tensor& on_cpu(Tensor& self, const Indices& indices, const Tensor& values, bool accumulate,
                bool unsafe) {
   if (!is_on(kIndexPut))
-    return at::cpu::_index_put_impl_(self, indices, values, accumulate, unsafe);
+    return unstable::index_put_on_cpu_(self, indices, values, accumulate, unsafe);
   const Arguments a{self, indices, values, pytorchs_options(accumulate)};
   const auto run = [&](Selection<int64_t>& selection) { return cpu::run(a, selection); };
   Visit visit(kIndexPut);
   if (serve(visit, a, classify(a), cpu::count_mask, run)) return self;
-  return at::cpu::_index_put_impl_(self, indices, values, accumulate, unsafe);
+  return unstable::index_put_on_cpu_(self, indices, values, accumulate, unsafe);
 }
 
 bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& values,
@@ -112,7 +111,7 @@ decltype(auto) pass_on(Call call) {
 Tensor& impl_on_npu(c10::DispatchKeySet keys, Tensor& self, const Indices& indices,
                     const Tensor& values, bool accumulate, bool unsafe) {
   if (!passing_on && serve_on_npu(self, indices, values, accumulate)) return self;
-  return at::_ops::_index_put_impl_::redispatch(keys & kBackends, self, indices, values, accumulate,
+  return unstable::IndexPutOperator::redispatch(keys & kBackends, self, indices, values, accumulate,
                                                 unsafe);
 }
 
