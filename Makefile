@@ -1,25 +1,37 @@
 # Each target sets up what it needs. pip builds the core, and the first import the rest.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
+SANITIZER_CXX ?= c++
 BIN := .venv/bin
 NPU_BIN := .venv-npu/bin
 PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 WHEELS := .venv-npu/torch_npu
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-long lint bench
 
 demo: .venv/has-test
 	$(BIN)/python examples/demo.py
 
 # Triton-Ascend installs as `triton`, as CUDA's does, so it has an environment of its own.
-test: .venv/has-test .venv-npu/ready
-	PYPTO_EXT_TORCH_NPU_WHEELS=$(WHEELS) $(BIN)/python $(PYTEST) -m "not sim"
+define run_tests
+	PYPTO_EXT_TORCH_NPU_WHEELS=$(WHEELS) $(BIN)/python $(PYTEST) -m "$(1) and not sim"
 	@if [ -e .venv-npu/has-sim ]; then \
-	  PYPTO_EXT_REQUIRE_SIM=1 $(NPU_BIN)/python $(PYTEST) -m sim; \
+	  PYPTO_EXT_REQUIRE_SIM=1 $(NPU_BIN)/python $(PYTEST) -m "$(1) and sim"; \
 	else \
-	  echo "!!! SKIPPED: the simulated NPU, the Ascend compiler and the torch_npu names."; \
+	  echo "!!! SKIPPED: the simulated NPU and the Ascend compiler."; \
 	  echo "!!! There are no wheels for this platform; see .venv-npu/install.log."; \
 	fi
+endef
+
+test: .venv/has-test .venv-npu/ready
+	$(call run_tests,not long)
+
+# The installations use one core, and so run beside the sanitizers' build.
+test-long: .venv/has-test .venv-npu/ready
+	$(call run_tests,long)
+	$(BIN)/python tools/check_install.py & installs=$$!; \
+	CXX=$(SANITIZER_CXX) $(BIN)/python tools/sanitize.py; status=$$?; \
+	wait $$installs && exit $$status
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

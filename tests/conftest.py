@@ -1,3 +1,5 @@
+import collections
+import gc
 import importlib.metadata
 import importlib.util
 import os
@@ -35,6 +37,20 @@ HAS_CARD = bool(importlib.util.find_spec("torch_npu")) and torch.npu.is_availabl
 SIM = pypto.sim.enable() if _installed("triton-ascend") and not HAS_CARD else None
 if os.environ.get("PYPTO_EXT_REQUIRE_SIM"):
     assert SIM, "the second environment has no simulator"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = collections.Counter()
+    for item in items:
+        if sweep := item.get_closest_marker("sweep"):
+            if seen[item.function] % sweep.args[0]:
+                item.add_marker("long")
+            seen[item.function] += 1
+    # Compiling makes many objects, and each full collection would go over all of torch's again.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

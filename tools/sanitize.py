@@ -49,7 +49,8 @@ def main() -> None:
     seeds = [arguments.seed + part * share for part in range(parts)]
     together(*(["-m", "tests.generators.calls", str(seed), str(share)] for seed in seeds))
     if not arguments.no_tests:
-        selection = ["-m", "not (slow or sim or npu)", "--ignore-glob", "*/test_compile*"]
+        selection = ["-m", "not (slow or long or sim or npu)", "-k", "not generated_and_hostile"]
+        selection += ["--ignore-glob", "*/test_compile*.py"]
         together(["-m", "pytest", "-q", "-n", "auto", "--capture=sys", *selection])
 
 

@@ -196,7 +196,7 @@ def test_one_thread_leaves_a_large_pointwise_message_to_inductor(monkeypatch):
     monkeypatch.setattr(fusion, "_COSTLY_BYTES", 1000)
     compiled = torch.compile(function, backend="pypto")
     x, edges = torch.randn(9, 16), torch.randint(9, [2, 500])
-    with calls.threads(1), torch._inductor.config.patch(force_disable_caches=True):
+    with calls.threads(1), torch._inductor.config.patch(fx_graph_cache=False):
         assert "pypto::index_update_" not in operators_run(lambda: compiled(x, edges))
         assert_same(compiled(x, edges), function(x, edges))
         edges[1, 7] = -1

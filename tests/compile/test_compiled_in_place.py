@@ -35,7 +35,8 @@ def draw_view(rng, x, first_kind):
 
 
 @pytest.mark.parametrize("seed", range(42))
-@torch._inductor.config.patch(force_disable_caches=True)
+@torch._inductor.config.patch(fx_graph_cache=False)
+@pytest.mark.sweep(3)
 def test_generated_views_are_updated_in_place(seed):
     rng = random.Random(seed)
     layout = rng.choice([lambda a: a[0], lambda a: a[1], lambda a: a[1].mT, lambda a: a[1, :, 1:]])
@@ -75,7 +76,7 @@ def test_halves_of_one_tensor_and_a_real_part_are_updated_in_place():
 @pytest.mark.parametrize("bounded", [False, True])
 @torch._dynamo.config.patch(capture_scalar_outputs=True)
 # Torch 2.10's cache takes these two programs for one.
-@torch._inductor.config.patch(force_disable_caches=True)
+@torch._inductor.config.patch(fx_graph_cache=False)
 def test_a_layer_that_data_chooses_is_updated_in_place_only_if_it_is_bounded(bounded):
     @torch.compile(fullgraph=True)
     def write(cache, layers, i, v):
@@ -94,6 +95,7 @@ def test_a_layer_that_data_chooses_is_updated_in_place_only_if_it_is_bounded(bou
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["inductor", "pypto"])
+@pytest.mark.long
 def test_the_cpp_wrapper_is_called_again_and_again(backend):
     def write(k, p, v):
         if backend == "pypto":
@@ -136,6 +138,7 @@ print({shown})
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ir.NonOwningLayout", "lowering.register_lowering"])
+@pytest.mark.sweep(2)
 def test_without_one_of_inductors_names_it_is_still_right(name):
     # Inductor needs the name itself, so it is hidden only while our module is read.
     setup = f"""
@@ -154,6 +157,7 @@ tracing._join_inductor = without
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_code_cached_by_another_release_is_not_used(tmp_path):
     def hits(setup):
         shown = "torch._dynamo.utils.counters['inductor']['fxgraph_cache_hit']"
@@ -190,6 +194,7 @@ def test_a_decomposed_program_has_only_the_functional_form():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_package_from_aotinductor(tmp_path):
     path = torch._inductor.aoti_compile_and_package(exported(), package_path=f"{tmp_path}/a.pt2")
     package, module = torch._inductor.aoti_load_package(path), Cache()

@@ -157,6 +157,7 @@ def region(put, x, i):
 @pytest.mark.parametrize("program", [in_cond, in_loop, in_region])
 @pytest.mark.parametrize("dynamic", [False, True])
 @torch.no_grad()
+@pytest.mark.sweep(5)
 def test_an_outer_tensor_inside_control_flow(put, compiled, program, dynamic):
     try:
         stock = torch.compile(program, fullgraph=True, dynamic=dynamic)
@@ -329,6 +330,7 @@ def test_a_concatenation_and_its_parts_stay_apart(put, compiled):
     [("aot_eager", 0, 40), ("inductor", 144, 12), ("backend", 271, 12), ("export", 305, 12)],
 )
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.sweep(4)
 def test_generated_programs(way, first, count):
     counts = check_compiled.check(way, range(first, first + count))
     assert counts[check_compiled.OURS] == 0

@@ -83,6 +83,7 @@ def foreign_operators(program):
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 @pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.sweep(5)
 def test_only_core_operators_are_left(reduce, padded):
     model = Model(reduce, skip_out_of_bounds=padded, include_self=not (padded and reduce))
     program = torch.export.export(model, example(5, 7), dynamic_shapes=DYNAMIC)
@@ -95,6 +96,7 @@ def test_only_core_operators_are_left(reduce, padded):
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 @pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.sweep(7)
 def test_gradients_decompose_too(reduce, padded):
     def function(x, index, values, rows):
         options = {"skip_out_of_bounds": padded, "include_self": not (padded and reduce)}
@@ -145,6 +147,7 @@ def check_drawn_gradients(seed, reached):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_generated_gradients_decompose():
     reached = collections.Counter()
     for seed in range(40):

@@ -210,6 +210,7 @@ def test_an_embedding_of_no_tokens_trains(shape):
 
 
 @pytest.mark.parametrize("step", [lambda m: m + 1, lambda m: (m + 1).t().contiguous().t()])
+@pytest.mark.long
 def test_a_long_chain_compiles(step):
     def function(x, s):
         m = x[s]

@@ -26,5 +26,6 @@ def test_generated_graphs():
 
 
 @pytest.mark.parametrize("seed", range(48, 64))
+@pytest.mark.sweep(4)
 def test_generated_code(seed):
     check_messages.run_seed(seed, True, collections.Counter())

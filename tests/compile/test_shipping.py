@@ -45,6 +45,7 @@ ONNX_CASES = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("reduce", "dtype", "options"), ONNX_CASES, ids=str)
+@pytest.mark.sweep(4)
 def test_onnx(reduce, dtype, options):
     model = Model(reduce, **options)
     run = through_onnx(model, example(5, 7, dtype), DYNAMIC)
@@ -90,6 +91,7 @@ class Repeated(torch.nn.Module):
     ],
     ids=str,
 )
+@pytest.mark.sweep(6)
 def test_onnx_runtimes_threads_lose_no_update(reduce, dtype, shape, options):
     model = Repeated({"reduce": reduce, **options})
     index, values = torch.arange(100_000) % 4, torch.ones(100_000, 256, dtype=dtype)

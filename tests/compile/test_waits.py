@@ -158,7 +158,7 @@ def first_kept_out(function, *arguments):
 
     with (
         pytest.MonkeyPatch.context() as patch,
-        torch._inductor.config.patch(force_disable_caches=True),
+        torch._inductor.config.patch(fx_graph_cache=False),
     ):
         patch.setattr(graph.GraphLowering, "run", lower)
         torch._dynamo.reset()

@@ -109,6 +109,7 @@ def assert_alike(theirs, ours, dtype=None):
 
 @pytest.mark.parametrize("dtype", calls.ALL_DTYPES, ids=str)
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.sweep(3)
 def test_opinfo_samples(dtype):
     def run():
         for info in op_infos():

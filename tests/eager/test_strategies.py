@@ -157,17 +157,22 @@ def test_scratch_does_not_grow_with_the_table():
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="x86 instruction sets")
-@pytest.mark.parametrize(("capability", "name"), [("default", "baseline"), ("avx2", "avx2")])
-def test_other_instruction_sets(capability, name):
-    if name == "avx2" and torch.ops.pypto._instruction_set() == "baseline":
-        pytest.skip("this processor has no AVX2")
+@pytest.mark.parametrize(
+    ("capability", "name", "seed"), [("default", "baseline", 10_000), ("avx2", "avx2", 20_000)]
+)
+@pytest.mark.long
+def test_other_instruction_sets(capability, name, seed):
+    if torch.ops.pypto._instruction_set() in (name, "baseline"):
+        pytest.skip("this processor has nothing better, so the other tests have covered it")
     env = {"ATEN_CPU_CAPABILITY": capability}
     chosen = python(
         "-c", "import torch, pypto_ext; print(torch.ops.pypto._instruction_set())", env=env
     )
     assert chosen.stdout.strip() == name
     files = ["tests/eager/test_results.py", __file__]
-    python("-m", "pytest", "-qx", "-m", "not (slow or sim or npu)", *files, env=env)
+    chosen = ["-m", "not (slow or sim or npu)", "-k", "not generated_and_hostile"]
+    python("-m", "pytest", "-qx", *chosen, *files, env=env)
+    python("-m", "tests.generators.calls", seed, 8000, env=env)
 
 
 @pytest.mark.parametrize("reduce", [None, "sum", "amax"])

@@ -18,7 +18,7 @@ from pypto_ext import _native
 from pypto_ext._builder import recipe, store
 from tests.support import ROOT, python
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 IMPORT = "import pypto_ext; print(pypto_ext._native.build_dir)"
 
 # Stands in for the compiler, so that these tests take seconds: it "links" the real libraries.

@@ -43,6 +43,7 @@ def test_the_layers_include_only_downwards():
     assert not [name for name in includes("torch/check") if name.startswith('"lower/')]
 
 
+@pytest.mark.long
 def test_the_planner_alone(tmp_path):
     sources = [TESTS / "planner_test.cpp", *sorted((CSRC / "core/plan").glob("*.cpp"))]
     (tmp_path / "all.cpp").write_text("".join(f'#include "{path}"\n' for path in sources[::-1]))
@@ -57,12 +58,14 @@ def test_generated_calls_of_the_core(tmp_path):
     assert "never reached" in run(program, 5, check=False).stderr
 
 
+@pytest.mark.long
 def test_counted_work(tmp_path):
     report = run(with_core(tmp_path, "work_test.cpp", recipe.core(), "-O2")).stdout
     print(report)
     assert "ok" in report
 
 
+@pytest.mark.long
 def test_the_core_under_thread_sanitizer(tmp_path):
     flags = ["-O0", "-g1", "-fsanitize=thread"]
     # For no machine in particular, the core has only the baseline's kernels.
@@ -78,6 +81,7 @@ def test_the_core_under_thread_sanitizer(tmp_path):
     not (shutil.which(ARM) and shutil.which(EMULATOR)),
     reason="needs Debian's g++-aarch64-linux-gnu and qemu-user",
 )
+@pytest.mark.long
 def test_the_core_on_aarch64(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", ARM)
     core = recipe.core(machine="aarch64", flags=["-Werror"])
@@ -100,6 +104,7 @@ def test_a_boxed_call(tmp_path):
     assert "ok" in run(with_torch(tmp_path, "boxed_test.cpp"), pypto.library_path()).stdout
 
 
+@pytest.mark.long
 def test_a_package_from_aotinductor(tmp_path):
     class Sums(torch.nn.Module):
         def forward(self, x, index, values):
@@ -138,8 +143,9 @@ assert len(os.listdir("/proc/self/task")) == before, "a second pool"
 
 
 @pytest.mark.skipif(not shutil.which(CLANG), reason="needs Debian's clang-16")
+@pytest.mark.long
 def test_a_build_by_clang():
     # Unoptimised, it compiles in a fraction of the time. Other flags make it a build of its own.
     env = {"CXX": CLANG, "PYPTO_EXT_CXXFLAGS": "-Werror -O0 -DPYPTO_BY_CLANG"}
     assert re.search(r"^threads \w+ 1$", python("-c", ON_TWO_THREADS, env=env).stdout, re.M)
-    python("-m", "tests.generators.calls", 0, 8000, env=env)
+    python("-m", "tests.generators.calls", 30_000, 8000, env=env)

@@ -28,6 +28,7 @@ T = torch.tensor
 @pytest.mark.parametrize("target", NPU_TARGETS)
 @pytest.mark.parametrize("width", [1, 40])
 @pytest.mark.parametrize("unique", [False, True])
+@pytest.mark.sweep(5)
 def test_each_element_has_one_owner(sim, target, width, unique):
     pypto.sim.enable(target)
     x, values = torch.randn(150, width), torch.randn(100, width)
@@ -91,6 +92,7 @@ def test_tiles_share_a_hot_place_by_columns(sim, matched):
     assert_same(x, oracle(torch.zeros(2, 192), [call[0]], values, True))
 
 
+@pytest.mark.long
 def test_generated_calls_reach_every_variant(sim):
     reached = set()
     for seed in range(200):
@@ -257,6 +259,7 @@ WIDE = [w for w in workloads.standard() if w.row_bytes >= 1024 or w.name == "kv_
 
 
 @pytest.mark.parametrize("workload", WIDE, ids=lambda workload: workload.name)
+@pytest.mark.sweep(4)
 def test_wide_workloads_are_spread_evenly(sim, workload):
     # The rows and the skew are the workload's; the interpreter has time for fewer of them.
     shape = list(workload.shape)
@@ -401,6 +404,7 @@ def test_the_check_command(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_ascends_compiler_takes_every_variant():
     assert "with 0 faults" in python("tools/ascend_compile.py", timeout=2400).stdout
 

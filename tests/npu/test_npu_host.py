@@ -34,6 +34,7 @@ def forms(count, device):
 @pytest.mark.parametrize("form", forms(2, "cpu"))
 @pytest.mark.parametrize("count", [256, 258])
 @pytest.mark.parametrize("skip", [False, True])
+@pytest.mark.sweep(5)
 def test_launches_and_waits(sim, form, count, skip):
     x, (indices, values, options) = torch.zeros(5, 6, 4).to(sim), forms(count, sim)[form]
     put = functools.partial(pypto.index_put_, x, indices, values, **options, tile_shape=[128])
@@ -97,6 +98,7 @@ def test_a_call_enters_python_once(sim):
 
 
 @pytest.mark.parametrize("dtype", [torch.long, torch.int, torch.uint8])
+@pytest.mark.sweep(3)
 def test_places_are_worked_out_in_32_bits_and_no_load_fills(sim, dtype):
     import triton.language as tl
     from triton.runtime.interpreter import interpreter_builder as builder
