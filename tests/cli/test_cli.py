@@ -83,6 +83,7 @@ def test_check_notices_a_wrong_kernel(capsys, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_benchmark_and_the_demo_run(tmp_path):
     options = ("--only", "tiny|kv_static", "--seconds", 0.01, "--no-peers")
     python("tools/benchmark.py", *options, "--json", tmp_path / "a.json")

@@ -57,6 +57,7 @@ raise KeyError("last words")
     [["app/script.py", "--", "-x"], ["app"], ["-m", "app.script", "--only"], ["empty"]],
     ids=" ".join,
 )
+@pytest.mark.sweep(2)
 def test_it_behaves_as_python_does(tmp_path, words):
     for folder in ("app", "empty", "site"):
         (tmp_path / folder).mkdir()

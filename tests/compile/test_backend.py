@@ -219,6 +219,7 @@ def test_inductors_caches_keep_our_graphs_apart_from_its_own():
     assert counters["fxgraph_cache_hit"] == hits + 1
 
 
+@pytest.mark.long
 def test_a_published_model_trains_the_same_on_any_graph():
     if not hasattr(torch.jit, "script"):
         pytest.skip("PyTorch Geometric needs TorchScript, which this torch lacks")

@@ -327,7 +327,7 @@ def test_a_concatenation_and_its_parts_stay_apart(put, compiled):
 
 @pytest.mark.parametrize(
     ("way", "first", "count"),
-    [("aot_eager", 0, 40), ("inductor", 144, 12), ("backend", 271, 12), ("export", 305, 12)],
+    [("export", 305, 12), ("aot_eager", 0, 40), ("inductor", 144, 12), ("backend", 271, 12)],
 )
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.sweep(4)

@@ -277,6 +277,7 @@ def test_a_bad_index_of_a_large_message_damages_nothing(monkeypatch):
     ],
 )
 @pytest.mark.parametrize("layout", ["base[:, :32]", "base.view(64, -1)[:32].T", "base[::2, ::2]"])
+@pytest.mark.sweep(2)
 def test_an_input_with_gaps_is_updated_in_place(statement, dtype, layout):
     function = eval(f"lambda cache, i, v: {statement}")
     bases = [ones(2**14, 64, dtype=dtype) for _ in range(2)]

@@ -15,6 +15,7 @@ HAZARDS = [
 FOLDS = ["fold: gathered", "fold: scaled", "fold: _row_dots", "fold: _put_ties"]
 
 
+@pytest.mark.long
 def test_generated_graphs():
     reached = collections.Counter()
     for seed in range(48):

@@ -153,9 +153,10 @@ Call draw_call() {
   return call;
 }
 
-// The calls here have one vector for an index, and plain layouts. tests/generators/calls.py reaches these.
-const std::set<std::string> kNeedOtherShapes = {"elementwise", "few_rows", "short_lines",
-                                                "overlapping", "crossed",  "mask_lines"};
+// The calls here have one vector for an index, and plain layouts. tests/generators/calls.py reaches
+// these.
+const std::set<std::string> kNeedOtherShapes = {
+    "elementwise", "few_rows", "listed", "short_lines", "overlapping", "crossed", "mask_lines"};
 
 void generated_calls(int64_t count, const Kernels& kernels) {
   Census census;

@@ -64,6 +64,7 @@ def test_ranks_as_threads():
     assert python("-c", THREADED, timeout=200).stdout == f"{right} {right}\n" * 2
 
 
+@pytest.mark.long
 def test_the_example_under_torchrun():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -16,8 +16,10 @@ def blocks(page, language):
 
 
 def runnable(language):
+    # The second builds a package with AOTInductor.
+    marks = {"ascend": [pytest.mark.sim], "shipping": [pytest.mark.long]}
     return [
-        pytest.param(page, marks=[pytest.mark.sim] * (page.stem == "ascend"), id=page.stem)
+        pytest.param(page, marks=marks.get(page.stem, []), id=page.stem)
         for page in PAGES
         if blocks(page, language)
     ]

@@ -100,6 +100,7 @@ def with_torch(folder, name):
     return build(folder, *recipe.torch_flags(), "-O0", "-fopenmp", TESTS / name, *link)
 
 
+@pytest.mark.long
 def test_a_boxed_call(tmp_path):
     assert "ok" in run(with_torch(tmp_path, "boxed_test.cpp"), pypto.library_path()).stdout
 

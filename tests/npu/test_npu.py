@@ -81,7 +81,7 @@ def test_the_kernel_obeys_the_plan(sim, strategy, positions, place, options):
         assert len(counts) == plan.cores and max(counts.values()) - min(counts.values()) <= 1
 
 
-@pytest.mark.parametrize("ties", [1, 256])
+@pytest.mark.parametrize("matched", [1, 256])
 def test_tiles_share_a_hot_place_by_columns(sim, matched):
     x, values = torch.zeros(2, 192).to(sim), torch.randn(24, 192)
     call = (torch.ones(24, dtype=torch.long), values.to(sim), True)
