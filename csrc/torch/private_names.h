@@ -31,9 +31,11 @@ using at::detail::empty_cpu;
 using at::detail::empty_strided_cpu;
 using at::detail::empty_strided_meta;
 
-// The operator behind Tensor.index_put_, and PyTorch's kernel for it.
+// PyTorch's own index_put, and its kernel.
 
 using IndexPutOperator = at::_ops::_index_put_impl_;
+using AtenPut = at::_ops::index_put;
+using AtenPutInPlace = at::_ops::index_put_;
 inline constexpr auto index_put_on_cpu_ = &at::cpu::_index_put_impl_;
 
 // What a tensor is.

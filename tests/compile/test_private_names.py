@@ -52,7 +52,9 @@ def test_python_uses_them_in_one_module():
 
 
 def test_cpp_uses_them_in_one_header():
-    private = r"::(impl|detail)::|functorch::|(\.|->|::)_[a-z]\w*\(|unsafeGet|isTensorSubclassLike"
+    private = (
+        r"::(impl|detail|_ops)::|functorch::|(\.|->|::)_[a-z]\w*\(|unsafeGet|isTensorSubclassLike"
+    )
     paths = (ROOT / "csrc/torch").rglob("*.*")
     assert [path.name for path in paths if re.search(private, path.read_text())] == [
         "private_names.h"

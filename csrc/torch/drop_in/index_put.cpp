@@ -3,7 +3,6 @@
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/index_put_ops.h>
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
@@ -119,14 +118,15 @@ Tensor& in_place_on_npu(c10::DispatchKeySet keys, Tensor& self, const Indices& i
                         const Tensor& values, bool accumulate) {
   if (!passing_on && serve_on_npu(self, indices, values, accumulate)) return self;
   return pass_on([&]() -> Tensor& {
-    return at::_ops::index_put_::redispatch(keys & kBackends, self, indices, values, accumulate);
+    return unstable::AtenPutInPlace::redispatch(keys & kBackends, self, indices, values,
+                                                accumulate);
   });
 }
 
 Tensor functional_on_npu(c10::DispatchKeySet keys, const Tensor& self, const Indices& indices,
                          const Tensor& values, bool accumulate) {
   if (passing_on || !is_on_for_npu() || !self.device().is_privateuseone()) {
-    return at::_ops::index_put::redispatch(keys & kBackends, self, indices, values, accumulate);
+    return unstable::AtenPut::redispatch(keys & kBackends, self, indices, values, accumulate);
   }
   return npu::clone_alike(self).index_put_(indices, values, accumulate);
 }
