@@ -62,6 +62,14 @@ class Gradient(torch.nn.Module):
         return torch.autograd.grad(total, values)[0]
 
 
+class Windows(torch.nn.Module):
+    """Once decomposed, it holds the operator of compiled graphs."""
+
+    def forward(self, x: Tensor, index: Tensor, values: Tensor) -> Tensor:
+        pypto.index_put_(x.view(-1).unfold(0, 2, 1), index, values, True)
+        return x * 2
+
+
 def export(module: torch.nn.Module) -> Any:
     length = torch.export.Dim("length")
     example = (torch.zeros(4, 2), torch.tensor([0, 1, 2]), torch.ones(3, 2))
@@ -83,7 +91,7 @@ def main() -> None:
     release = ".".join(torch.__version__.split(".")[:2])
     folder = parser.parse_args().folder / f"torch{release}"
     folder.mkdir(parents=True, exist_ok=True)
-    for kind in (Cache, Input, Functional, Reduced, Gradient):
+    for kind in (Cache, Input, Functional, Reduced, Gradient, Windows):
         name = kind.__name__.lower()
         save(export(kind()), folder / f"{name}.pt2")
         save(export(kind()).run_decompositions(), folder / f"{name}-decomposed.pt2")

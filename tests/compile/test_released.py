@@ -20,6 +20,7 @@ RIGHT = {
     "input": ([3, 3], [[2, -2], [0, 0], [0, 0], [8, 12]], [*X[:3], [4, 6]], None),
     "functional": ([1, -1], [[-1, -1], [-1, 2], [-1, 0], [-1, 4]], X, None),
     "reduced": ([3, 3], [*X[:3], [6, 12]], [*X[:3], [2, 3]], None),
+    "windows": ([1, 2], [[2, 0], [10, 8], [0, 0], [0, 0]], [[1, 0], [5, 4], *X[2:]], None),
     "gradient": ([3, 3], [[2, 4], [1, 1]], X, None),
 }
 
@@ -27,7 +28,7 @@ RIGHT = {
 def test_the_archives_are_there():
     assert collections.Counter(path.parts[-3] for path in ARCHIVES) == {
         "format1": 12,
-        "format2": 20,
+        "format2": 24,
     }
 
 
@@ -41,7 +42,10 @@ def test_an_exported_program_opens(path, backend):
         pytest.skip("PyTorch does not read the archives of its later releases")
     index, result, after, written = RIGHT[path.stem.removesuffix("-decomposed")]
     program = torch.export.load(path)
-    if backend == "core":
+    if backend == "core" and path.stem.startswith("windows"):
+        with pytest.raises(NotImplementedError, match="unfolded"):
+            program.run_decompositions(pypto.decompositions())
+    elif backend == "core":
         program = program.run_decompositions(pypto.decompositions())
         # PyTorch consults no table for the operator inside an auto_functionalized node.
         code = program.graph_module.code
