@@ -15,8 +15,8 @@ namespace pypto::core {
 //
 // That needs no pass that checks. There are several threads only where order does not matter. For
 // accumulate_dtype the one table is in float32, since on narrow rows finding a place's slot would
-// cost far more than its sum. Other workers may write input meanwhile, so it is compared with
-// nothing.
+// cost far more than its sum. Other workers may write input meanwhile, which is why `before` is
+// kept.
 bool by_tables(const Job& job);
 
 }  // namespace pypto::core

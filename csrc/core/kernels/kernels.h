@@ -42,8 +42,8 @@ using FactorKernel = void (*)(Rows<char> to, Rows<const char> from, Rows<const c
                               int64_t count, const Row& row);
 
 //   for i in 0 .. count:
-//     for each span r of row.factor_span elements: to[i][r] = the sum over it of one[i][j] *
-//     other[i][j]
+//     for each span r of row.factor_span elements:
+//       to[i][r] = the sum over it of one[i][j] * other[i][j]
 using DotKernel = void (*)(Rows<char> to, Rows<const char> one, Rows<const char> other,
                            int64_t count, const Row& row);
 
@@ -114,8 +114,7 @@ struct Kernels {
   const char* name;
 
   //   for i in 0 .. count:
-  //     places[i] = (0 if first else places[i]) + entries[i] * entries.stride, or kNowhere from now
-  //     on
+  //     places[i] = (0 if first else places[i]) + entries[i] * entries.stride, or stays kNowhere
   //   return whether none is kNowhere
   bool (*locate)(const Entries& entries, int64_t count, bool first, int64_t* places);
 

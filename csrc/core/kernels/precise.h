@@ -28,8 +28,8 @@ template <class T, class Reduction>
 void onto_sums(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const int64_t bytes = row.length * sizeof(T);
   const float alpha = row.alpha;
-  const auto line = [alpha](char* sums, const char* in, int64_t at, const char* /*next_sums*/,
-                            const char* next_in, int64_t next) {
+  const auto line = [=](char* sums, const char* in, int64_t at, const char* /*next_sums*/,
+                        const char* next_in, int64_t next) {
     prefetch(next_in, next);
     for (int64_t end = at + kLine; at < end; at += sizeof(Widened<T>) / 2) {
       Widened<T> total = Widened<T>::widen(in + at);
@@ -95,7 +95,7 @@ void narrow_table(Rows<char> to, Rows<const char> from, int64_t /*count*/, const
 template <class T, class Reduction>
 void onto_table(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
   const float alpha = row.alpha;
-  const auto one = [alpha](char* sum, const char* in) __attribute__((always_inline)) {
+  const auto one = [=](char* sum, const char* in) __attribute__((always_inline)) {
     const float value = std::is_same_v<T, Half> ? Halves<1>::widen(in)[0] : float(load<T>(in));
     store(sum, Reduction::step(load<float>(sum), scaled<Reduction>(value, alpha)));
   };

@@ -79,7 +79,7 @@ struct CpuSchedule {
   std::optional<int64_t> table_rows = std::nullopt;
   // The table is in float32, for accumulate_dtype.
   bool widened = false;
-  // The counts of a mean are no part of the promised scratch.
+  // What the tally takes of the promised scratch, from which a mean is exempt.
   int64_t tally_bytes = 0;
   // For Ranges: so many consecutive places are written as one row. 0 if none are.
   int64_t min_streak = 0;
@@ -101,10 +101,10 @@ inline constexpr int64_t kBytesPerStretch = 120;
 // The planner is pure, and reads no data. So the facts about the indices are gathered first, and
 // only where they can change the answer:
 //
-//   schedule = outline(problem), which is the layout, the tiles and the threads that the work
-//   repays if wants_sample: problem.sample = what a few windows of positions suggest if
-//   wants_survey: problem.sample.shares_meet = what a pass over all indices finds complete(problem,
-//   schedule), which chooses the strategy and the loops
+//   schedule = outline(problem): the layout, the tiles, and the threads that the work repays
+//   if wants_sample: problem.sample = what a few windows of positions suggest
+//   if wants_survey: problem.sample.shares_meet = what a pass over all indices finds
+//   complete(problem, schedule): the strategy and the loops
 //
 // pypto_ext.plan gathers the same facts, so what it reports is what would run.
 CpuSchedule outline(const Problem& problem, const Target& target);

@@ -104,7 +104,7 @@ struct Suitability {
     return (quick ? tables * 2 > threads : work >= threads * t.table_passes) ? tables : 0;
   }
 
-  // Where even one thread would sort, a promise of unique places must not stop several.
+  // Where a sort saves misses too, a promise of unique places must not stop it.
   bool positions() const {
     const bool sorts_for_cache = sorts && load.narrow && problem.sample.order == Order::Scattered &&
                                  load.touched_bytes >= t.cold_table_bytes &&

@@ -31,11 +31,12 @@ Tensor gather(const Tensor& table, const Tensor& index, core::Outside outside) {
   return at::where(entries.ge(0).view_symint(shape), rows, rows.new_zeros({}));
 }
 
+// For kernels that are written in Python, and so need no derivatives.
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   m.def("_gather(Tensor table, Tensor index) -> Tensor",
         [](const Tensor& table, const Tensor& index) {
           TORCH_CHECK(table.dim() > 0 && index.dim() == 1, "expected a table and a vector");
-          return gather(table, index, core::Outside::Wrap);
+          return gather(table.detach(), index, core::Outside::Wrap);
         });
 }
 
