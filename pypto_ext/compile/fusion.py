@@ -282,7 +282,7 @@ def _hand_back(build: Builder, write: _Write, folded: Node | None) -> Node | Non
     """On one thread Inductor's loop is in serial order too, and takes in any pointwise code."""
     ours = folded and views.origin(folded)
     if ours is None:
-        made = [write.values]
+        made: list[Node | None] = [write.values]
     elif ours.target is writes.WRITE:
         given = writes.options_of(ours)
         made = [given.get("values_scale"), *([] if "values_index" in given else [given["values"]])]

@@ -25,6 +25,7 @@ from .._unstable import (
     copy_input,
     enable_python_dispatcher,
     fallback_handler,
+    inductor_config,
     inplaceable_ops,
     is_alias_of,
     mark_mutated,
@@ -139,6 +140,11 @@ def _allow_shards_in_place() -> None:
     inplaceable_ops[functional] = InplaceableOp(write, 0, is_alone)
 
 
+def _can_call_a_write() -> bool:
+    """Torch 2.7's C++ wrapper fails on an operator that returns nothing, except ahead of time."""
+    return torch.__version__ >= "2.8" or not inductor_config.cpp_wrapper or V.aot_compilation
+
+
 def _with_our_pass(theirs: Any) -> Any:
     @functools.wraps(theirs)
     def ours(*args: Any, **keywords: Any) -> Any:
@@ -149,7 +155,8 @@ def _with_our_pass(theirs: Any) -> Any:
             _allow_shards_in_place()
         aliasing_outputs = _aliasing_outputs(graph)
         with V.fake_mode, enable_python_dispatcher():
-            in_place.plan(graph, aliasing_outputs)
+            if _can_call_a_write():
+                in_place.plan(graph, aliasing_outputs)
         result = theirs(*args, **keywords)
         with V.fake_mode, enable_python_dispatcher():
             in_place.carry_out(graph, aliasing_outputs)

@@ -238,7 +238,7 @@ def test_inductor_asks_which_nodes_a_cuda_graph_cannot_hold():
     if torch.__version__ >= "2.10":
         assert names._find(names.WRAPPED["node_is_unsafe"])(put)
     else:
-        put.target = aten._local_scalar_dense.default
+        put.target = aten._local_scalar_dense
         assert names._find(names.WRAPPED["first_unsafe_node"])(module) is put
 
 
