@@ -137,7 +137,9 @@ struct Suitability {
       return Survey{.shares = std::min(std::max(copiers, outline.checkers), threads),
                     .min_streak = min_streak};
     }
-    const bool has_better = several_tables() || interleaved_columns() || positions() || columns();
+    // A range holds all of its precise sums to the end, and a bucket only its own.
+    const bool has_better = (problem.precise && sorts) || several_tables() ||
+                            interleaved_columns() || positions() || columns();
     if (threads == 1 || problem.sample.order == Order::Scattered || has_one_owner() || has_better) {
       return std::nullopt;
     }
