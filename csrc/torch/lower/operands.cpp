@@ -1,6 +1,7 @@
 #include "lower/operands.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/full_like.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
@@ -100,7 +101,10 @@ std::optional<Tensor> prepare_operands(const Arguments& a, Selection<int64_t>& s
 Tensor inside_or_nowhere(const Tensor& index, const c10::SymInt& size, core::Outside outside) {
   Tensor entries = index.to(at::kLong);
   if (outside == core::Outside::Wrap && c10::isSignedType(index.scalar_type())) {
-    entries = at::where(entries.lt(0), entries.add(size), entries);
+    // The ONNX exporter cannot add a dynamic size as a scalar.
+    const Tensor wrapped =
+        size.is_symbolic() ? entries.add(at::full_like(entries, size)) : entries.add(size);
+    entries = at::where(entries.lt(0), wrapped, entries);
   }
   return at::where(entries.ge(0).logical_and(entries.lt(size)), entries, -1);
 }
