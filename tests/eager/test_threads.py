@@ -51,6 +51,14 @@ def test_a_forked_child_does_not_hang(program):
     python("-c", FORK.format(program=program))
 
 
+@pytest.mark.slow
+def test_a_fork_leaves_the_workers_alone_until_we_have_been_used():
+    tasks = "set(os.listdir('/proc/self/task'))"
+    started = f"(before := {tasks}) and large_sum() and (workers := {tasks} - before)"
+    program = f"__import__('pypto_ext') and {started} and in_child(object) and workers <= {tasks}"
+    python("-c", FORK.format(program=program))
+
+
 @pytest.mark.parametrize("flush", [False, True])
 @pytest.mark.parametrize(
     ("dtype", "options"),
