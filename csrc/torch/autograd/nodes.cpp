@@ -1,6 +1,7 @@
 #include "autograd/nodes.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/zeros.h>
 
@@ -19,6 +20,27 @@ Tensor lasting_copy(const Tensor& tensor) {
   if (!unstable::is_being_compiled() || tensor.dim() == 0) return tensor.clone();
   const Indices none{at::empty({0}, tensor.options().dtype(at::kLong))};
   return index_put({tensor, none, at::zeros({}, tensor.options()), {{.unique = true}}});
+}
+
+// A copy leaves the program free to change the result. One of a table that is larger than the
+// selection would break the promise on memory, and that call is quick to make again. A compiled
+// graph's operator takes none, and an input that overlaps itself has no result for each place.
+bool keeps_result(const Arguments& a) {
+  const core::Combine combine = a.options.update.combine;
+  if ((combine != core::Combine::Max && combine != core::Combine::Min) || a.self.is_meta() ||
+      unstable::is_wrapped(a.self) || unstable::is_wrapped(a.values) ||
+      unstable::is_in_a_transform() || a.self.layout() != at::kStrided || a.self.is_nested() ||
+      may_overlap_itself(a.self.sizes(), a.self.strides())) {
+    return false;
+  }
+  const Tensor* const rows = a.options.values_index;
+  if (!rows) return a.self.numel() <= a.values.numel();
+  if (unstable::is_wrapped(*rows)) return false;
+  int64_t selected = rows->numel();
+  for (const int64_t dim : Arrangement(a.self.dim(), a.indices).place_dims) {
+    selected = core::times(selected, a.self.size(dim));
+  }
+  return a.self.numel() <= selected;
 }
 
 }  // namespace
@@ -91,25 +113,12 @@ IndexPutBackward::IndexPutBackward(torch::autograd::edge_list edges, const Argum
   keep(&a.values, !linear || (scale && scale->requires_grad()));
   keep(a.options.values_index, true);
   keep(scale, true);
+  if (keeps_result(a)) room_for_result_ = at::empty_like(a.self.detach());
 }
 
-// A copy leaves the program free to change the result. One of a table that is larger than the
-// selection would break the promise on memory, and that call is quick to make again. A compiled
-// graph's operator takes none, and an input that overlaps itself has no result for each place.
-void IndexPutBackward::note_result(const Arguments& a, const Tensor& result) {
-  const core::Combine combine = options_.update.combine;
-  if ((combine != core::Combine::Max && combine != core::Combine::Min) || result.is_meta() ||
-      unstable::is_wrapped(result) || unstable::is_in_a_transform() ||
-      may_overlap_itself(result.sizes(), result.strides())) {
-    return;
-  }
-  int64_t selected = a.values.numel();
-  if (const Tensor* rows = a.options.values_index) {
-    selected = rows->numel();
-    for (const int64_t dim : Arrangement(result.dim(), a.indices).place_dims)
-      selected *= result.size(dim);
-  }
-  if (result.numel() <= selected) save(result.detach().clone());
+void IndexPutBackward::note_result(const Tensor& result) {
+  const Tensor room = std::move(room_for_result_);
+  if (room.defined() && !unstable::is_wrapped(result)) save(room.copy_(result.detach()));
 }
 
 variable_list IndexPutBackward::apply_with_operands(const Tensor& grad, const Indices& indices) {

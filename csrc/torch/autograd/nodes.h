@@ -45,12 +45,14 @@ struct IndexPutBackward final : IndexNode {
   std::string name() const override { return "PyptoIndexPutBackward"; }
   variable_list apply(variable_list&& grads) override;
   // Once the call has run.
-  void note_result(const Arguments& arguments, const Tensor& result);
+  void note_result(const Tensor& result);
 
  private:
   variable_list apply_with_operands(const Tensor& grad, const Indices& indices);
 
   bool has_operands_ = false;
+  // Taken before the write, so that a call that runs out of memory has changed nothing.
+  Tensor room_for_result_;
 };
 
 // Edge: the gradient that _index_put_backward was given.
