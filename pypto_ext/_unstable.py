@@ -7,7 +7,7 @@ tests/compile/test_private_names.py checks that each still does what we assume.
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -110,6 +110,12 @@ def _attribute(owner: Any, name: str) -> Any:
 
 def schema_of(op: Any) -> Any:
     return _attribute(op, "_schema")
+
+
+def by_name(op: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that a call gives, under their names in the schema."""
+    names = (each.name for each in schema_of(op).arguments)
+    return dict(zip(names, args, strict=False), **keywords)
 
 
 def shard_of(dtensor: Any) -> torch.Tensor:

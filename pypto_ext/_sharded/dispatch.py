@@ -13,6 +13,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 from .._selection import on_meta
 from .._unstable import (
     FunctionalTensor,
+    by_name,
     schema_of,
     shard_of,
     tree_leaves,
@@ -33,9 +34,7 @@ def _named(op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, 
     given = {
         each.name: each.default_value for each in schema_of(_ops.index_update.default).arguments
     }
-    given.update(
-        zip((each.name for each in schema_of(op).arguments), args, strict=False), **keywords
-    )
+    given.update(by_name(op, args, keywords))
     if given.pop("accumulate", False):
         given["reduce"] = "sum"
     return given

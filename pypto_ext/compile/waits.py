@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .._unstable import MissingName, privateuse1_name, schema_of, tree_leaves, wrap
+from .._unstable import MissingName, by_name, privateuse1_name, tree_leaves, wrap
 from ..npu import devices
 
 
@@ -45,9 +45,7 @@ def _sharded_call_waits(layout: str, dtypes: list[torch.dtype]) -> bool:
 
 def waits(op: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
     """Whether a call of one of our operators would, on a device other than the CPU."""
-    given = dict(
-        zip((each.name for each in schema_of(op).arguments), args, strict=False), **keywords
-    )
+    given = by_name(op, args, keywords)
     if "indices" not in given:
         return False
     table, *others = (each for each in tree_leaves(given) if isinstance(each, Tensor))

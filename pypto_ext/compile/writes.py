@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from .._unstable import schema_of
+from .._unstable import by_name, schema_of
 
 _ops = torch.ops.pypto
 WRITE, WRITE_ = _ops._put_in_view.default, _ops._put_in_view_.default
@@ -49,8 +49,7 @@ def position(node: Node, name: str) -> int:
 
 def options_of(node: Node) -> dict[str, Any]:
     """`indices`, `values` and the options that are not as usual, as `rest` takes them."""
-    names = (each.name for each in schema_of(node.target).arguments)
-    given: dict[str, Any] = dict(zip(names, node.args, strict=False), **node.kwargs)
+    given = by_name(node.target, node.args, node.kwargs)
     given["reduce"] = "sum" if given.get("accumulate") else given.get("reduce") or None
     if isinstance(dtype := given.get("accumulate_dtype"), str):
         given["accumulate_dtype"] = getattr(torch, dtype) if dtype else None
