@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.oracle import assert_same
+
 ROOT = Path(__file__).parent.parent
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
@@ -41,3 +43,15 @@ def allocated(function):
         function()
     events = profile.profiler.kineto_results.events()
     return sum(max(event.nbytes(), 0) for event in events if event.name() == "[memory]")
+
+
+def assert_trains_with_dynamic_sizes(module, make_arguments):
+    """Of a module's three arguments, the first and the last have gradients."""
+    torch.compiler.reset()
+    compiled = torch.compile(module, fullgraph=True, dynamic=True)
+    for count in (7, 11):
+        first, _, last = arguments = make_arguments(count)
+        with torch.compiler.set_stance("default" if count == 7 else "fail_on_recompile"):
+            results = [each(*arguments) for each in (compiled, module)]
+        assert_same(*results)
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), (first, last)) for y in results))

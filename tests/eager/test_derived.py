@@ -12,7 +12,7 @@ import pypto_ext as pypto
 from tests import reach
 from tests.generators import calls, derived_gradients
 from tests.oracle import assert_same, oracle
-from tests.support import allocated, message
+from tests.support import allocated, assert_trains_with_dynamic_sizes, message
 
 T = torch.tensor
 REDUCTIONS = [None, "sum", "prod", "amax", "amin", "mean"]
@@ -283,14 +283,7 @@ def layer_arguments(count):
 
 @pytest.mark.slow
 def test_compiled_training_with_dynamic_sizes():
-    torch.compiler.reset()
-    compiled = torch.compile(Layer(), fullgraph=True, dynamic=True)
-    for count in (7, 11):
-        x, _, w = arguments = layer_arguments(count)
-        with torch.compiler.set_stance("default" if count == 7 else "fail_on_recompile"):
-            results = [module(*arguments) for module in (compiled, Layer())]
-        assert_same(*results)
-        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), (x, w)) for y in results))
+    assert_trains_with_dynamic_sizes(Layer(), layer_arguments)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import pypto_ext as pypto
 from tests.generators import calls
 from tests.generators.index_forms import CASES, in_place, on_a_view
 from tests.oracle import assert_same, oracle
-from tests.support import allocated, message
+from tests.support import allocated, assert_trains_with_dynamic_sizes, message
 
 T = torch.tensor
 NAN, INF = math.nan, math.inf
@@ -257,14 +257,7 @@ def pool_arguments(count):
 
 @pytest.mark.slow
 def test_compiled_training_with_dynamic_sizes():
-    torch.compiler.reset()
-    compiled = torch.compile(Pool(), fullgraph=True, dynamic=True)
-    for count in (7, 11):
-        x, _, values = arguments = pool_arguments(count)
-        with torch.compiler.set_stance("default" if count == 7 else "fail_on_recompile"):
-            results = [module(*arguments) for module in (compiled, Pool())]
-        assert_same(*results)
-        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), (x, values)) for y in results))
+    assert_trains_with_dynamic_sizes(Pool(), pool_arguments)
 
 
 @pytest.mark.slow
