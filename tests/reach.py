@@ -10,6 +10,9 @@ from pypto_ext.drop_in import OPERATORS
 _WORDS = torch.ops.pypto._set_cpu_target("").split()
 USUAL = dict(zip(_WORDS[::2], map(int, _WORDS[1::2]), strict=True))
 
+# test_prepared.py and the compiled programs reach these.
+ELSEWHERE = ("prepared", "multiplied_segments", "ties")
+
 
 @contextlib.contextmanager
 def thresholds(**settings):
@@ -55,6 +58,7 @@ class Reached(collections.Counter):
             (kind, name)
             for kind, name in take_census()
             if name == "tables" or kind != ("threads" if name == "serial" else "alone")
+            if name not in ELSEWHERE
         ] + [("served", name) for name in OPERATORS if name != "index_put"]
 
     def missed(self):

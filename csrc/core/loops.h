@@ -37,6 +37,11 @@ enum class Loop : uint8_t {
   GeneralProducts,  // an element at a time, with any steps, and only into a stage
   Dots,
 
+  // Over segments of contiguous plain floats, whose totals stay in registers.
+  Segments,
+  WeightedSegments,    // a factor for all of a row
+  MultipliedSegments,  // a factor for each element
+
   // For accumulate_dtype.
   Precise,         // contiguous 16-bit floats, reduced in float32
   GeneralPrecise,  // an element at a time
@@ -47,12 +52,36 @@ enum class Loop : uint8_t {
   GeneralDivide,
 };
 
-inline constexpr const char* kLoopNames[] = {
-    "general",       "fixed",    "strided",          "short",  "short_fill",   "lines",
-    "lines_fill",    "streamed", "in_turns",         "read",   "scaled",       "scatter",
-    "dense_scatter", "padded",   "dense_padded",     "gather", "dense_gather", "weighted",
-    "multiplied",    "ties",     "general_products", "dots",   "precise",      "general_precise",
-    "whole_table",   "divide",   "general_divide"};
+inline constexpr const char* kLoopNames[] = {"general",
+                                             "fixed",
+                                             "strided",
+                                             "short",
+                                             "short_fill",
+                                             "lines",
+                                             "lines_fill",
+                                             "streamed",
+                                             "in_turns",
+                                             "read",
+                                             "scaled",
+                                             "scatter",
+                                             "dense_scatter",
+                                             "padded",
+                                             "dense_padded",
+                                             "gather",
+                                             "dense_gather",
+                                             "weighted",
+                                             "multiplied",
+                                             "ties",
+                                             "general_products",
+                                             "dots",
+                                             "segments",
+                                             "weighted_segments",
+                                             "multiplied_segments",
+                                             "precise",
+                                             "general_precise",
+                                             "whole_table",
+                                             "divide",
+                                             "general_divide"};
 static_assert(std::size(kLoopNames) == int(Loop::GeneralDivide) + 1);
 
 // Whether an overwrite's stores may bypass the cache.
@@ -186,6 +215,25 @@ constexpr auto with_factor_type(Combine combine, Number number, Visit visit) {
       } else {
         return {};
       }
+    });
+  });
+}
+
+// visit(Reduction{}, T{}, Width<int(loop)>{}), for the loops over segments.
+template <class Visit>
+constexpr auto with_segment_type(Loop loop, Combine combine, Number number, Visit visit) {
+  using Result = decltype(visit(Sum{}, float{}, Width<int(Loop::Segments)>{}));
+  return with_reduction(combine, [&]<class R>(R) {
+    return with_plain_float(number, [&]<class T>(T) -> Result {
+      if constexpr (std::is_same_v<R, Sum>) {
+        constexpr Loop kWeighted = Loop::WeightedSegments, kEach = Loop::MultipliedSegments;
+        if (loop == kWeighted) return visit(R{}, T{}, Width<int(kWeighted)>{});
+        if (loop == kEach) return visit(R{}, T{}, Width<int(kEach)>{});
+      }
+      if constexpr (!std::is_same_v<R, Overwrite>) {
+        if (loop == Loop::Segments) return visit(R{}, T{}, Width<int(Loop::Segments)>{});
+      }
+      return {};
     });
   });
 }

@@ -83,6 +83,8 @@ struct Problem {
   // So it is in every index too, however many dimensions count the positions.
   bool in_line = true;
   Sample sample = {};
+  // The one index, with any values_index, has been checked and sorted. See Note [Segments].
+  bool prepared = false;
   // For an update that gathers: the rows that values has.
   int64_t gathered_rows = 0;
   // Scratch that turning masks into positions takes, for each position.

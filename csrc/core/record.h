@@ -8,13 +8,6 @@ namespace pypto::core {
 
 inline constexpr int64_t kPlaceBytes = sizeof(int32_t);
 
-// What is carried in the place of a row that is gathered.
-struct Pointer {
-  int32_t row;
-  // The position's factor, if it has just one that fits. Otherwise the position.
-  int32_t rest;
-};
-
 // `carried_bytes` is 0 where the record holds a position. A short row is padded to keep the places
 // aligned.
 constexpr int64_t record_bytes(int64_t carried_bytes) {

@@ -56,6 +56,11 @@ inline const c10::Storage& storage_of(const Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->unsafe_storage();
 }
 
+// The same for all views of one storage, and no other's while that lives.
+inline intptr_t address_of_storage(const Tensor& tensor) {
+  return reinterpret_cast<intptr_t>(storage_of(tensor).unsafeGetStorageImpl());
+}
+
 // Views.
 
 inline bool have_one_base(const Tensor& one, const Tensor& other) {

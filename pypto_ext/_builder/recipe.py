@@ -109,7 +109,9 @@ def core(
     first = [unit("scatter", "-O3", of=("core/kernels/scatter.cpp",))]
     middle = [kernels(name, instructions) for name, instructions in variants.items()]
     last = [
-        unit("strategies", "-O3", of=("core/cpu/", "core/kernels/general_rows.cpp")),
+        unit(
+            "strategies", "-O3", of=("core/cpu/", "core/segments/", "core/kernels/general_rows.cpp")
+        ),
         unit("planner", "-O2", of=("core/plan/",)),
     ]
     # Link them in this order. The linker keeps the first copy of an inline function, which must be

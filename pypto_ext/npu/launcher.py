@@ -93,14 +93,15 @@ def _steps(backend: Backend, text: str) -> _Steps | None:
     plan.update({name: words[plan[name]] for name, words in _ENUMERATIONS.items()})
     plan.update({name: _WORDS[plan[f"{name}_bytes"]] for name in _OPERANDS})
     reporting = plan["locate_cores"] if plan["locates"] else plan["cores"] * plan["CHECKS"]
-    keys = plan["positions"] if plan["STRATEGY"] == "runs" else 0
+    has_runs = plan["STRATEGY"] == "runs"
+    keys = plan["positions"] if has_runs and plan["locates"] else 0
     scratch = {
         "verdicts": reporting * kernels.VERDICT.value,
         "keys": keys,
         "low_bits": keys * plan["WIDE"],
     }
     plan.update({name: torch.int32 if size else plan["input"] for name, size in scratch.items()})
-    plan["order"] = torch.int64 if keys else plan["input"]
+    plan["keys"], plan["order"] = (torch.int32, torch.int64) if has_runs else [plan["input"]] * 2
     locate = _bind(backend, kernels.locate, plan["locate_cores"], plan) if plan["locates"] else None
     write = _bind(backend, kernels.write, plan["cores"], plan)
     if write is None or (plan["locates"] and locate is None):
@@ -124,6 +125,9 @@ def launch(backend: Backend, operands: list[Tensor], plan: str) -> Outcome:
         for size in (steps.verdicts, steps.keys, steps.low_bits)
     )
     order = input
+    if len(operands) > len(_OPERANDS):
+        # The indices were prepared.
+        *operands, keys, order = operands
     (steps.locate or steps.write)([*operands, verdicts, keys, low_bits, order])
     # The only time that the host waits for the device.
     if steps.waits and verdicts.cpu().any():

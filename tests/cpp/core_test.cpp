@@ -155,8 +155,9 @@ Call draw_call() {
 
 // The calls here have one vector for an index, and plain layouts. tests/generators/calls.py reaches
 // these.
-const std::set<std::string> kNeedOtherShapes = {
-    "elementwise", "few_rows", "listed", "short_lines", "overlapping", "crossed", "mask_lines"};
+const std::set<std::string> kNeedOtherShapes = {"elementwise", "few_rows",    "listed",
+                                                "short_lines", "overlapping", "crossed",
+                                                "mask_lines",  "prepared"};
 
 void generated_calls(int64_t count, const Kernels& kernels) {
   Census census;

@@ -130,7 +130,7 @@ def test_generated_gradients(first):
             derived_gradients.check(random.Random(seed), reached)
         except Exception as error:
             raise AssertionError(f"seed {seed} failed") from error
-    assert min(reached["loop", name] for name in ("dots", "ties", "weighted")) >= 3
+    assert min(reached["loop", name] for name in ("dots", "segments", "weighted")) >= 3
 
 
 @each_reduction

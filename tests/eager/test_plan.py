@@ -85,12 +85,12 @@ def test_a_mask_without_data():
     ("order", "strategy"),
     [
         (lambda index: index, "buckets"),
-        (lambda index: index.sort().values, "ranges"),
+        (lambda index: index.sort().values, "segments"),
         (
             lambda index: index.sort().values.index_fill(0, torch.tensor([len(index) - 5]), 0),
             "buckets",
         ),
-        (lambda index: index.sort(descending=True).values, "ranges"),
+        (lambda index: index.sort(descending=True).values, "segments"),
         (lambda index: torch.arange(len(index)).roll(7), "ranges"),
         (lambda index: index * 0, "tables"),
         (lambda index: index.sort().values.to("meta"), "buckets"),

@@ -288,12 +288,61 @@ def test_export(tmp_path):
 
 
 @pytest.mark.parametrize("put", [pypto.index_put, pypto.index_put_])
-def test_the_backward_pass_of_an_extreme_does_not_reduce_again(put):
+@pytest.mark.parametrize("reduce", ["amax", "prod"])
+def test_the_backward_pass_is_one_kernel(put, reduce):
+    values = torch.randn(500, 4, requires_grad=True)
+    result = put(torch.zeros(50, 4), torch.randint(50, [500]), values, reduce=reduce)
+    with torch.profiler.profile() as profile:
+        torch.autograd.grad(result, values, result)
+    names = {event.name for event in profile.events()}
+    assert not names & {"pypto::index_update", "pypto::index_update_", "aten::eq", "aten::mul"}
+
+
+@pytest.mark.parametrize(
+    ("factors", "gradient"),
+    [
+        ([1e-25, 1e-25, 1], [1e-25, 1e-25, 0]),
+        ([INF, 2, 3], [6, INF, INF]),
+        ([1e30, 1e30, 2], [2e30, 2e30, INF]),
+        ([NAN, 2], [2, NAN]),
+        ([0, 0, 5], [0, 0, 0]),
+        ([1] * 300 + [0, 2], [0] * 300 + [2, 0]),
+    ],
+)
+@pytest.mark.parametrize("way", ["backward", "tracked", "forward", "old value"])
+def test_the_gradient_of_a_product_has_no_division(device, factors, gradient, way):
+    def product(v):
+        first = way == "old value"
+        index = torch.zeros(len(v) - first, dtype=torch.long, device=device)
+        return pypto.index_put(v[:1], index, v[first:], reduce="prod", include_self=first)
+
+    values = T(factors, dtype=torch.float32).to(device)
+    if way == "forward":
+        # A tangent of 0 times an infinite weight is NaN, so that all of them are 1.
+        found = torch.func.jvp(product, (values,), (torch.ones_like(values),))[1]
+        gradient = [sum(gradient)]
+    else:
+        tracked = values.requires_grad_()
+        (found,) = torch.autograd.grad(product(tracked), tracked, create_graph=way == "tracked")
+    assert_same(found.detach().cpu(), T(gradient, dtype=torch.float32))
+
+
+@pytest.mark.parametrize("reduce", ["amax", "amin", "prod"])
+def test_in_place_only_the_selected_places_are_kept(reduce):
+    leaf, values = (torch.randn(n, 64, requires_grad=True) for n in (4096, 3))
+    table, index, grad = leaf.clone(), T([9, -1, 9]), torch.randn(4096, 64)
+    assert allocated(lambda: pypto.index_put_(table, index, values, reduce=reduce)) < 4096
+    found = []
+    taken = allocated(lambda: found.extend(torch.autograd.grad(table, (leaf, values), grad)))
+    assert taken < leaf.nbytes + 8192
+    expected = leaf.index_reduce(0, index % 4096, values, reduce)
+    torch.testing.assert_close(found, list(torch.autograd.grad(expected, (leaf, values), grad)))
+
+
+@pytest.mark.parametrize("put", [pypto.index_put, pypto.index_put_])
+def test_the_result_of_an_extreme_may_change_behind_autograds_back(put):
     values = torch.tensor([[1.0, 5], [4, 5], [2, 0]], requires_grad=True)
     result = put(torch.zeros(3, 2), torch.tensor([1, 1, 2]), values, reduce="amax")
-    # The program may still change its result, even behind autograd's back.
     result.mul_(2).data.zero_()
-    with torch.profiler.profile() as profile:
-        result.sum().backward()
+    result.sum().backward()
     assert values.grad.tolist() == [[0, 1], [2, 1], [2, 1]]
-    assert not [event.name for event in profile.events() if event.name.startswith("pypto::index_")]

@@ -17,8 +17,7 @@
 // Each index is read once and sorted once, however many threads there are. BucketRule varies this
 // in two ways. If the lists are not `separate`, all of a thread's buckets share one, and values is
 // read from front to back. If rows are `carried`, the record holds the row in place of its
-// position, and values is read only in order, while dealing. A gathered row is carried as a
-// Pointer, so that the same holds for values_index and, where they fit, for the factors.
+// position, and values is read only in order, while dealing.
 #include "core/cpu/buckets.h"
 
 #include <atomic>
@@ -27,7 +26,6 @@
 #include "core/cpu/lookup.h"
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
-#include "core/prefetch.h"
 #include "core/record.h"
 
 namespace pypto::core {
@@ -115,47 +113,17 @@ class BucketSort {
   void deal() {
     job_.runtime().parallel(rule_.sorters, [&](int64_t sorter) {
       const Range share = share_of(sorter);
-      Deal call{.places = places(),
-                .first = share.begin,
-                .count = share.size(),
-                .hash = hash(),
-                .list_of_bucket = list_of_bucket_.data(),
-                .cursors = counts(sorter),
-                .records = records_,
-                .values = job_.values,
-                .values_step = job_.values_unit(),
-                .carried_bytes = rule_.carried_bytes};
-      if (!rule_.pointers) return job_.kernels().deal(call);
-      Pointer pointers[kBlockCapacity];
-      call.first = 0;
-      call.values = reinterpret_cast<const char*>(pointers);
-      call.values_step = sizeof(Pointer);
-      for_each_batch(job_, share, job_.schedule.block, [&](Range batch) {
-        make_pointers(batch, pointers);
-        call.places = places() + batch.begin;
-        call.count = batch.size();
-        job_.kernels().deal(call);
-        return true;
-      });
-    });
-  }
-
-  void make_pointers(Range batch, Pointer* pointers) const {
-    const Derivation& how = job_.derivation;
-    int64_t rows[kBlockCapacity];
-    locate_rows(job_, batch, rows);
-    // An entry that is outside is skipped, or has changed since it was checked.
-    for (int64_t i = 0; i < batch.size(); ++i) {
-      pointers[i] = {.row = std::max(int32_t(rows[i]), 0), .rest = int32_t(batch.begin + i)};
-    }
-    if (!rule_.carries_factors) return;
-    with_word(job_.problem.element_bytes(), [&]<class Word>(Word) {
-      const int64_t step = how.factors_steps[0];
-      const char* const factors = how.factors + batch.begin * step;
-      for (int64_t i = 0; i < batch.size(); ++i) {
-        prefetch(factors, (i + kBlockCapacity) * step);
-        std::memcpy(&pointers[i].rest, factors + i * step, std::min(sizeof(Word), sizeof(int32_t)));
-      }
+      const Deal call{.places = places(),
+                      .first = share.begin,
+                      .count = share.size(),
+                      .hash = hash(),
+                      .list_of_bucket = list_of_bucket_.data(),
+                      .cursors = counts(sorter),
+                      .records = records_,
+                      .values = job_.values,
+                      .values_step = job_.values_unit(),
+                      .carried_bytes = rule_.carried_bytes};
+      job_.kernels().deal(call);
     });
   }
 
@@ -164,7 +132,6 @@ class BucketSort {
     job_.note(rule_.separate ? Path::SeparateLists : Path::SharedLists);
     job_.note(Path::Carried, rule_.carried_bytes > 0);
     job_.note(Path::PartedBucket, share.columns.size() < job_.layout().columns);
-    if (rule_.pointers) return write_pointers(all, share.columns, writer);
     if (rule_.carried_bytes > 0) return write_carried(all);
     if (!job_.problem.precise) return write_list(all, share.columns, writer);
     // Flushing after each list keeps the sums few enough to stay in cache.
@@ -189,15 +156,6 @@ class BucketSort {
       } else {
         writer.write(block, columns);
       }
-    }
-  }
-
-  void write_pointers(Range list, Range columns, Writer& writer) const {
-    job_.note(Path::Pointers);
-    Block block;
-    for (int64_t begin = list.begin; begin < list.end; begin += block.count) {
-      block.count = std::min(job_.schedule.block, list.end - begin);
-      writer.write_derived(block, Sources(job_, records_ + begin * record_bytes_, block), columns);
     }
   }
 

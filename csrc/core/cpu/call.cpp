@@ -1,5 +1,6 @@
 #include "core/cpu/call.h"
 
+#include "core/cpu/by_segments.h"
 #include "core/cpu/masks.h"
 #include "core/cpu/order.h"
 #include "core/cpu/tally.h"
@@ -151,6 +152,7 @@ Job CpuCall::job(int64_t part, const Tally* tally) const {
           .mask = {.data = static_cast<const uint8_t*>(first.data), .shape = first.shape},
           .strides_under_mask = first.input_strides,
           .shares = shares_,
+          .segments = operands_.segments,
           .tally = tally};
 }
 
@@ -163,6 +165,11 @@ bool CpuCall::check() {
 std::optional<int64_t> CpuCall::list(const PlaceList& places) {
   list_masks();
   return list_places(job(0), places);
+}
+
+std::optional<SegmentLists> CpuCall::sort() {
+  list_masks();
+  return list_segments(job(0), /*sorts=*/true);
 }
 
 bool CpuCall::run() {

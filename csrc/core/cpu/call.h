@@ -6,6 +6,7 @@
 #include "core/cpu/grid.h"
 #include "core/cpu/job.h"
 #include "core/cpu/place_list.h"
+#include "core/segments/sort.h"
 #include "core/strided.h"
 
 namespace pypto::core {
@@ -40,6 +41,8 @@ struct Operands {
   const char* factors = nullptr;
   Strided factors_shape = {};
   const char* keys = nullptr;
+  // For a problem that is prepared.
+  const Segments* segments = nullptr;
 };
 
 // See Note [Planning a call].
@@ -59,6 +62,9 @@ class CpuCall {
 
   // In the stead of run(), for a call that selects something. See list_places.
   std::optional<int64_t> list(const PlaceList& places);
+
+  // Likewise. See Note [Segments].
+  std::optional<SegmentLists> sort();
 
  private:
   void lay_out_positions();

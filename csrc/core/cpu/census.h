@@ -25,7 +25,6 @@ enum class Path : uint8_t {
   FewRows,
   Gathered,
   Staged,
-  Pointers,
   Sieve,
   HashedSieve,
   ShortLines,
@@ -36,15 +35,19 @@ enum class Path : uint8_t {
   MaskLines,
   StagedPrecise,
   Listed,
+  Prepared,
+  Counted,
+  Digits,
 };
 
 inline constexpr const char* kPathNames[] = {
-    "elementwise",   "mask",           "shared_lists", "separate_lists", "carried",
-    "parted_bucket", "several_passes", "no_tally",     "counts",         "hashed_counts",
-    "read",          "few_rows",       "gathered",     "staged",         "pointers",
-    "sieve",         "hashed_sieve",   "short_lines",  "part_of_table",  "streak",
-    "overlapping",   "crossed",        "mask_lines",   "staged_precise", "listed"};
-static_assert(std::size(kPathNames) == int(Path::Listed) + 1);
+    "elementwise",   "mask",           "shared_lists",   "separate_lists", "carried",
+    "parted_bucket", "several_passes", "no_tally",       "counts",         "hashed_counts",
+    "read",          "few_rows",       "gathered",       "staged",         "sieve",
+    "hashed_sieve",  "short_lines",    "part_of_table",  "streak",         "overlapping",
+    "crossed",       "mask_lines",     "staged_precise", "listed",         "prepared",
+    "counted",       "digits"};
+static_assert(std::size(kPathNames) == int(Path::Digits) + 1);
 
 class Census {
  public:

@@ -69,6 +69,8 @@ struct Job {
   Sizes strides_under_mask;
   // For Strategy::Ranges: all the positions in order, in as many shares as threads or more.
   std::span<const Stretches> shares;
+  // For indices that were prepared.
+  const Segments* segments;
   // For an update that looks first, once it has. Every index has then been checked.
   const Tally* tally;
 

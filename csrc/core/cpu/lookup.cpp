@@ -62,6 +62,14 @@ ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_
   return kernel;
 }
 
+SegmentKernel segment_kernel(const Job& job) {
+  const Loop loop = *job.schedule.segment_loop;
+  const SegmentKernel kernel =
+      job.kernels().segments(loop, job.problem.update.combine, job.problem.number);
+  take_note(job, loop, kernel);
+  return kernel;
+}
+
 PreciseKernels precise_kernels(const Job& job, const Row& row) {
   const Loop loop = precise_loop(job.problem, row);
   const PreciseKernels kernels = job.kernels().precise(loop, job.problem.update.combine,

@@ -16,6 +16,8 @@ FactorKernel stage_kernel(const Job& job, const Row& row);
 // For the job's whole rows, under the first `index_count` of the call's indices.
 ScatterKernel scatter_kernel(const Job& job, const Scatter& call, int64_t index_count);
 
+SegmentKernel segment_kernel(const Job& job);
+
 PreciseKernels precise_kernels(const Job& job, const Row& row);
 
 PreciseKernels whole_table_kernels(const Job& job);

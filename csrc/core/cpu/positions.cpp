@@ -183,6 +183,10 @@ bool locate(const Job& job, Range positions, int64_t* places) {
   return inside;
 }
 
+bool locate_places(const Job& job, Range positions, int64_t* places) {
+  return Locator(job, job.position_sizes, job.indices, nullptr).locate(positions, places);
+}
+
 int64_t drop_skipped(int64_t* to, int64_t* from, int64_t count) {
   int64_t kept = 0;
   for (int64_t i = 0; i < count; ++i) {

@@ -30,6 +30,9 @@ bool for_each_batch(const Job& job, Range positions, int64_t length, Visit visit
 // Writes the place of each position, or kNowhere, and returns whether all are in bounds.
 bool locate(const Job& job, Range positions, int64_t* places);
 
+// The same, whatever values_index holds, for a layout that is not elementwise.
+bool locate_places(const Job& job, Range positions, int64_t* places);
+
 // Closes up both lists over the entries whose place is kNowhere, and returns how many are left.
 int64_t drop_skipped(int64_t* to, int64_t* from, int64_t count);
 

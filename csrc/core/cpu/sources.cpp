@@ -1,12 +1,9 @@
 #include "core/cpu/sources.h"
 
-#include <cstddef>
 #include <numeric>
 
 #include "core/cpu/lookup.h"
 #include "core/cpu/walk.h"
-#include "core/prefetch.h"
-#include "core/record.h"
 
 namespace pypto::core {
 namespace {
@@ -41,14 +38,15 @@ void read_entries(const Entries& entries, const int64_t* at, int64_t step, int64
   require_unchanged(inside);
 }
 
-}  // namespace
-
+// As locate, for the rows of values that positions in one dimension gather.
 bool locate_rows(const Job& job, Range positions, int64_t* rows) {
   Entries index = job.derivation.index.entries;
   index.data += positions.begin * index.step;
   index.stride = 1;
   return job.kernels().locate(index, positions.size(), /*first=*/true, rows);
 }
+
+}  // namespace
 
 Sources::Sources(const Job& job, const Block& block)
     : job_(job),
@@ -73,27 +71,14 @@ Sources::Sources(const Job& job, const Block& block)
   take_rows();
 }
 
-Sources::Sources(const Job& job, const char* records, Block& block)
+Sources::Sources(const Job& job, const Block& block, const int32_t* rows)
     : job_(job),
       count_(block.count),
-      values_{.base = job.values, .numbers = nullptr, .scale = 0},
+      values_{},
       factors_{.base = job.derivation.factors,
-               .numbers = for_factors_,
+               .numbers = block.from,
                .scale = job.derivation.factors_steps[0]} {
-  constexpr int64_t kRecord = record_bytes(sizeof(Pointer));
-  const bool carried = job.schedule.buckets.carries_factors;
-  for (int64_t i = 0, count = count_; i < count; ++i) {
-    const char* const record = records + i * kRecord;
-    prefetch(record, kBlockCapacity * kRecord);
-    const auto pointer = load<Pointer>(record + kPlaceBytes);
-    block.to[i] = load<int32_t>(record);
-    for_values_[i] = pointer.row;
-    for_factors_[i] = carried ? i : pointer.rest;
-  }
-  if (carried) {
-    factors_.base = records + kPlaceBytes + offsetof(Pointer, rest);
-    factors_.scale = kRecord;
-  }
+  std::copy_n(rows, count_, for_values_);
   take_rows();
 }
 

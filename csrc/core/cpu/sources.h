@@ -16,15 +16,12 @@
 
 namespace pypto::core {
 
-// As locate, for the rows of values that positions in one dimension gather.
-bool locate_rows(const Job& job, Range positions, int64_t* rows);
-
 // Where the values and the factors of one block's positions lie.
 class Sources {
  public:
   Sources(const Job& job, const Block& block);
-  // For block.count records that carry Pointers. It also puts their places into the block.
-  Sources(const Job& job, const char* records, Block& block);
+  // Where the rows that the block gathers are known.
+  Sources(const Job& job, const Block& block, const int32_t* rows);
   Sources(const Sources&) = delete;
 
   Rows<const char> values(const Piece& piece) const;

@@ -5,6 +5,7 @@
 // input, and stores only to selected places. A read has no pass that checks, and stops at a bad
 // index.
 #include "core/cpu/buckets.h"
+#include "core/cpu/by_segments.h"
 #include "core/cpu/ends.h"
 #include "core/cpu/place_list.h"
 #include "core/cpu/tables.h"
@@ -106,6 +107,7 @@ bool run_strategy(const Job& job) {
     case Strategy::Columns: return by_columns(job);
     case Strategy::Positions: return by_positions(job);
     case Strategy::Buckets: return by_buckets(job);
+    case Strategy::Segments: return by_segments(job);
     case Strategy::Ranges: return by_ranges(job);
     case Strategy::MaskFill: break;
   }

@@ -8,6 +8,7 @@
 #include "core/kernels/precise.h"
 #include "core/kernels/rows.h"
 #include "core/kernels/scatter.h"
+#include "core/kernels/segments.h"
 #include "core/kernels/sort.h"
 
 namespace pypto::core {
@@ -39,12 +40,14 @@ ScatterKernel select_scatter(const ScatterForm& form) {
 const Kernels PYPTO_ISA::kKernels = {
     .name = kName,
     .locate = locate,
+    .list = list,
     .rows = select_rows,
     .scatter = select_scatter,
     .precise = select_precise,
     .divide = select_divide,
     .factors = select_factors,
     .dots = select_dots,
+    .segments = select_segments,
     .count_buckets = count_buckets,
     .deal = deal,
     .count_true = count_true,

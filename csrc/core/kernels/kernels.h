@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/loops.h"
+#include "core/segments/segments.h"
 
 namespace pypto::core {
 
@@ -46,6 +47,27 @@ using FactorKernel = void (*)(Rows<char> to, Rows<const char> from, Rows<const c
 //       to[i][r] = the sum over it of one[i][j] * other[i][j]
 using DotKernel = void (*)(Rows<char> to, Rows<const char> one, Rows<const char> other,
                            int64_t count, const Row& row);
+
+// Some entries of Segments, and contiguous rows of `bytes`. No list is null.
+struct SegmentRows {
+  const int32_t* places;
+  const int32_t* rows;
+  const int32_t* order;
+  int64_t count;
+  char* input;
+  int64_t input_pitch;
+  const char* values;
+  int64_t values_pitch;
+  const char* factors;
+  int64_t factors_pitch;
+  int64_t bytes;
+  // Segments are seldom longer than one entry, and the rows are in some cache.
+  bool singly;
+};
+
+//   for i in 0 .. count, unless places[i] is negative:
+//     input[places[i]] <- round(values[rows[i]] * factors[order[i]])
+using SegmentKernel = void (*)(const SegmentRows&);
 
 // Fixed rows, written while their indices are read and checked. Strides are in bytes.
 struct Scatter {
@@ -118,6 +140,9 @@ struct Kernels {
   //   return whether none is kNowhere
   bool (*locate)(const Entries& entries, int64_t count, bool first, int64_t* places);
 
+  // The same for one index with a stride of 1, into 32 bits.
+  bool (*list)(const Entries& entries, int64_t count, int32_t* places);
+
   // These look up the loop that the planner has named.
   RowsKernel (*rows)(Loop loop, Combine combine, Number number, int64_t row_bytes);
   ScatterKernel (*scatter)(const ScatterForm& form);
@@ -125,6 +150,7 @@ struct Kernels {
   DivideKernel (*divide)(Loop loop, Number number);
   FactorKernel (*factors)(Loop loop, Combine combine, Number number);
   DotKernel (*dots)(Number number);
+  SegmentKernel (*segments)(Loop loop, Combine combine, Number number);
 
   //   for i in 0 .. count:
   //     kept[i] = places[i]

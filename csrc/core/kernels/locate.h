@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/kernels/ops.h"
+#include "core/plan/thresholds.h"
 
 namespace pypto::core {
 namespace {
@@ -48,6 +49,28 @@ bool locate(const Entries& entries, int64_t count, bool first, int64_t* places) 
     return locate_as<Index, false, false>(entries, count, places);
   };
   return with_integer(entries.type, as);
+}
+
+bool list(const Entries& entries, int64_t count, int32_t* __restrict places) {
+  // Most blocks have nothing to wrap, skip or refuse.
+  const auto is_plain = [&]<class Index>(Index) {
+    if (entries.type != kNumberOf<Index> || entries.step != sizeof(Index)) return false;
+    using Bits = std::make_unsigned_t<Index>;
+    const Bits last = entries.size - 1;
+    const char* const data = entries.data;
+    Bits signs = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const auto entry = load<Bits>(data + i * sizeof(Bits));
+      signs |= entry | (last - entry);
+      places[i] = int32_t(entry);
+    }
+    return Index(signs) >= 0;
+  };
+  if (is_plain(int64_t{}) || is_plain(int32_t{})) return true;
+  int64_t wide[kBlockCapacity];
+  const bool inside = locate(entries, count, /*first=*/true, wide);
+  for (int64_t i = 0; i < count; ++i) places[i] = int32_t(wide[i]);
+  return inside;
 }
 
 }  // namespace

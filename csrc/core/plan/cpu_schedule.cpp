@@ -109,6 +109,7 @@ CpuSchedule outline(const Problem& problem, const Target& target) {
   const Load load = measure(problem, layout, t);
 
   schedule.block = std::min(t.block_positions, kBlockCapacity);
+  schedule.slack_divisor = t.slack_divisor;
   schedule.tile = choose_tile(problem, layout, load, target);
   if (problem.update.factor == Factor::Given ||
       (problem.precise && layout.row.values_stride != 1)) {
@@ -183,6 +184,7 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
     case Strategy::Tables:
       return always + (1 + schedule.threads + schedule.widened) * table_pitch(schedule);
     case Strategy::Ranges: return always + stretch_bytes(schedule, schedule.min_streak);
+    case Strategy::Segments: return always + schedule.segment_bytes;
     case Strategy::Buckets:
       // The places, the sorted list, each sorter's counts, and four words for each bucket.
       return always + layout.positions * (kPlaceBytes + record_bytes(rule.carried_bytes)) +

@@ -14,12 +14,13 @@ enum class Strategy {
   Columns,    // each thread writes its own columns of every place
   Positions,  // a read, or no place is selected twice: each thread writes its own positions
   Buckets,    // sort the positions stably by destination; each thread writes its own buckets
-  Ranges,     // the indices are sorted, or in streaks: each thread writes some positions in a row
+  Segments,   // see Note [Segments]: each thread reduces some segments
+  Ranges,     // the indices are in streaks: each thread writes some positions in a row
   MaskFill,   // one value under one mask: masked stores, and no positions at all
 };
 
-inline constexpr const char* kStrategyNames[] = {"serial",  "tables", "columns",  "positions",
-                                                 "buckets", "ranges", "mask_fill"};
+inline constexpr const char* kStrategyNames[] = {"serial",  "tables",   "columns", "positions",
+                                                 "buckets", "segments", "ranges",  "mask_fill"};
 static_assert(std::size(kStrategyNames) == int(Strategy::MaskFill) + 1);
 
 constexpr const char* name_of(Strategy strategy) { return kStrategyNames[int(strategy)]; }
@@ -36,11 +37,6 @@ struct BucketRule {
   bool separate;
   // The size of a row that travels in the list, or 0 where the list holds positions.
   int64_t carried_bytes;
-  // What travels is a Pointer to the row, and with that perhaps its factor.
-  bool pointers;
-  bool carries_factors;
-  // See Thresholds.
-  int64_t slack_divisor;
 };
 
 // How the selected places are found out beforehand. See Note [Starts and means].
@@ -73,6 +69,15 @@ struct CpuSchedule {
   bool takes_turns = false;
   Stores stores = Stores::Ordinary;
   BucketRule buckets = {};
+  // See Thresholds.
+  int64_t slack_divisor = 1;
+  // For Segments: the loop that keeps a place in registers, if there is one; whether each place is
+  // given a single segment; and the memory that the lists take.
+  std::optional<Loop> segment_loop = std::nullopt;
+  bool sorts_segments = false;
+  int64_t segment_bytes = 0;
+  // See SegmentRows.
+  bool singly = false;
   // For Tables: how much of input a private table stands for. Where that is only
   // the part that the indices seem to touch, it ends at this entry of the first index.
   int64_t table_bytes = 0;

@@ -56,6 +56,24 @@ std::optional<Loop> factor_loop(const Problem& problem, Combine combine, const R
   return each ? Loop::Multiplied : Loop::Weighted;
 }
 
+std::optional<Loop> segment_loop(const Problem& problem, const Layout& layout) {
+  const Update& update = problem.update;
+  const Axis& row = layout.row;
+  const bool is_contiguous = row.size == 1 || (row.input_stride == 1 && row.values_stride == 1);
+  if (!is_contiguous || problem.negated || problem.precise || update.alpha != 1 ||
+      update.factor == Factor::Tie || (update.derives() && !problem.in_line)) {
+    return std::nullopt;
+  }
+  Loop loop = Loop::Segments;
+  if (update.factor == Factor::Given) {
+    const bool shared = row.size == 1 || row.factor_stride == 0;
+    if (!shared && (layout.factor_span > 1 || row.factor_stride != 1)) return std::nullopt;
+    loop = shared ? Loop::WeightedSegments : Loop::MultipliedSegments;
+  }
+  const bool exists = with_segment_type(loop, update.combine, problem.number, kExists);
+  return exists ? std::optional(loop) : std::nullopt;
+}
+
 Loop stage_loop(const Problem& problem, Row row) {
   row.negate_input = row.negate_values = 0;
   return factor_loop(problem, Combine::Overwrite, row).value_or(Loop::GeneralProducts);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/loops.h"
+#include "core/plan/layout.h"
 #include "core/plan/thresholds.h"
 #include "core/problem.h"
 
@@ -35,5 +36,8 @@ Loop divide_loop(Number number, const Row& row);
 std::optional<Loop> factor_loop(const Problem& problem, Combine combine, const Row& row);
 // The loop that makes the products otherwise. `row` leads to the stage.
 Loop stage_loop(const Problem& problem, Row row);
+
+// Nothing if segments have to go through the loops over rows.
+std::optional<Loop> segment_loop(const Problem& problem, const Layout& layout);
 
 }  // namespace pypto::core

@@ -184,11 +184,12 @@ void choose_strategy(const Problem& problem, const Thresholds& t, NpuSchedule& s
   const bool unique = is_fill(problem) || (problem.update.unique && !problem.self_overlap);
   const bool few = s.layout.positions <= std::min(t.max_matched_positions, kSlots);
   s.strategy = unique ? NpuStrategy::Tiles : few ? NpuStrategy::Matches : NpuStrategy::Runs;
-  s.checks = !problem.update.skips();
-  s.locates = !few && (s.checks || !unique);
+  s.checks = !problem.update.skips() && !problem.prepared;
   const int64_t keys = std::min(t.max_float_key, kMaxKey);
   s.wide = std::max(s.layout.places, problem.gathered_rows) > keys;
   while ((s.layout.places - 1) >> s.shift >= keys) ++s.shift;
+  const bool has_runs = problem.prepared && !s.wide && !s.layout.elementwise;
+  s.locates = !few && (s.checks || !(unique || has_runs));
 }
 
 }  // namespace
@@ -241,7 +242,7 @@ std::vector<int64_t> npu_load(const NpuSchedule& s) {
 
 int64_t scratch_bytes(const NpuSchedule& s) {
   // The keys before and after sorting and their order; the keys' lost bits; the elementwise places.
-  const int64_t sorting = s.strategy == NpuStrategy::Runs ? 16 + 4 * s.wide : 0;
+  const int64_t sorting = s.strategy == NpuStrategy::Runs && s.locates ? 16 + 4 * s.wide : 0;
   return times(s.layout.positions, sorting + 8 * s.layout.elementwise);
 }
 

@@ -35,7 +35,7 @@ std::vector<std::vector<Share>> bucket_shares(const CpuSchedule& schedule, Sizes
     }
     if (bucket == std::ssize(counts)) return {bucket, 0};
     const int64_t count = counts[bucket];
-    const bool crowded = count * schedule.buckets.slack_divisor * schedule.threads > total;
+    const bool crowded = count * schedule.slack_divisor * schedule.threads > total;
     const int64_t groups = crowded ? column_groups(schedule) : 1;
     const int64_t group = ((work - before) * groups + count / 2) / count;
     return group == groups ? Cut{bucket + 1, 0} : Cut{bucket, group * schedule.column_group};

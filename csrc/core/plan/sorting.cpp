@@ -4,28 +4,12 @@
 
 #include "core/plan/shares.h"
 #include "core/record.h"
+#include "core/segments/segments.h"
 
 namespace pypto::core {
 namespace {
 
-// The lists hold places, positions and rows in 32 bits.
-constexpr int64_t kMaxListed = std::numeric_limits<int32_t>::max();
-
 int log2_ceil(int64_t n) { return std::bit_width(uint64_t(std::max<int64_t>(n, 1) - 1)); }
-
-// Those that one position has.
-int64_t factor_bytes(const Problem& problem) {
-  if (problem.update.factor != Factor::Given) return 0;
-  int64_t bytes = problem.element_bytes();
-  for (const Axis& axis : problem.place) bytes = times(bytes, axis.factor_stride ? axis.size : 1);
-  return bytes;
-}
-
-// More factors than a line's are better read in order.
-bool carries_pointers(const Problem& problem) {
-  return problem.update.gather && !problem.precise && problem.mask_bytes == 0 &&
-         factor_bytes(problem) <= kLine && problem.gathered_rows <= kMaxListed;
-}
 
 // A record has room for one word: any bytes that are copied, or one number that is combined.
 bool carries_rows(const Problem& problem, const Load& load, const Layout& layout) {
@@ -43,6 +27,11 @@ double cost_of_misses(double row_cost, double bytes, const Target& target) {
 
 }  // namespace
 
+bool can_be_listed(const Problem& problem, const Layout& layout) {
+  return std::max({layout.places, layout.positions, problem.gathered_rows}) <= kMaxListed &&
+         !is_one_mask(problem) && (problem.values_step || problem.update.derives());
+}
+
 // For each position:
 //
 //   with no sort:  the place + its misses + the check
@@ -54,10 +43,7 @@ bool sorting_pays(const Problem& problem, const Load& load, const Target& target
                   const CpuSchedule& outline) {
   const Layout& layout = outline.layout;
   const Sample& sample = problem.sample;
-  if (layout.places > kMaxListed || layout.positions > kMaxListed || is_one_mask(problem) ||
-      (!problem.values_step && !problem.update.derives())) {
-    return false;
-  }
+  if (!can_be_listed(problem, layout)) return false;
   const double place = load.place_cost, positions = layout.positions, threads = outline.threads;
   const bool is_scattered = sample.order == Order::Scattered && !sample.local;
   const double misses = is_scattered ? cost_of_misses(place, load.touched_bytes, target) : 0;
@@ -69,7 +55,7 @@ bool sorting_pays(const Problem& problem, const Load& load, const Target& target
   }
 
   double sorted = target.thresholds.sort_cost + place;
-  if (carries_pointers(problem) || carries_rows(problem, load, layout)) {
+  if (problem.update.gather || carries_rows(problem, load, layout)) {
     sorted +=
         misses * std::min(1.0, load.touched_bytes / std::max<double>(place, kLine) / positions);
   } else {
@@ -85,15 +71,7 @@ BucketRule make_bucket_rule(const Problem& problem, const Load& load, const Targ
   const Layout& layout = outline.layout;
   const Thresholds& t = target.thresholds;
   BucketRule rule{};
-  rule.slack_divisor = t.slack_divisor;
-  rule.pointers = carries_pointers(problem);
-  if (rule.pointers) {
-    rule.carried_bytes = sizeof(Pointer);
-    rule.carries_factors = factor_bytes(problem) == problem.element_bytes() &&
-                           problem.element_bytes() <= int64_t{sizeof(Pointer::rest)};
-  } else if (carries_rows(problem, load, layout)) {
-    rule.carried_bytes = load.row_bytes;
-  }
+  if (carries_rows(problem, load, layout)) rule.carried_bytes = load.row_bytes;
   // Rows that share lines of values are best read in order.
   const bool carries = rule.carried_bytes > 0;
   rule.separate = carries || load.row_bytes >= kLine;

@@ -5,6 +5,9 @@
 
 namespace pypto::core {
 
+// Whether buckets or segments can hold the call.
+bool can_be_listed(const Problem& problem, const Layout& layout);
+
 // Whether the call on the outline's threads is estimated to cost less with a sort than on one
 // thread with none.
 bool sorting_pays(const Problem& problem, const Load& load, const Target& target,

@@ -1,6 +1,8 @@
 #include "core/plan/strategy_choice.h"
 
 #include "core/loops.h"
+#include "core/plan/loop_choice.h"
+#include "core/plan/segment_rule.h"
 #include "core/plan/shares.h"
 #include "core/plan/sorting.h"
 
@@ -22,7 +24,7 @@ bool rows_join(const Problem& problem, const CpuSchedule& schedule, const Load& 
 // Neither the order of the indices nor the part that they touch matters to these.
 bool has_one_way(const Problem& problem, const Layout& layout) {
   return layout.columns == 0 || problem.update.reads || problem.self_overlap ||
-         is_one_mask(problem);
+         is_one_mask(problem) || problem.prepared;
 }
 
 // Which strategies suit a call, going by its outline and the facts so far.
@@ -137,13 +139,14 @@ struct Suitability {
       return Survey{.shares = std::min(std::max(copiers, outline.checkers), threads),
                     .min_streak = min_streak};
     }
-    // A range holds all of its precise sums to the end, and a bucket only its own.
-    const bool has_better = (problem.precise && sorts) || several_tables() ||
-                            interleaved_columns() || positions() || columns();
-    if (threads == 1 || problem.sample.order == Order::Scattered || has_one_owner() || has_better) {
-      return std::nullopt;
-    }
-    return Survey{.shares = threads, .min_streak = 0};
+    return std::nullopt;
+  }
+
+  // They need no sort, and give each thread some positions in a row.
+  bool sorted_segments() const {
+    const bool has_better = several_tables() || interleaved_columns() || positions() || columns();
+    return threads > 1 && problem.sample.order != Order::Scattered && !has_one_owner() &&
+           !has_better;
   }
 };
 
@@ -184,6 +187,19 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
     return scratch_bytes(schedule) == in_any_case ||
            spare_scratch(problem, schedule, target.thresholds) >= 0;
   };
+  const auto take_segments = [&](bool sorts) {
+    if (!can_be_listed(problem, layout)) return false;
+    schedule.segment_loop = segment_loop(problem, layout);
+    schedule.sorts_segments = sorts;
+    schedule.singly = !sorts && problem.sample.order == Order::Scattered &&
+                      plus(load.touched_bytes, times(problem.gathered_rows, load.row_bytes)) <
+                          target.thresholds.cold_table_bytes;
+    schedule.segment_bytes = problem.prepared
+                                 ? 0
+                                 : segment_bytes(layout.positions, layout.places,
+                                                 problem.update.gather.has_value(), sorts, target);
+    return take(Strategy::Segments, sorts ? threads : 1);
+  };
   schedule.table_rows = suits.table_rows;
   schedule.table_bytes = suits.table_bytes;
 
@@ -193,6 +209,7 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
     // The work is in the whole mask, however little of it is true.
     if (suits.mask_fill()) return take(Strategy::MaskFill, threads_for(layout.span_bytes, target));
     if (threads == 1 && layout.positions <= schedule.block) return false;
+    if (problem.prepared && take_segments(true)) return true;
     if (suits.a_widened_table() && take(Strategy::Tables, 1)) return true;
     if (const std::optional<Survey> survey = suits.ranges()) {
       // Where shares meet, one thread's streaks beat a sort, unless each thread's part of that
@@ -203,12 +220,17 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
       schedule.min_streak = survey->min_streak;
       if ((!meet || alone) && take(Strategy::Ranges, meet ? 1 : survey->shares)) return true;
     }
+    if (suits.sorted_segments() && take_segments(true)) return true;
     if (const int64_t tables = suits.several_tables(); tables && take(Strategy::Tables, tables))
       return true;
     if (suits.interleaved_columns()) return take(Strategy::Columns, threads);
     if (suits.positions()) return take(Strategy::Positions, threads);
     if (suits.columns()) return take(Strategy::Columns, threads);
-    if (suits.sorts && !suits.has_one_owner()) {
+    const bool sorts = suits.sorts && !suits.has_one_owner();
+    if (problem.update.gather && (sorts || segment_loop(problem, layout)) && take_segments(sorts)) {
+      return true;
+    }
+    if (sorts) {
       schedule.threads = threads;
       schedule.buckets = make_bucket_rule(problem, load, target, schedule);
       if (take(Strategy::Buckets, threads)) return true;

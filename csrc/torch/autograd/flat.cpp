@@ -114,10 +114,12 @@ FlatCall::FlatCall(const Arguments& a)
   order_.append(selection_.place_dims);
   values = as_values(a.values);
   if (selection_.factors.defined()) scale = as_scale(selection_.factors);
-  find_places(selection_.update);
 }
 
-void FlatCall::find_places(const core::Update& update) {
+core::SegmentLists FlatCall::segments() const { return cpu::sort_places(arguments_, *for_kernel_); }
+
+void FlatCall::find_places() {
+  const core::Update& update = selection_.update;
   const Tensor& self = arguments_.self;
   const auto listed = [&](const Tensor& entries) {
     const c10::SymIntArrayRef shape = selection_.position_shape();
@@ -136,7 +138,11 @@ void FlatCall::find_places(const core::Update& update) {
   const auto is_checked = [&](const Tensor& index) {
     return !self.is_cpu() && index.scalar_type() == at::kUInt64;
   };
-  const bool as_they_are = selection_.indices.size() == 1 && !first.is_mask() && !update.skips() &&
+  // Prepared indices skip the same positions.
+  const bool skips_apart =
+      update.skips() &&
+      !(for_kernel_ && update.gather && Prepared::find(self, arguments_.values, *for_kernel_));
+  const bool as_they_are = selection_.indices.size() == 1 && !first.is_mask() && !skips_apart &&
                            !overwritten && taken.scalar_type() != at::kByte && !is_checked(taken) &&
                            !is_checked(first.tensor);
   if (as_they_are) {
@@ -145,6 +151,7 @@ void FlatCall::find_places(const core::Update& update) {
     return;
   }
 
+  has_own_lists = true;
   if (for_kernel_) return list_with_kernel(taken);
 
   taken = listed(inside_or_nowhere(taken, values.sym_size(0), update.outside));

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "check/call.h"
+#include "core/segments/sort.h"
 #include "tracking.h"
 
 namespace pypto::autograd {
@@ -32,6 +33,14 @@ class FlatCall {
  public:
   explicit FlatCall(const Arguments& arguments);
 
+  // Whether the CPU's kernels can read the call. The next two need that.
+  bool has_data() const { return for_kernel_.has_value(); }
+  int64_t positions() const { return c10::multiply_integers(for_kernel_->position_shape()); }
+  core::SegmentLists segments() const;
+
+  // Fills in `places` and `rows`.
+  void find_places();
+
   // These bring a tensor of an operand's shape to this form.
   Tensor as_table(const Tensor& like_input) const;
   Tensor as_values(const Tensor& like_values) const;
@@ -45,12 +54,13 @@ class FlatCall {
   // A position that is skipped, or overwritten by a later one, is outside in both.
   Places places;
   Places rows;
+  // They were made for this call, and so count as its scratch.
+  bool has_own_lists = false;
   Tensor values;
   // Undefined if there is none. Its first size is 1 if all positions share it.
   Tensor scale;
 
  private:
-  void find_places(const core::Update& update);
   void list_with_kernel(const Tensor& taken);
   Tensor positions_first(const Tensor& operand) const;
   Tensor restored(const Tensor& gradient, const Tensor& operand, bool expanded) const;

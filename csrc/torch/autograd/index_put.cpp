@@ -32,10 +32,6 @@ NodePointer make_history(const Arguments& a, bool in_place) {
       in_place);
 }
 
-void note_result(const NodePointer& history, const Tensor& result) {
-  if (history) static_cast<IndexPutBackward&>(*history).note_result(result);
-}
-
 bool has_tangent(const Arguments& a) {
   return any_operand(
              a, [](const Tensor& operand) { return unstable::tangent_of(operand).defined(); }) &&
@@ -62,7 +58,6 @@ void index_put_autograd_(c10::DispatchKeySet keys, const Arguments& a) {
     index_put_(a, keys & c10::after_autograd_keyset);
   }
   if (history) torch::autograd::rebase_history(a.self, history);
-  note_result(history, a.self);
   if (update_tangent) update_tangent();
 }
 
@@ -74,7 +69,6 @@ Tensor index_put_autograd(c10::DispatchKeySet keys, const Arguments& a) {
     return index_put(a, keys & c10::after_autograd_keyset);
   }();
   if (history) torch::autograd::set_history(result, history);
-  note_result(history, result);
   if (has_tangent(a)) {
     unstable::set_tangent(result, tangent_of_result(a), /*in_place=*/false);
   }

@@ -1,15 +1,15 @@
 #include "autograd/nodes.h"
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/empty_like.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/zeros.h>
 
 #include "autograd/node_type.h"
 #include "autograd/reductions.h"
 #include "autograd/weights.h"
+#include "check/bounds.h"
+#include "cpu/index_put.h"
 #include "private_names.h"
-#include "strides.h"
 
 namespace pypto::autograd {
 namespace {
@@ -22,25 +22,17 @@ Tensor lasting_copy(const Tensor& tensor) {
   return index_put({tensor, none, at::zeros({}, tensor.options()), {{.unique = true}}});
 }
 
-// A copy leaves the program free to change the result. One of a table that is larger than the
-// selection would break the promise on memory, and that call is quick to make again. A compiled
-// graph's operator takes none, and an input that overlaps itself has no result for each place.
-bool keeps_result(const Arguments& a) {
-  const core::Combine combine = a.options.update.combine;
-  if ((combine != core::Combine::Max && combine != core::Combine::Min) || a.self.is_meta() ||
-      unstable::is_wrapped(a.self) || unstable::is_wrapped(a.values) ||
-      unstable::is_in_a_transform() || a.self.layout() != at::kStrided || a.self.is_nested() ||
-      may_overlap_itself(a.self.sizes(), a.self.strides())) {
-    return false;
-  }
-  const Tensor* const rows = a.options.values_index;
-  if (!rows) return a.self.numel() <= a.values.numel();
-  if (unstable::is_wrapped(*rows)) return false;
-  int64_t selected = rows->numel();
-  for (const int64_t dim : Arrangement(a.self.dim(), a.indices).place_dims) {
-    selected = core::times(selected, a.self.size(dim));
-  }
-  return a.self.numel() <= selected;
+// input[indices], with its history. Undefined unless that is the smaller, and the CPU's kernel
+// reads it, which refuses a bad index.
+Tensor old_selection(const Arguments& a) {
+  bool is_plain = is_ordinary(a.self) && a.self.layout() == at::kStrided && !a.self.is_nested();
+  for (size_t i = 0; i < a.indices.size(); ++i) is_plain &= is_ordinary(index_at(a.indices, i));
+  if (!is_plain || !is_ordinary(a.values)) return {};
+  const Selection<int64_t> selection = check_call<int64_t>(a, cpu::count_mask);
+  if (c10::multiply_integers(selection.shape) >= a.self.numel()) return {};
+  return index_put_backward(a.self, derivative_indices(a.indices),
+                            c10::fromIntArrayRefSlow(selection.shape),
+                            {.combine = core::Combine::Sum, .outside = a.options.update.outside});
 }
 
 }  // namespace
@@ -109,16 +101,13 @@ IndexPutBackward::IndexPutBackward(torch::autograd::edge_list edges, const Argum
     save(in_place && unstable::have_one_base(*tensor, a.self) ? lasting_copy(*tensor) : *tensor);
   };
   const Tensor* const scale = a.options.values_scale;
-  keep(&a.self, !linear && options_.update.include_self);
+  const bool needs_input = !linear && options_.update.include_self;
+  const Tensor selection = needs_input && in_place ? old_selection(a) : Tensor();
+  has_selection_ = selection.defined();
+  keep(has_selection_ ? &selection : &a.self, needs_input);
   keep(&a.values, !linear || (scale && scale->requires_grad()));
   keep(a.options.values_index, true);
   keep(scale, true);
-  if (keeps_result(a)) room_for_result_ = at::empty_like(a.self.detach());
-}
-
-void IndexPutBackward::note_result(const Tensor& result) {
-  const Tensor room = std::move(room_for_result_);
-  if (room.defined() && !unstable::is_wrapped(result)) save(room.copy_(result.detach()));
 }
 
 variable_list IndexPutBackward::apply_with_operands(const Tensor& grad, const Indices& indices) {
@@ -131,11 +120,17 @@ variable_list IndexPutBackward::apply_with_operands(const Tensor& grad, const In
   options.derive(values_index, values_scale);
   // The operator would have to copy it.
   const bool passes_on = options.update.only_puts() && !options.update.overwrites();
-  const auto gradients = operand_gradients(
-      grad, {or_shape(saved[0], grad.sym_sizes()), indices, or_shape(saved[1], shape_), options},
-      saved.size() > 4 ? saved[4] : Tensor(),
-      {task_should_compute_output(0) && !passes_on, task_should_compute_output(1),
-       task_should_compute_output(2)});
+  // The places that were left alone may hold anything.
+  const Tensor self =
+      has_selection_
+          ? index_put({grad.detach(), indices, saved[0], {{.outside = options.update.outside}}})
+          : or_shape(saved[0], grad.sym_sizes());
+  // A position that only its values_index skips has put an old value there.
+  const bool self_is_spare = has_selection_ && !(options.update.skips() && options.values_index);
+  const auto gradients =
+      operand_gradients(grad, {self, indices, or_shape(saved[1], shape_), options}, self_is_spare,
+                        {task_should_compute_output(0) && !passes_on, task_should_compute_output(1),
+                         task_should_compute_output(2)});
   return {passes_on && task_should_compute_output(0) ? grad : gradients[0], gradients[1],
           gradients[2]};
 }

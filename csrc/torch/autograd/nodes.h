@@ -44,15 +44,13 @@ struct IndexPutBackward final : IndexNode {
   IndexPutBackward(torch::autograd::edge_list edges, const Arguments& arguments, bool in_place);
   std::string name() const override { return "PyptoIndexPutBackward"; }
   variable_list apply(variable_list&& grads) override;
-  // Once the call has run.
-  void note_result(const Tensor& result);
 
  private:
   variable_list apply_with_operands(const Tensor& grad, const Indices& indices);
 
   bool has_operands_ = false;
-  // Taken before the write, so that a call that runs out of memory has changed nothing.
-  Tensor room_for_result_;
+  // Of input, only the selected places were kept.
+  bool has_selection_ = false;
 };
 
 // Edge: the gradient that _index_put_backward was given.

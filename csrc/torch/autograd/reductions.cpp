@@ -1,5 +1,6 @@
 // See Note [Weights]. The common gradients have kernels. The others go through the positions a part
-// at a time, so that nothing of the selection's size is made, unless they are themselves tracked.
+// at a time, so that nothing of the selection's size is made, unless they are themselves tracked
+// or are a product's.
 #include "autograd/reductions.h"
 
 #include <ATen/ExpandUtils.h>
@@ -9,12 +10,12 @@
 #include <ATen/ops/zeros.h>
 #include <torch/library.h>
 
+#include "autograd/by_segments.h"
 #include "autograd/dots.h"
 #include "autograd/weights.h"
 #include "check/sizes.h"
 #include "cpu/machine.h"
 #include "cpu/memory.h"
-#include "cpu/pairs.h"
 #include "find_operator.h"
 #include "private_names.h"
 
@@ -35,16 +36,16 @@ std::vector<c10::SymInt> with_rows(const Tensor& tensor, const c10::SymInt& rows
 // The gradients of one call, in the flat form.
 class Backward {
  public:
-  Backward(const Tensor& grad, const Arguments& a, const FlatCall& call, const Tensor& result)
+  Backward(const Tensor& grad, const Arguments& a, const FlatCall& call)
       : call_(call),
         linear_(is_linear(a.options.update)),
-        weights_(call, call.as_table(linear_ ? grad : a.self), a.options, result),
+        weights_(call, call.as_table(linear_ ? grad : a.self), a.options),
         share_(call.as_table(grad)),
         untracked_(is_untracked(grad) && is_untracked(a.self) && is_untracked(call.values) &&
                    is_untracked(call.scale) && is_untracked(call.places.index) &&
                    is_untracked(call.rows.index)),
         whole_rows_(call.values.sym_sizes().slice(1) == share_.sym_sizes().slice(1)) {
-    if (!linear_ && !count_ties()) for_each_part([&](const Part& part) { weights_.add(part); });
+    if (!linear_) for_each_part([&](const Part& part) { weights_.add(part); });
     if (!linear_ || weights_.divisor.defined()) share_ = share_.to(weights_.dtype);
     if (weights_.divisor.defined()) share_ = share_.div(weights_.divisor);
   }
@@ -68,14 +69,6 @@ class Backward {
       return sums;
     }
     Tensor sums = zeros(weights_.dtype);
-    // The kernel multiplies by 0 where a weight would select.
-    if (keys_.defined() && std::isfinite(share_.sum().item<double>())) {
-      for_each_half([&](const Part& part) {
-        cpu::add_ties_(sums, gathered(keys_, part.rows), share_,
-                       gathered(weights_.best, part.places));
-      });
-      return sums;
-    }
     for_each_part([&](const Part& part) {
       Tensor terms = of_terms(part);
       if (part.scale.defined()) terms = terms.mul(part.scale.to(terms.dtype()).conj());
@@ -106,10 +99,6 @@ class Backward {
   }
 
  private:
-  static cpu::Gathered gathered(const Tensor& table, const Places& places) {
-    return {table, places.index.resolve_neg(), places.outside};
-  }
-
   Tensor zeros(at::ScalarType dtype) const {
     if (untracked_) return cpu::new_result(call_.values.sizes(), dtype).zero_();
     return at::zeros_symint(call_.values.sym_sizes(), share_.options().dtype(dtype));
@@ -117,14 +106,14 @@ class Backward {
 
   // There is always a part, though it may be empty.
   void for_each_part(c10::function_ref<void(const Part&)> visit) const {
-    if (!untracked_) return visit(whole(call_));
+    if (!untracked_ || weights_.is_product()) return visit(whole(call_));
     const int64_t row = std::max<int64_t>(c10::multiply_integers(share_.sizes().slice(1)), 1);
     in_parts_of(std::max<int64_t>(cpu::thresholds().gradient_part_elements / row, 1), visit);
   }
 
   // A kernel may take all of the promised scratch. Lists that were made for it take half of that.
   void for_each_half(c10::function_ref<void(const Part&)> visit) const {
-    if (!untracked_ || call_.places.outside != core::Outside::Skip) return visit(whole(call_));
+    if (!untracked_ || !call_.has_own_lists) return visit(whole(call_));
     const int64_t half = core::ceil_div(call_.places.index.size(0), 2);
     in_parts_of(std::max(half, cpu::thresholds().gradient_part_elements), visit);
   }
@@ -144,22 +133,6 @@ class Backward {
     return weight.defined() ? weighted(rows, weight.conj()) : rows;
   }
 
-  // With the kernel, which counts in floats and finds no NaN equal. False if it cannot.
-  bool count_ties() {
-    const Tensor& best = weights_.best;
-    if (!untracked_ || weights_.may_have_nan || call_.scale.defined() || !whole_rows_) {
-      return false;
-    }
-    const Tensor keys = call_.values.to(weights_.dtype), counts = weights_.divisor.to(keys.dtype());
-    for_each_half([&](const Part& part) {
-      cpu::add_ties_(counts, gathered(best, part.places), {}, gathered(keys, part.rows));
-    });
-    if (counts.numel() > 0 && counts.max().item<double>() >= 1 << 24) return false;
-    weights_.divisor = counts;
-    keys_ = keys;
-    return true;
-  }
-
   const FlatCall& call_;
   const bool linear_;
   Weights weights_;
@@ -168,24 +141,28 @@ class Backward {
   const bool untracked_;
   // values is not broadcast within a place.
   const bool whole_rows_;
-  // values, if the kernel has counted its ties.
-  Tensor keys_;
 };
 
 // One that is not wanted is empty.
-Three gradients_of(const Tensor& grad, const Arguments& a, const Tensor& result,
+Three gradients_of(const Tensor& grad, const Arguments& a, bool self_is_spare,
                    std::array<bool, 3> wanted) {
-  const FlatCall call(a);
-  const Backward backward(grad, a, call, result);
-  const auto finished = [&](bool is_wanted, c10::function_ref<Tensor()> make) {
-    if (!is_wanted) return grad.new_empty({0});
-    const Tensor made = make().to(grad.scalar_type()).resolve_conj().resolve_neg();
+  FlatCall call(a);
+  auto flat = gradients_by_segments(grad, a, call, self_is_spare, wanted);
+  if (!flat) {
+    call.find_places();
+    const Backward backward(grad, a, call);
+    flat = {wanted[0] ? backward.of_input() : Tensor(), wanted[1] ? backward.of_values() : Tensor(),
+            wanted[2] ? backward.of_scale() : Tensor()};
+  }
+  const auto finished = [&](int operand, Tensor (FlatCall::*restore)(const Tensor&) const) {
+    if (!wanted[operand]) return grad.new_empty({0});
+    const Tensor made =
+        (call.*restore)((*flat)[operand]).to(grad.scalar_type()).resolve_conj().resolve_neg();
     const bool shares = is_ordinary(grad) && is_ordinary(made) && made.is_alias_of(grad);
     return shares ? made.clone(at::MemoryFormat::Contiguous) : made.contiguous();
   };
-  return {finished(wanted[0], [&] { return call.for_input(backward.of_input()); }),
-          finished(wanted[1], [&] { return call.for_values(backward.of_values()); }),
-          finished(wanted[2], [&] { return call.for_scale(backward.of_scale()); })};
+  return {finished(0, &FlatCall::for_input), finished(1, &FlatCall::for_values),
+          finished(2, &FlatCall::for_scale)};
 }
 
 // The kernel of pypto::_index_update_backward. That is an operator so that a compiled backward
@@ -201,7 +178,7 @@ Three gradients(const Tensor& grad, const Tensor& self, const Indices& indices,
   options.derive(values_index, values_scale);
   TORCH_CHECK(grad.sym_sizes() == self.sym_sizes() && (options.values_scale || !wanted[2]),
               "expected the gradient of this call");
-  return gradients_of(grad, {self, indices, values, options}, /*result=*/{}, wanted);
+  return gradients_of(grad, {self, indices, values, options}, /*self_is_spare=*/false, wanted);
 }
 
 const auto& gradients_operator() {
@@ -252,13 +229,13 @@ Tensor divided_by_counts(const Tensor& grad, const Indices& indices, const core:
       .div(update.include_self ? counts.add(1) : counts.clamp_min(1));
 }
 
-std::array<Tensor, 3> operand_gradients(const Tensor& grad, const Arguments& a,
-                                        const Tensor& result, std::array<bool, 3> wanted) {
+std::array<Tensor, 3> operand_gradients(const Tensor& grad, const Arguments& a, bool self_is_spare,
+                                        std::array<bool, 3> wanted) {
   const Options& options = a.options;
   const core::Update& update = options.update;
   const auto [self, values, scale] =
-      result.defined() && !unstable::is_wrapped(grad)
-          ? gradients_of(grad, a, result, wanted)
+      self_is_spare && is_ordinary(grad)
+          ? gradients_of(grad, a, self_is_spare, wanted)
           : gradients_operator().call(grad, a.self, a.indices, a.values,
                                       maybe(options.values_index), maybe(options.values_scale),
                                       reduce_of(update), update.include_self, update.skips(),
@@ -268,7 +245,8 @@ std::array<Tensor, 3> operand_gradients(const Tensor& grad, const Arguments& a,
 
 Tensor reduction_tangent(const Arguments& a, const Tensor& of_self, const Tensor& of_values,
                          const Tensor& of_scale) {
-  const FlatCall call(a);
+  FlatCall call(a);
+  call.find_places();
   Weights weights(call, call.as_table(a.self), a.options);
   weights.add(whole(call));
   const auto term = [&](const Tensor& values, const Tensor& scale) {

@@ -12,9 +12,9 @@ namespace pypto::autograd {
 Tensor divided_by_counts(const Tensor& grad, const Indices& indices, const core::Update& update);
 
 // Those of input, values and values_scale; undefined where not wanted. Of an operand that none of
-// them depends on, only the shape matters. `result` is that of an extreme, if it was kept.
+// them depends on, only the shape matters. See gradients_by_segments for `self_is_spare`.
 std::array<Tensor, 3> operand_gradients(const Tensor& grad, const Arguments& arguments,
-                                        const Tensor& result, std::array<bool, 3> wanted);
+                                        bool self_is_spare, std::array<bool, 3> wanted);
 
 // For an update that is not linear. Each tangent has its operand's shape; the last may be
 // undefined.

@@ -1,22 +1,44 @@
 #include "autograd/weights.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/where.h>
+
+#include "lower/operands.h"
 
 namespace pypto::autograd {
 namespace {
 
 using core::Combine;
 
-Tensor unless_zero(const Tensor& x) { return at::where(x.eq(0), 1, x); }
-Tensor if_zero(const Tensor& x) { return at::where(x.eq(0), x, 0); }
-Tensor zero_count(const Tensor& x) { return x.eq(0).to(at::kInt); }
+// For each term, the product of those before it in its place, or with a `direction` of -1 those
+// after it. The places are sorted. Each step doubles the number of terms that a product has.
+Tensor running_products(const Tensor& terms, const Tensor& places, int64_t direction) {
+  const Tensor numbers = at::arange(places.sym_size(0), places.options());
+  std::vector<c10::SymInt> shape(terms.dim(), 1);
+  shape[0] = places.sym_size(0);
+  bool reaches = true;
+  const auto shifted = [&](const Tensor& x, int64_t step) {
+    const Tensor wanted = numbers.sub(direction * step);
+    const Tensor from = at::where(wanted.ge(0).logical_and(wanted.lt(shape[0])), wanted, numbers);
+    const Tensor same = places.index_select(0, from).eq(places).logical_and(from.ne(numbers));
+    reaches = !is_ordinary(same) || same.any().item<bool>();
+    return at::where(same.view_symint(shape), x.index_select(0, from), 1);
+  };
+  Tensor products = shifted(terms, 1);
+  const int64_t count = shape[0].maybe_as_int().value_or(core::kMaxListed);
+  for (int64_t step = 1; step < count && reaches; step *= 2) {
+    products = products.mul(shifted(products, step));
+  }
+  return products;
+}
 
-// The product of the operands other than x.
-Tensor others(const Tensor& x, const Tensor& product, const Tensor& zeros, const Tensor& counts) {
-  const Tensor other_zeros = counts.sub(zero_count(x));
-  const Tensor rest = at::where(other_zeros.eq(1), zeros.sub(if_zero(x)), 0);
-  return product.div(unless_zero(x)).mul(at::where(other_zeros.eq(0), 1, rest));
+Tensor products_of_others(const Tensor& terms, const Tensor& places) {
+  const auto [sorted, order] = places.sort(/*stable=*/std::optional(true));
+  const Tensor in_order = terms.index_select(0, order);
+  return running_products(in_order, sorted, 1)
+      .mul(running_products(in_order, sorted, -1))
+      .index_select(0, std::get<1>(order.sort()));
 }
 
 Tensor extreme_of(const FlatCall& call, const Tensor& table, const core::Update& update) {
@@ -39,8 +61,7 @@ Tensor weighted(const Tensor& tensor, const Tensor& weight) {
   return weight.scalar_type() == at::kBool ? at::where(weight, tensor, 0) : tensor.mul(weight);
 }
 
-Weights::Weights(const FlatCall& call, const Tensor& table, const Options& options,
-                 const Tensor& result)
+Weights::Weights(const FlatCall& call, const Tensor& table, const Options& options)
     : dtype(working_dtype(options.accumulate_dtype.value_or(table.scalar_type()))),
       call_(call),
       update_(options.update) {
@@ -55,21 +76,8 @@ Weights::Weights(const FlatCall& call, const Tensor& table, const Options& optio
   } else if (update_.combine == Combine::Product) {
     old_ = keeps_old ? at::where(unselected_, 1, table.to(dtype))
                      : at::ones_symint(table.sym_sizes(), table.options().dtype(dtype));
-    const auto has_zero = [](const Tensor& x) {
-      return x.count_nonzero().item<int64_t>() < x.numel();
-    };
-    // PyTorch counts only the usual dtypes.
-    if (table.element_size() > 1 && !table.is_complex() && is_untracked(old_) &&
-        is_untracked(call.values) && !call.scale.defined() && !has_zero(call.values) &&
-        !has_zero(old_)) {
-      product_ = old_.clone();
-      return;
-    }
-    product_ = unless_zero(old_);
-    zeros_ = if_zero(old_);
-    zero_counts_ = zero_count(old_);
   } else {
-    best = (result.defined() ? call.as_table(result) : extreme_of(call, table, update_)).to(dtype);
+    best = extreme_of(call, table, update_).to(dtype);
     may_have_nan = !is_ordinary(best) || std::isnan(best.sum().item<double>());
     old_ = keeps_old ? ties(table.detach().to(dtype), best) : unselected_;
     divisor =
@@ -103,25 +111,21 @@ void Weights::add(const Part& part) {
   }
   const Tensor terms = terms_of(part);
   product_ =
-      part.places.put(Combine::Product, product_, zeros_.defined() ? unless_zero(terms) : terms);
-  if (!zeros_.defined()) return;
-  zeros_ = part.places.put(Combine::Sum, zeros_, if_zero(terms));
-  zero_counts_ = part.places.put(Combine::Sum, zero_counts_, zero_count(terms));
+      part.places.put(Combine::Product, at::ones_symint(old_.sym_sizes(), old_.options()), terms);
+  others_ = products_of_others(
+      terms, inside_or_nowhere(part.places.index, old_.sym_size(0), part.places.outside));
 }
 
 Tensor Weights::of_old() const {
   if (!product_.defined()) return old_;
-  if (!update_.include_self) return unselected_;
-  return zeros_.defined() ? others(old_, product_, zeros_, zero_counts_) : product_.div(old_);
+  return update_.include_self ? product_ : unselected_;
 }
 
 Tensor Weights::of_terms(const Part& part) const {
   if (is_linear(update_)) return {};
   const Places& places = part.places;
   if (best.defined()) return ties(terms_of(part), places.read(best));
-  if (!zeros_.defined()) return places.read(product_).div(terms_of(part));
-  return others(terms_of(part), places.read(product_), places.read(zeros_),
-                places.read(zero_counts_));
+  return update_.include_self ? others_.mul(places.read(old_)) : others_;
 }
 
 }  // namespace pypto::autograd

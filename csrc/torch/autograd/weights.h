@@ -36,15 +36,17 @@ struct Part {
 class Weights {
  public:
   // `table` is input in the flat form. A linear update, or one without include_self, needs only its
-  // shape. An extreme is worked out again if `result` is undefined.
-  Weights(const FlatCall& call, const Tensor& table, const Options& options,
-          const Tensor& result = {});
+  // shape.
+  Weights(const FlatCall& call, const Tensor& table, const Options& options);
 
   // Every position of an update that is not linear must come through here before the rest is asked.
+  // Those of a product must come all at once.
   void add(const Part& part);
 
   Tensor of_old() const;
   Tensor of_terms(const Part& part) const;
+
+  bool is_product() const { return update_.combine == core::Combine::Product; }
 
   const at::ScalarType dtype;
   // For an extreme, the result.
@@ -62,12 +64,9 @@ class Weights {
   // The places that no position selects. For an extreme, old_ says which old values tie.
   Tensor unselected_;
   Tensor old_;
-  // For a product: that of each place's operands which are not zero, the sum of those which are,
-  // and their number. The sum is 0, but stands for the one other zero where there is just one,
-  // which makes the second derivative right. The last two are undefined if no operand is zero.
+  // For a product: that of each place's terms, and for each term that of the others in its place.
   Tensor product_;
-  Tensor zeros_;
-  Tensor zero_counts_;
+  Tensor others_;
 };
 
 }  // namespace pypto::autograd

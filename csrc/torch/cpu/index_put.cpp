@@ -56,6 +56,40 @@ std::optional<bool> without_a_plan(const Tensor& input, const Tensor& values,
   return try_few_rows(input, selection.position_dim, lines, values, selection.shape, options);
 }
 
+// Gives `use` the call as it is on a table whose places are numbered in row-major order, and raises
+// if that returns nothing. The call must select something.
+template <class Use>
+auto by_numbers(const Arguments& a, Selection<int64_t> selection, Use use) {
+  c10::DimVector strides(a.self.dim());
+  int64_t count = 1;
+  const auto next = [&](int64_t dim) {
+    strides[dim] = count;
+    count = core::times(count, a.self.size(dim));
+  };
+  for (size_t k = selection.indices.size(); k-- > 0;) {
+    Index& index = selection.indices[k];
+    index.tensor = index.tensor.cpu().resolve_neg();
+    for (int64_t i = index.dims(); i-- > 0;) next(index.dim + i);
+  }
+  for (const int64_t dim : selection.place_dims) next(dim);
+
+  const core::Update update = selection.update;
+  selection.update = {.outside = update.outside, .gather = update.gather, .reads = true};
+  selection.factors.reset();
+  if (update.gather) selection.values_index = selection.values_index.cpu().resolve_neg();
+  const Tensor numbered = unstable::empty_strided_meta(a.self.sizes(), strides, at::kByte);
+  const Tensor values =
+      update.gather ? a.values : Tensor(unstable::empty_strided_meta({}, {}, at::kByte));
+  const core::Machine here = machine();
+  const Description description(numbered, values, {}, selection, here.target);
+  const auto indices = index_data(numbered, selection);
+  const core::Operands operands = operands_of(values, selection, {indices.data(), indices.size()});
+  const auto result = use(core::CpuCall(description.problem, operands, here));
+  selection.update = update;
+  if (!result) raise_bad_index(a, selection);
+  return *result;
+}
+
 void index_put_cpu_(c10::DispatchKeySet /*keys*/, const Arguments& a) { put_(a); }
 
 }  // namespace
@@ -85,6 +119,11 @@ bool run_prepared(const Tensor& input, const Tensor& values, const Options& opti
   operands.imaginary = description.imaginary;
   if (selection.factors.defined()) operands.factors = memory_of(selection.factors, false);
   if (selection.keys.defined()) operands.keys = memory_of(selection.keys, false);
+  std::optional<core::SegmentLists> lists;
+  if (description.prepared)
+    lists = description.prepared->segments(selection.update.gather.has_value());
+  const core::Segments segments = lists ? lists->view() : core::Segments{};
+  if (lists) operands.segments = &segments;
   core::CpuCall call(description.problem, operands, here);
   if (first) {
     if (!call.check()) return false;
@@ -101,41 +140,24 @@ bool run(const Arguments& a, Selection<int64_t>& selection) {
 }
 
 Listing list_places(const Arguments& a, Selection<int64_t> selection) {
-  c10::DimVector strides(a.self.dim());
   int64_t count = 1;
-  const auto next = [&](int64_t dim) {
-    strides[dim] = count;
-    count = core::times(count, a.self.size(dim));
-  };
-  for (size_t k = selection.indices.size(); k-- > 0;) {
-    Index& index = selection.indices[k];
-    index.tensor = index.tensor.cpu().resolve_neg();
-    for (int64_t i = index.dims(); i-- > 0;) next(index.dim + i);
-  }
+  for (const int64_t size : along_indices(a.self.sizes(), selection))
+    count = core::times(count, size);
   const auto type = count <= thresholds().max_int32_places ? at::kInt : at::kLong;
   const Tensor places = new_result(c10::multiply_integers(selection.position_shape()), type);
-  for (const int64_t dim : selection.place_dims) next(dim);
   if (count == 0 || places.numel() == 0) return {places.fill_(-1), places.numel()};
+  const core::PlaceList list{
+      .entries = places.mutable_data_ptr(),
+      .type = number_of(type),
+      .last_only = selection.update.overwrites() && !selection.update.unique};
+  return {places, by_numbers(a, selection, [&](core::CpuCall call) { return call.list(list); })};
+}
 
-  const core::Update update = selection.update;
-  selection.update = {.outside = update.outside, .gather = update.gather, .reads = true};
-  selection.factors.reset();
-  if (update.gather) selection.values_index = selection.values_index.cpu().resolve_neg();
-  const Tensor numbered = unstable::empty_strided_meta(a.self.sizes(), strides, at::kByte);
-  const Tensor values =
-      update.gather ? a.values : Tensor(unstable::empty_strided_meta({}, {}, at::kByte));
-  const core::Machine here = machine();
-  const Description description(numbered, values, {}, selection, here.target);
-  const auto indices = index_data(numbered, selection);
-  const core::Operands operands = operands_of(values, selection, {indices.data(), indices.size()});
-  const std::optional<int64_t> left_out =
-      core::CpuCall(description.problem, operands, here)
-          .list({.entries = places.mutable_data_ptr(),
-                 .type = number_of(type),
-                 .last_only = update.overwrites() && !update.unique});
-  selection.update = update;
-  if (!left_out) raise_bad_index(a, selection);
-  return {places, *left_out};
+core::SegmentLists sort_places(const Arguments& a, const Selection<int64_t>& selection) {
+  if (const auto prepared = Prepared::find(a.self, a.values, selection)) {
+    return prepared->segments(selection.update.gather.has_value());
+  }
+  return by_numbers(a, selection, [](core::CpuCall call) { return call.sort(); });
 }
 
 core::Problem look_at_indices(const Arguments& a, Selection<int64_t> selection,

@@ -32,6 +32,10 @@ struct Listing {
 // Only the shapes of input and values are read, and the latter only if the update gathers.
 Listing list_places(const Arguments& arguments, Selection<int64_t> selection);
 
+// The segments of a call that selects something, by the same numbers. Nothing in it may be more
+// than kMaxListed.
+core::SegmentLists sort_places(const Arguments& arguments, const Selection<int64_t>& selection);
+
 // The problem as a run would plan it, having looked at the indices if they have data here.
 core::Problem look_at_indices(const Arguments& arguments, Selection<int64_t> selection,
                               const Description& description, const core::Machine& machine);

@@ -4,6 +4,7 @@
 #include "check/call.h"
 #include "core/cpu/job.h"
 #include "core/plan/target.h"
+#include "prepared/prepared.h"
 
 namespace pypto {
 
@@ -21,6 +22,7 @@ class Description {
               const Selection<int64_t>& selection, const core::Target& target);
   Description(const Description&) = delete;
 
+  std::shared_ptr<Prepared> prepared;
   core::Problem problem;
   // See core::Operands.
   core::Negation real;

@@ -5,6 +5,9 @@
 
 namespace pypto::npu {
 
+// The key of place 0, as in pypto_ext/npu/kernels.py.
+inline constexpr int64_t kFirstKey = (1 << 23) + 1;
+
 // The NPU that holds this tensor, or nothing if our kernel cannot run there: another vendor's
 // device, or an Ascend card without a Triton-Ascend that works.
 PYPTO_API std::optional<core::Target> target_of(const Tensor& tensor);

@@ -287,6 +287,10 @@ std::optional<Launch> plan_launch(Operands o, const Options& options, Selection<
   f.readings = {reading_of(o.values, row.values_stride), reading_of(o.scale, row.factor_stride)};
   f.bits = {o.values.bits.value_or(0), o.scale.bits.value_or(0)};
 
+  const bool has_runs = f.schedule.strategy == core::NpuStrategy::Runs && !f.schedule.locates;
+  const Prepared::Runs runs = has_runs ? description->prepared->runs() : Prepared::Runs{};
+  // No kernel checks these again.
+  if (has_runs && o.rows.defined()) o.rows = runs.rows;
   Launch launch{.tensors = {as_words(o.input), o.values.tensor, o.scale.tensor, o.rows},
                 .numbers = {}};
   o.indices.resize(kNpuIndices);
@@ -297,6 +301,7 @@ std::optional<Launch> plan_launch(Operands o, const Options& options, Selection<
     tensor = tensor.defined() ? as_words(tensor) : launch.tensors[0];
     f.element_bytes[k] = tensor.element_size();
   }
+  if (has_runs) launch.tensors.insert(launch.tensors.end(), {runs.keys, runs.order});
   for_each_field(f, [&](const char*, const char*, int64_t number) {
     char digits[24];
     launch.numbers.append(digits, std::to_chars(digits, std::end(digits), number).ptr) += ' ';

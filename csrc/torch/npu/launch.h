@@ -9,6 +9,7 @@ namespace pypto::npu {
 
 struct Launch {
   // input, values, the scale, values_index and four indices. input stands in for what is absent.
+  // The keys and the order of prepared runs follow.
   std::vector<Tensor> tensors;
   std::string numbers;
 };

@@ -1,0 +1,161 @@
+#include "prepared/prepared.h"
+
+#include <torch/library.h>
+
+#include <shared_mutex>
+#include <unordered_map>
+
+#include "check/bounds.h"
+#include "cpu/machine.h"
+#include "cpu/memory.h"
+#include "lower/operands.h"
+#include "npu/index_put.h"
+#include "tracking.h"
+
+namespace pypto {
+namespace {
+
+// By the address of the index's storage. It is never destroyed, since a tensor may die after it.
+struct Remembered {
+  std::shared_mutex mutex;
+  std::unordered_map<intptr_t, std::shared_ptr<Prepared>> by_storage;
+  std::atomic<size_t> count = 0;
+};
+Remembered& remembered = *new Remembered;
+
+intptr_t key_of(const Tensor& index) { return unstable::address_of_storage(index); }
+
+bool is_a_list(const Tensor& index, int64_t positions) {
+  return index.scalar_type() == at::kLong && index.is_contiguous() && !index.is_neg() &&
+         index.storage_offset() == 0 && index.numel() == positions;
+}
+
+// Its entries count from the start, and are -1 in both indices where a position is skipped. The
+// result is for `forget`.
+int64_t remember(const Tensor& index, int64_t size, const MaybeTensor& given, int64_t row_count,
+                 bool skips, bool sorts_now) {
+  const Tensor rows = given.value_or(Tensor());
+  for (const Tensor& each : {index, rows.defined() ? rows : index}) {
+    TORCH_CHECK(is_a_list(each, index.numel()) && each.device() == index.device(),
+                "expected contiguous int64 indices of one length, on one device");
+    check_storage(each, "an index");
+  }
+  TORCH_CHECK(size >= 0 && row_count >= 0, "expected sizes that are not negative");
+  const bool has_kernel = has_data_on_cpu(index) || npu::target_of(index);
+  if (!has_kernel || std::max({index.numel(), size, row_count}) > core::kMaxListed) return 0;
+  const auto prepared = std::make_shared<Prepared>(index, size, rows, row_count, skips);
+  if (sorts_now) index.is_cpu() ? void(prepared->segments(rows.defined())) : void(prepared->runs());
+  const std::unique_lock lock(remembered.mutex);
+  remembered.by_storage[key_of(index)] = prepared;
+  remembered.count = remembered.by_storage.size();
+  return key_of(index);
+}
+
+void forget(int64_t key) {
+  // It is freed after the lock, since that may run Python.
+  decltype(remembered.by_storage)::node_type node;
+  const std::unique_lock lock(remembered.mutex);
+  node = remembered.by_storage.extract(key);
+  remembered.count = remembered.by_storage.size();
+}
+
+// Raises the operator's own IndexError.
+void check_entries(const Indices& indices, c10::IntArrayRef sizes) {
+  check_bounds(sizes, check_indices<int64_t>(sizes, indices, {}, count_on_device), false);
+}
+
+}  // namespace
+
+Prepared::Prepared(const Tensor& index, int64_t size, const Tensor& rows, int64_t row_count,
+                   bool skips)
+    : index_(index.getIntrusivePtr()),
+      rows_(rows.getIntrusivePtr()),
+      positions_(index.numel()),
+      size_(size),
+      row_count_(row_count),
+      skips_(skips) {}
+
+bool Prepared::is_whole(const Tensor& given, const Weak& own) const {
+  const Tensor kept(own.lock());
+  return kept.defined() && key_of(kept) == key_of(given) && is_a_list(given, positions_);
+}
+
+Tensor Prepared::entries(const Weak& own) const {
+  const Tensor kept(own.lock());
+  if (!kept.defined()) return kept;
+  TORCH_CHECK(is_a_list(kept, positions_), "prepared indices have been changed");
+  check_storage(kept, "a prepared index");
+  return kept;
+}
+
+std::shared_ptr<Prepared> Prepared::find(const Tensor& input, const Tensor& values,
+                                         const Selection<int64_t>& selection) {
+  if (remembered.count == 0 || selection.indices.size() != 1) return nullptr;
+  const Index& index = selection.indices.front();
+  std::shared_ptr<Prepared> found;
+  {
+    const std::shared_lock lock(remembered.mutex);
+    const auto entry = remembered.by_storage.find(key_of(index.tensor));
+    if (entry == remembered.by_storage.end()) return nullptr;
+    found = entry->second;
+  }
+  const core::Update& update = selection.update;
+  const bool same_rows =
+      !update.gather || (found->is_whole(selection.values_index, found->rows_) &&
+                         values.size(selection.position_dim) == found->row_count_);
+  const bool suits = same_rows && found->is_whole(index.tensor, found->index_) &&
+                     index.tensor.device() == input.device() &&
+                     input.size(index.dim) == found->size_ && (update.skips() || !found->skips_);
+  return suits && !update.reads ? found : nullptr;
+}
+
+core::SegmentLists Prepared::segments(bool gathers) {
+  const Tensor index = entries(index_), rows = entries(rows_);
+  const std::lock_guard lock(mutex_);
+  if (!segments_) {
+    const auto read = [&](const Tensor& list, int64_t size) {
+      return core::Entries{.data = cpu::memory_of(list, /*written=*/false),
+                           .step = sizeof(int64_t),
+                           .type = core::Number::Int64,
+                           .size = size,
+                           .stride = 1,
+                           .outside = skips_ ? core::Outside::Skip : core::Outside::Refuse};
+    };
+    const core::Machine here = cpu::machine();
+    const auto gathered = rows.defined() ? std::optional(read(rows, row_count_)) : std::nullopt;
+    segments_ = core::make_segments(
+        core::unsorted(read(index, size_), gathered, positions_, here.kernels), true, here);
+    TORCH_CHECK_INDEX(segments_, "prepared indices have been changed, and are out of bounds");
+  }
+  core::SegmentLists lists = *segments_;
+  if (!gathers) lists.rows = nullptr;
+  return lists;
+}
+
+const Prepared::Runs& Prepared::runs() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (runs_) return *runs_;
+  }
+  // The device's operators may run Python, and so are called without the lock.
+  const Tensor places = inside_or_nowhere(entries(index_).view(-1), size_, core::Outside::Skip);
+  const Tensor rows = entries(rows_), keys = places.add(npu::kFirstKey).to(at::kInt);
+  const auto [sorted, order] = keys.view(at::kFloat).sort(/*stable=*/std::optional(true));
+  const Runs made{.keys = sorted.view(at::kInt),
+                  .order = order,
+                  .rows = rows.defined() ? rows.clamp(0, row_count_ - 1) : rows};
+  const std::lock_guard lock(mutex_);
+  if (!runs_) runs_ = made;
+  return *runs_;
+}
+
+TORCH_LIBRARY_FRAGMENT(pypto, m) {
+  m.def(
+      "_remember(Tensor index, int size, Tensor? values_index, int values_size, bool skips, "
+      "bool sorts_now) -> int",
+      remember);
+  m.def("_forget(int key) -> ()", forget);
+  m.def("_check_entries(Tensor?[] indices, int[] sizes) -> ()", check_entries);
+}
+
+}  // namespace pypto

@@ -1,0 +1,57 @@
+// Note [Prepared indices]
+//
+// pypto_ext.prepare keeps copies of its indices, which nothing else can change, and has their
+// segments remembered here for as long as those copies live. A prepared call is then an ordinary
+// call with the copies. So it means the same under autograd, vmap and the compilers, and a kernel
+// that is handed such a copy finds it sorted.
+//
+// The segments themselves are never tensors of the caller's, and are made from entries that were
+// checked against the sizes that a call must match. So nothing forged or damaged reaches a kernel.
+#pragma once
+
+#include <mutex>
+
+#include "check/call.h"
+#include "core/segments/sort.h"
+
+namespace pypto {
+
+// An index, and the values_index that goes with it. The gradient of values swaps the two, which is
+// another of these. Each is sorted when it is first needed.
+class Prepared {
+ public:
+  // As the NPU's kernels take them. See pypto_ext/npu/kernels.py.
+  struct Runs {
+    Tensor keys;
+    Tensor order;
+    Tensor rows;
+  };
+
+  Prepared(const Tensor& index, int64_t size, const Tensor& rows, int64_t row_count, bool skips);
+
+  // Null unless the call's indices are prepared ones, for its sizes.
+  static std::shared_ptr<Prepared> find(const Tensor& input, const Tensor& values,
+                                        const Selection<int64_t>& selection);
+
+  // Their rows are left out unless the call gathers.
+  core::SegmentLists segments(bool gathers);
+  const Runs& runs();
+
+ private:
+  // A weak reference also keeps another tensor from having the same address.
+  using Weak = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  bool is_whole(const Tensor& given, const Weak& own) const;
+  Tensor entries(const Weak& own) const;
+
+  const Weak index_;
+  const Weak rows_;
+  const int64_t positions_;
+  const int64_t size_;
+  const int64_t row_count_;
+  const bool skips_;
+  std::mutex mutex_;
+  std::optional<core::SegmentLists> segments_;
+  std::optional<Runs> runs_;
+};
+
+}  // namespace pypto
