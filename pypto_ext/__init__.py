@@ -19,6 +19,7 @@ from .dtypes import (
 )
 from .ops import index_put, index_put_
 from .planning import Plan, plan
+from .prepared import Prepared, prepare
 from .shipping import decompositions, library_path
 from .tiling import get_vec_tile_shapes, set_vec_tile_shapes, vec_tile_shapes
 
@@ -42,6 +43,7 @@ __all__ = [
     "DT_UINT32",
     "DT_UINT64",
     "Plan",
+    "Prepared",
     "decompositions",
     "disable",
     "drop_in_counts",
@@ -52,6 +54,7 @@ __all__ = [
     "index_put_",
     "library_path",
     "plan",
+    "prepare",
     "set_vec_tile_shapes",
     "sim",
     "tensor",

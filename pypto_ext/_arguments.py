@@ -107,30 +107,34 @@ def _is_one_index(indices: object) -> bool:
     return all(isinstance(e, int) or getattr(e, "ndim", None) == 0 for e in indices)
 
 
+def as_entries(indices: Indices, rank: int) -> list[Tensor | None]:
+    known = isinstance(indices, (Tensor, list, tuple, range, slice)) or _is_integer(indices)
+    if not (known or _is_numpy(indices)):
+        raise TypeError(f"indices is a {type(indices).__name__}; expected a tensor, tuple or list")
+    given: Any = [indices] if _is_one_index(indices) else indices
+    return _as_indices(given, rank)
+
+
 def as_operands(
     input: Tensor, indices: Indices, values: Values
 ) -> tuple[list[Tensor | None], Tensor]:
     if not isinstance(input, Tensor):
         raise TypeError(f"input is a {type(input).__name__}; expected a tensor")
-    known = isinstance(indices, (Tensor, list, tuple, range, slice)) or _is_integer(indices)
-    if not (known or _is_numpy(indices)):
-        raise TypeError(f"indices is a {type(indices).__name__}; expected a tensor, tuple or list")
-    given: Any = [indices] if _is_one_index(indices) else indices
-    return _as_indices(given, input.dim()), _as_numbers("values", values, input)
+    return as_entries(indices, input.dim()), _as_numbers("values", values, input)
+
+
+def as_values_index(given: object) -> Tensor | None:
+    if not (given is None or isinstance(given, (Tensor, list, tuple)) or _is_numpy(given)):
+        raise TypeError(
+            f"values_index is a {type(given).__name__}; expected a tensor, a list or None"
+        )
+    return _as_index(given, "values_index")
 
 
 def as_derivation(
     input: Tensor, values_index: object, values_scale: Values | None
 ) -> tuple[Tensor | None, Tensor | None]:
-    if not (
-        values_index is None
-        or isinstance(values_index, (Tensor, list, tuple))
-        or _is_numpy(values_index)
-    ):
-        raise TypeError(
-            f"values_index is a {type(values_index).__name__}; expected a tensor, a list or None"
-        )
-    rows = _as_index(values_index, "values_index")
+    rows = as_values_index(values_index)
     if values_scale is None:
         return rows, None
     if not (input.is_floating_point() or input.is_complex()) and _has_fraction(values_scale):

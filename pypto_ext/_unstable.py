@@ -28,6 +28,9 @@ NAMES = {
     "tree_map_only": "torch.utils._pytree:tree_map_only",
     "without_fake_mode": "torch._subclasses.fake_tensor:unset_fake_temporarily",
     "without_modes": "torch.utils._python_dispatch:_disable_current_modes",
+    # Containers that torch.export looks into.
+    "GetAttrKey": "torch.utils._pytree:GetAttrKey",
+    "register_pytree_node": "torch.utils._pytree:register_pytree_node",
     # Graphs.
     "OutputType": "torch._functorch._aot_autograd.schemas:OutputType",
     "TracingContext": "torch._guards:TracingContext",

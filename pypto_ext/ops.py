@@ -12,6 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from . import _tracers, tiling
 from ._arguments import Indices, Values, as_derivation, as_operands, as_reduction
 from ._native import binding
+from .prepared import Prepared
 
 _try_in_place = binding.try_index_put_
 _try_functional = binding.try_index_put
@@ -24,6 +25,28 @@ def _beside(table: Any, operand: Any) -> Any:
     from torch.distributed.tensor import DTensor
 
     return DTensor.from_local(operand, table.device_mesh)
+
+
+def _call_prepared(
+    in_place: bool,
+    input: Tensor,
+    prepared: Prepared,
+    values: Values,
+    options: tuple[Any, ...],
+    tile_is_default: bool,
+) -> Tensor:
+    *first, strict, skip, unique, precise, reduce, include_self, rows, scale = options
+    table, indices, rows, skip = prepared.spell_out(input, values, rows, strict, skip)
+    arguments = (*first, strict, skip, unique, precise, reduce, include_self, rows, scale)
+    direct = _try_in_place if in_place else _try_functional
+    result = None if is_dynamo_compiling() else direct(table, indices, values, *arguments)
+    if result is None:
+        result = _call(
+            in_place, table, indices, values, *arguments, tile_is_default=tile_is_default
+        )
+    if in_place:
+        return input
+    return result if table.dim() == input.dim() else result.unflatten(0, prepared.sizes)
 
 
 def _call(
@@ -39,6 +62,8 @@ def _call(
         wrapper = index_put_ if in_place else index_put
         if (proxy := _tracers.record(wrapper, input, indices, values, *options)) is not None:
             return proxy
+    if isinstance(indices, Prepared):
+        return _call_prepared(in_place, input, indices, values, options, tile_is_default)
     entries, source = as_operands(input, indices, values)
     rows, scale = as_derivation(input, *options[-2:])
     if tile_is_default:
@@ -104,7 +129,7 @@ def index_put_(
         indices: one entry for each leading dimension: an integer tensor, a bool mask, or None for
             the whole dimension. The tensors broadcast together, say to `[t]`. A bare tensor is
             one entry. uint8 entries are positions, not masks. NumPy arrays, integers, `:` and
-            `...` do as well.
+            `...` do as well. Or what `prepare` has returned.
         values: a number, an array, or a tensor of input's dtype that broadcasts to the shape of
             `input[indices]`: `[t, n, *rest]` for one index, `[t, *rest]` for two.
         accumulate: add to the places instead of overwriting them.

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from . import tiling
 from ._arguments import Indices, Values, as_derivation, as_operands, as_reduction
+from .prepared import Prepared
 
 NPU_TARGETS = ("a2", "a3", "950pr", "950dt")
 
@@ -54,6 +55,11 @@ def plan(
     """
     if cores is not None and cores < 1:
         raise ValueError(f"cores is {cores}; expected at least 1")
+    if isinstance(indices, Prepared):
+        given = [options.get(name) for name in ("values_index", "strict", "skip_out_of_bounds")]
+        input, indices, options["values_index"], options["skip_out_of_bounds"] = indices.spell_out(
+            input, values, given[0], bool(given[1]), bool(given[2])
+        )
     entries, source = as_operands(input, indices, values)
     if options.get("tile_shape") is None:
         options["tile_shape"] = tiling.default_tile

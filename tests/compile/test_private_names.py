@@ -65,6 +65,12 @@ def test_every_name_has_a_check():
     assert CHECKED == {*names.NAMES, *names.WRAPPED}
 
 
+@checks("GetAttrKey", "register_pytree_node")
+def test_containers():
+    paths = torch.utils._pytree.tree_flatten_with_path(pypto.prepare([0], [1]))[0]
+    assert (names.GetAttrKey("_places"),) in [path for path, _ in paths]
+
+
 @checks("privateuse1_name", "register_device_module")
 def test_devices():
     assert torch.device(names.privateuse1_name()).type == names.privateuse1_name()
