@@ -19,6 +19,7 @@ from bench import (
     launch,
     models,
     peers,
+    segments,
     siblings,
     sweep,
     table,
@@ -27,11 +28,11 @@ from bench import (
 
 from pypto_ext._builder import system
 
-BY_NAME = {"siblings": siblings, "fused": fused, "models": models}
+BY_NAME = {"siblings": siblings, "fused": fused, "segments": segments, "models": models}
 CONTESTS = {"awkward": awkward, "generated": generated}
 WHOLE = {"features": features, "launch": launch}
 SUITES = {"table": table, "sweep": sweep, **WHOLE, **BY_NAME, **CONTESTS}
-SECONDS = {"sweep": 0.2, "siblings": 0.5, "awkward": 0.5, "generated": 0.05}
+SECONDS = {"segments": 0.3, "sweep": 0.2, "siblings": 0.5, "awkward": 0.5, "generated": 0.05}
 
 
 def parse_arguments() -> argparse.Namespace:

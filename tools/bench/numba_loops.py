@@ -58,3 +58,11 @@ def way(
     loop = choose(add, bfloat16, 1 if to.shape[2] == 1 else None)
     pairs = [(each[0].numpy(), each[1].numpy() if len(each) > 1 else None) for each in sets]
     return lambda _, number: loop(to, *pairs[number], indexed[-1], source)
+
+
+@numba.njit
+def gather_and_sum(out: Any, x: Any, src: Any, dst: Any, w: Any) -> None:
+    for i in range(len(dst)):
+        to, row, weight = out[np.uint64(dst[i])], x[np.uint64(src[i])], w[i]
+        for j in range(len(to)):
+            to[j] += row[j] * weight
