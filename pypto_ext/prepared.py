@@ -151,7 +151,6 @@ def _remember(index: Tensor, *details: Any) -> None:
         weakref.finalize(index.untyped_storage(), _ops._forget, key).atexit = False
 
 
-@torch.compiler.disable
 def prepare(
     indices: Indices,
     sizes: Sequence[int],

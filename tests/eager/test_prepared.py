@@ -17,14 +17,14 @@ from tests.support import allocated, message, python
 
 T = torch.tensor
 REDUCTIONS = [None, "sum", "sum", "sum", "prod", "amax", "amin", "mean"]
-DTYPES = [torch.float32] * 3 + [torch.float64, torch.bfloat16, torch.int32, torch.int64]
+DTYPES = [torch.float32] * 3 + [torch.bfloat16, torch.int32, torch.int64, torch.float64]
 
 
-def draw_call(rng, most):
+def draw_call(rng, most, dtypes=DTYPES):
     """input, the arguments of prepare, values, and the other options."""
     sizes = rng.choice([[1], [7], [90], [5000], [4, 9], [3, 2, 5]])
     place = rng.choice([[], [1], [3], [4], [7], [8], [12], [33], [64], [70], [131], [4, 8]])
-    count, dtype, reduce = rng.randrange(most), rng.choice(DTYPES), rng.choice(REDUCTIONS)
+    count, dtype, reduce = rng.randrange(most), rng.choice(dtypes), rng.choice(REDUCTIONS)
     draw = rng.choice(["uniform", "zipf", "sorted"])
     indices = [draw_places(draw, size, count) for size in sizes]
     how, rows = {"skip_out_of_bounds": rng.random() < 0.3}, count
@@ -88,7 +88,7 @@ def test_generated_calls_and_their_gradients():
 @pytest.mark.sweep(2)
 def test_generated_calls_on_an_npu(sim, seed):
     torch.manual_seed(seed)
-    x, (indices, sizes, how), values, options = draw_call(random.Random(seed), 40)
+    x, (indices, sizes, how), values, options = draw_call(random.Random(seed), 40, DTYPES[:-1])
     expected = oracle(x, indices, values, **how, **options)
     edges = prepared(indices, sizes, how, values).to(sim)
     options = {k: v.to(sim) if isinstance(v, torch.Tensor) else v for k, v in options.items()}

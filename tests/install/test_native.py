@@ -92,7 +92,7 @@ def test_the_core_on_aarch64(tmp_path, monkeypatch):
 def test_scratch_through_every_allocator(tmp_path):
     counter = build(tmp_path, "-shared", TESTS / "count_memory.cpp")
     ran = python("-m", "tests.workers.scratch", env={"LD_PRELOAD": str(counter)}).stdout
-    assert ran == "buckets columns mask_fill positions ranges segments serial tables\n"
+    assert ran == "buckets columns mask_fill positions segments serial tables\n"
 
 
 def with_torch(folder, name):

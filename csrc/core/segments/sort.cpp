@@ -109,7 +109,7 @@ class Sort {
       if (up) rises = true;
       if (down) falls = true;
     });
-    return !(rises && falls);
+    return !(falls && (rises || given_.must_rise));
   }
 
   // Calls put(slot, entry) for each entry that is not skipped, in the order of their digits. A

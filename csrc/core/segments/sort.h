@@ -17,6 +17,8 @@ struct Unsorted {
   // values_index, if there is one.
   std::optional<Entries> rows;
   bool skips;
+  // Places that only fall are segments too, but for this.
+  bool must_rise = false;
 };
 
 // Reads a vector of places.

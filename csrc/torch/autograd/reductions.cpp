@@ -112,8 +112,10 @@ class Backward {
   }
 
   // A kernel may take all of the promised scratch. Lists that were made for it take half of that.
+  // Precise sums are rounded only once, and so take no halves.
   void for_each_half(c10::function_ref<void(const Part&)> visit) const {
-    if (!untracked_ || !call_.has_own_lists) return visit(whole(call_));
+    if (!untracked_ || !call_.has_own_lists || share_.element_size() < 4)
+      return visit(whole(call_));
     const int64_t half = core::ceil_div(call_.places.index.size(0), 2);
     in_parts_of(std::max(half, cpu::thresholds().gradient_part_elements), visit);
   }

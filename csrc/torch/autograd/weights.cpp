@@ -33,12 +33,15 @@ Tensor running_products(const Tensor& terms, const Tensor& places, int64_t direc
   return products;
 }
 
-Tensor products_of_others(const Tensor& terms, const Tensor& places) {
-  const auto [sorted, order] = places.sort(/*stable=*/std::optional(true));
+Tensor products_of_others(const Tensor& terms, const Tensor& places, const c10::SymInt& count) {
+  const Tensor order = places.device().is_privateuseone() && count.maybe_as_int() > 0
+                           ? stable_order(places, count.expect_int())
+                           : std::get<1>(places.sort(/*stable=*/std::optional(true)));
+  const Tensor sorted = places.index_select(0, order);
   const Tensor in_order = terms.index_select(0, order);
   return running_products(in_order, sorted, 1)
       .mul(running_products(in_order, sorted, -1))
-      .index_select(0, std::get<1>(order.sort()));
+      .index_select(0, order.scatter(0, order, at::arange(order.sym_size(0), order.options())));
 }
 
 Tensor extreme_of(const FlatCall& call, const Tensor& table, const core::Update& update) {
@@ -112,8 +115,9 @@ void Weights::add(const Part& part) {
   const Tensor terms = terms_of(part);
   product_ =
       part.places.put(Combine::Product, at::ones_symint(old_.sym_sizes(), old_.options()), terms);
+  const c10::SymInt count = old_.sym_size(0);
   others_ = products_of_others(
-      terms, inside_or_nowhere(part.places.index, old_.sym_size(0), part.places.outside));
+      terms, inside_or_nowhere(part.places.index, count, part.places.outside), count);
 }
 
 Tensor Weights::of_old() const {

@@ -10,25 +10,14 @@
 #include <torch/library.h>
 
 #include "cpu/index_put.h"
-#include "cpu/machine.h"
 #include "lower/operands.h"
 
 namespace pypto {
 namespace {
 
 // Which positions are the last to select their place. `places` is 1-D, and -1 where skipped.
-// An NPU sorts floats on its vector cores and integers on the slow AI CPU, so the places are sorted
-// a digit at a time, each read as a float32 that is neither subnormal nor infinite.
 Tensor last_writers(const Tensor& places, int64_t place_count) {
-  const int64_t base = std::clamp<int64_t>(cpu::thresholds().max_float_key, 2, int64_t{1} << 30);
-  Tensor order, rest = places.add(1);
-  for (int64_t left = place_count; left > 0; left /= base) {
-    const Tensor digits = left < base ? rest : rest.remainder(base);
-    const Tensor keys = digits.add(1 << 23).to(at::kInt).view(at::kFloat);
-    const Tensor step = std::get<1>(keys.sort(/*stable=*/std::optional(true)));
-    order = order.defined() ? order.index_select(0, step) : step;
-    if (left >= base) rest = rest.index_select(0, step).div(base, "floor");
-  }
+  const Tensor order = stable_order(places, place_count);
   const Tensor sorted = places.index_select(0, order);
   const Tensor last = sorted.ne(at::constant_pad_nd(sorted.slice(0, 1), {0, 1}, -2));
   return last.scatter(0, order, last);

@@ -7,6 +7,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "composite/gather.h"
+#include "cpu/machine.h"
 #include "private_names.h"
 #include "strides.h"
 
@@ -107,6 +108,21 @@ Tensor inside_or_nowhere(const Tensor& index, const c10::SymInt& size, core::Out
     entries = at::where(entries.lt(0), wrapped, entries);
   }
   return at::where(entries.ge(0).logical_and(entries.lt(size)), entries, -1);
+}
+
+// An NPU sorts floats on its vector cores and integers on the slow AI CPU, so the places are sorted
+// a digit at a time, each read as a float32 that is neither subnormal nor infinite.
+Tensor stable_order(const Tensor& places, int64_t place_count) {
+  const int64_t base = std::clamp<int64_t>(cpu::thresholds().max_float_key, 2, int64_t{1} << 30);
+  Tensor order, rest = places.add(1);
+  for (int64_t left = place_count; left > 0; left /= base) {
+    const Tensor digits = left < base ? rest : rest.remainder(base);
+    const Tensor keys = digits.add(1 << 23).to(at::kInt).view(at::kFloat);
+    const Tensor step = std::get<1>(keys.sort(/*stable=*/std::optional(true)));
+    order = order.defined() ? order.index_select(0, step) : step;
+    if (left >= base) rest = rest.index_select(0, step).div(base, "floor");
+  }
+  return order;
 }
 
 Tensor true_entries(const Tensor& mask) {

@@ -19,6 +19,9 @@ PYPTO_API Tensor apart_from(const Tensor& input, const Tensor& operand);
 // The entries in int64 and counted from the start, with -1 for those that are outside.
 Tensor inside_or_nowhere(const Tensor& index, const c10::SymInt& size, core::Outside outside);
 
+// What sorts a vector of places, which are -1 where skipped. There is at least one place.
+Tensor stable_order(const Tensor& places, int64_t place_count);
+
 // nonzero(), with one column for a mask that has no dimension.
 Tensor true_entries(const Tensor& mask);
 
