@@ -42,6 +42,13 @@ NAMES = {
     "compile_fx": "torch._inductor.compile_fx:compile_fx",
     "inductor_config": "torch._inductor.config",
     "inductor_decompositions": "torch._inductor.decomposition:select_decomp_table",
+    # Generated loops.
+    "ExternKernel": "torch._inductor.ir:ExternKernel",
+    "MutationOutput": "torch._inductor.ir:MutationOutput",
+    "NoneLayout": "torch._inductor.ir:NoneLayout",
+    "empty_box": "torch._inductor.lowering:empty_strided",
+    "load_cpp_kernel": "torch._inductor.codecache:CppPythonBindingsCodeCache.load_pybinding",
+    "stable_topological_sort": "torch._inductor.pattern_matcher:stable_topological_sort",
     # Lowering a write.
     "ConcatKernel": "torch._inductor.ir:ConcatKernel",
     "InplaceableOp": "torch._inductor.fx_passes.reinplace:InplaceableOp",

@@ -41,6 +41,7 @@ from .._unstable import (
 from . import in_place, views, writes
 from .legality import STORED
 from .sizes import expression
+from .values import lowering
 
 _library = torch.library.Library("pypto", "FRAGMENT")
 
@@ -166,6 +167,7 @@ def _with_our_pass(theirs: Any) -> Any:
 
 
 def install() -> None:
+    lowering.install()
     register_lowering(writes.WRITE_, type_promotion_kind=None)(_lower_write)
     register_lowering(STORED, type_promotion_kind=None)(_lower_stored)
     # Users set the pass hooks in Inductor's config for themselves, and none runs late enough.

@@ -15,7 +15,9 @@ the same up to rounding, but four more things must hold.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -25,7 +27,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from .._unstable import starts_backward, without_fake_mode
 from . import views
-from .sizes import Size, expression, is_contiguous, usual
+from .sizes import Size, expression, usual
 from .views import aten, operand, value
 
 PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
@@ -50,17 +52,15 @@ def is_within(size: Size, limit: Size) -> bool:
     return bool(tops) and min(tops) > 2**64 and bool(size <= limit)
 
 
-def may_read_table(table: Node, dim: int, index: Node, contiguous: bool = False) -> bool:
-    """Whether a kernel may take the table in the place of the rows that the index selects.
+def may_read_table(table: Node, dims: Sequence[int], positions: Size) -> bool:
+    """Whether a kernel may take the table in the place of the rows that are selected along `dims`.
 
-    Inductor would compute all of one that is not an input. `contiguous` is for a kernel that
-    copies any other.
+    Inductor would compute all of one that is not an input.
     """
     tensor = views.region(table) if views.is_input(views.path_to(table)[0]) else None
     if tensor is not None and not tensor.is_neg() and not tensor.is_conj():
-        if not contiguous or is_contiguous(tensor):
-            return True
-    return is_within(value(table).shape[dim], value(index).numel())
+        return True
+    return is_within(math.prod(value(table).shape[dim] for dim in dims), positions)
 
 
 def note_clones(graph: Graph) -> None:
@@ -87,6 +87,7 @@ def _is_size(node: Node) -> bool:
 
 
 def _is_ours(node: Node) -> bool:
+    node = operand(node) if node.target is operator.getitem else node
     return getattr(node.target, "namespace", "") == "pypto"
 
 
@@ -119,6 +120,15 @@ def _backward(graph: Graph) -> set[Node]:
         if node.op != "output" and (starts_backward(node) or late & {*node.all_input_nodes}):
             late.add(node)
     return late
+
+
+def needed_by_forward(graph: Graph) -> set[Node]:
+    """The nodes that the forward pass's results and updates are made from."""
+    late, found = _backward(graph), set()
+    for node in reversed(graph.nodes):
+        if node not in late and (node in found or node.is_impure()):
+            found.update(each for each in (node, *node.all_input_nodes) if each not in late)
+    return {node for node in found if node.op != "output"}
 
 
 def _before_backward(graph: Graph) -> Iterator[Node]:
@@ -171,12 +181,14 @@ class Rules:
         names = [each for each in (*node.args, *node.kwargs.values()) if isinstance(each, str)]
         return ("amax" in names or "amin" in names) and node in self._before_comparison
 
-    def store_operands(self, extreme: Node) -> None:
-        """Has all readers share the values that the kernel reads.
+    def store(self, operands: Iterable[Node]) -> None:
+        """Has all readers share the values that an extreme's kernel reads.
 
         Inductor would compute them again for each, in float32 or with another form of `tanh`.
         """
-        for each in extreme.all_input_nodes:
+        for each in operands:
+            if not each.users:
+                continue
             origin = views.origin(each)
             if not _is_float(origin) or views.is_input(origin) or _is_ours(origin):
                 continue
@@ -194,8 +206,3 @@ class Rules:
         while table.args and isinstance(table.args[0], Node):
             table = table.args[0]
         return table in self._written
-
-    def may_copy(self, table: Node, dim: int, index: Node) -> bool:
-        """Whether a write through this index may be made on a copy of its table."""
-        rows = value(table).shape[dim]
-        return not self.may_update_input(table) and is_within(rows, value(index).numel())

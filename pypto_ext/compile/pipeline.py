@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import re
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +23,8 @@ from .._unstable import (
 from .._unstable import inductor_config as config
 from . import fusion, siblings, tracing
 from .legality import note_clones
+
+_BAD_INDEX = re.compile(r"index -?\d+ is out of bounds for dimension")
 
 
 class BadIndex(IndexError, RuntimeError):
@@ -49,22 +53,18 @@ class _Pass(CustomGraphPass):
         return None if None in names else ("pypto", self._name, *names)
 
 
-def _fuse(serial: bool, graph: fx.Graph) -> None:
+def _fuse(settings: fusion.Settings, graph: fx.Graph) -> None:
     if mode := detect_fake_mode([node.meta.get("val") for node in graph.nodes]):
         with mode, enable_python_dispatcher():
-            fusion.fuse(graph, serial)
+            fusion.fuse(graph, settings)
 
 
-class Fusion(_Pass):
-    def __init__(self, serial: bool, theirs: Any) -> None:
-        super().__init__(f"fusion, serial={serial}", functools.partial(_fuse, serial), theirs)
-
-
-def joint_passes(serial: bool) -> dict[str, Any]:
+def joint_passes(settings: fusion.Settings) -> dict[str, Any]:
     """Patches for Inductor's config."""
+    fuse = functools.partial(_fuse, settings)
     return {
         "joint_custom_pre_pass": _Pass("clones", note_clones, config.joint_custom_pre_pass),
-        "joint_custom_post_pass": Fusion(serial, config.joint_custom_post_pass),
+        "joint_custom_post_pass": _Pass(str(settings), fuse, config.joint_custom_post_pass),
     }
 
 
@@ -84,7 +84,13 @@ def _with_either_error(compiled: Callable[..., Any]) -> Callable[..., Any]:
             return compiled(*args)
         except IndexError as error:
             raise BadIndex(*error.args).with_traceback(error.__traceback__) from None
+        except RuntimeError as error:
+            # Inductor's bindings raise this for anything that a generated loop throws.
+            if not _BAD_INDEX.match(str(error)):
+                raise
+            raise BadIndex(*error.args).with_traceback(error.__traceback__) from None
 
+    weakref.finalize(run, torch.ops.pypto._forget_segments).atexit = False
     hide_what_it_wraps(run)
     return run
 
@@ -93,12 +99,14 @@ def compile_graph(
     module: fx.GraphModule, inputs: list[Any], mode: str | None, options: dict[str, Any] | None
 ) -> Any:
     tracing.join_compiler()
+    options = dict(options or {})
+    linear_first = bool(options.pop("pypto.linear_first", True))
     patches = InductorOptions(mode, options, None).config
     with config.patch(patches):
         # Dynamo compiles again if the number of threads changes.
         threads = config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()
         serial = threads == 1 and not config.cpp.dynamic_threads
-        patches.update(joint_passes(serial))
+        patches.update(joint_passes(fusion.Settings(not serial, linear_first, keeps_sorts=True)))
         decompositions = Decompositions()
     if serial:
         # The backward graph is compiled later, when there may be more.

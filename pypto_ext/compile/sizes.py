@@ -64,17 +64,6 @@ def is_expanded_along(tensor: Tensor, dim: int) -> bool:
     )
 
 
-def span_in(before: Sequence[Size], after: Sequence[Size], dim: int) -> range | None:
-    """The dimensions of a shape that a reshape joins into dimension `dim`."""
-    outer = math.prod(after[:dim])
-    for first in reversed(range(len(before))):
-        if same(math.prod(before[:first]), outer):
-            for end in range(first + 1, len(before) + 1):
-                if same(math.prod(before[first:end]), after[dim]):
-                    return range(first, end)
-    return None
-
-
 def usual(size: Size) -> int:
     """The size that it was traced with, or 0 if it depends on data."""
     return size if isinstance(size, int) else size.node.hint or 0

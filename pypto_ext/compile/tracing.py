@@ -22,7 +22,13 @@ _library = torch.library.Library("pypto", "IMPL")
 def _cache_tag() -> str:
     digest = hashlib.sha256(_native.build_dir.name.encode())
     package = Path(__file__).parent.parent
-    for path in sorted([*package.glob("compile/*.py"), *package.glob("_sharded/*.py")]):
+    for path in sorted(
+        [
+            *package.glob("compile/**/*.py"),
+            *package.glob("compile/**/*.h"),
+            *package.glob("_sharded/*.py"),
+        ]
+    ):
         digest.update(path.read_bytes())
     return f"+pypto_ext-{digest.hexdigest()[:12]}"
 

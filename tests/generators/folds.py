@@ -16,7 +16,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.fx_passes.joint_graph import joint_graph_passes
 
 from pypto_ext import backend
-from pypto_ext.compile import pipeline, views, writes
+from pypto_ext.compile import fusion, pipeline, views, writes
 from pypto_ext.compile.sizes import usual_bytes
 from tests.generators import calls
 
@@ -122,7 +122,7 @@ def without_codegen(graphs, serial=False):
     """The backend up to where Inductor would write code. It adds each graph to the list."""
 
     def fused(module):
-        with torch._inductor.config.patch(pipeline.joint_passes(serial)):
+        with torch._inductor.config.patch(pipeline.joint_passes(fusion.Settings(not serial))):
             return joint_graph_passes(module)
 
     def partition(joint, inputs, **options):

@@ -1,0 +1,74 @@
+"""Adding nodes to a graph of ATen operators, with their fake values. Needs the fake mode."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from . import views
+from .sizes import all_same, same, usual
+from .views import aten, value
+
+# The partitioner reads which pass a node belongs to, and whether it is checkpointed.
+_INHERITED = {"partitioner_tag", "recompute", "ac_graph_id", "custom", "stack_trace"}
+CAST = torch.ops.prims.convert_element_type.default
+
+
+class Builder:
+    """Adds them just before a node, mostly one that they will replace."""
+
+    def __init__(self, anchor: Node) -> None:
+        self.anchor = anchor
+
+    def __call__(self, op: Any, *args: Any, **keywords: Any) -> Node:
+        fakes, fake_keywords = map_arg((args, keywords), lambda node: node.meta["val"])
+        result = op(*fakes, **fake_keywords)
+        with self.anchor.graph.inserting_before(self.anchor):
+            node = self.anchor.graph.call_function(op, args, keywords)
+        node.meta = {key: each for key, each in self.anchor.meta.items() if key in _INHERITED}
+        node.meta["val"] = result
+        return node
+
+    def size(self, node: Node, dim: int) -> int | Node:
+        size = value(node).shape[dim]
+        return size if isinstance(size, int) else self(aten.sym_size.int, node, dim)
+
+    def sizes(self, node: Node) -> list[int | Node]:
+        return [self.size(node, dim) for dim in range(value(node).dim())]
+
+    def reshape(self, node: Node, sizes: list[int | Node]) -> Node:
+        wanted: Any = map_arg(sizes, value)
+        if all_same(value(node).shape, wanted):
+            return node
+        if views.apply(aten.view.default, value(node), [sizes], {}) is None:
+            node = self(aten.clone.default, node, memory_format=torch.contiguous_format)
+        return self(aten.view.default, node, sizes)
+
+    def with_rank(self, node: Node, rank: int) -> Node:
+        while value(node).dim() < rank:
+            node = self(aten.unsqueeze.default, node, 0)
+        return node
+
+    def cast(self, node: Node, dtype: torch.dtype) -> Node:
+        return node if value(node).dtype == dtype else self(CAST, node, dtype)
+
+    def narrow(self, node: Node, dim: int, start: int, length: int) -> Node:
+        is_whole = same(value(node).shape[dim], length)
+        return node if is_whole else self(aten.slice.Tensor, node, dim, start, start + length)
+
+    def permute(self, node: Node, order: list[int]) -> Node:
+        return node if order == sorted(order) else self(aten.permute.default, node, order)
+
+    def laid_out_as(self, node: Node, like: Tensor) -> Node:
+        """Later views count on the strides of the dense tensor that it replaces."""
+        if views.same_layout(value(node), like):
+            return node
+        order = sorted(range(like.dim()), key=lambda dim: -usual(like.stride(dim)))
+        copy = self(
+            aten.clone.default, self.permute(node, order), memory_format=torch.contiguous_format
+        )
+        return self.permute(copy, [*map(order.index, sorted(order))])

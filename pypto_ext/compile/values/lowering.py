@@ -1,0 +1,76 @@
+"""Hands a generated loop to Inductor as a kernel that fills tensors which Inductor allocates."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..._unstable import (
+    ExternKernel,
+    MutationOutput,
+    NoneLayout,
+    V,
+    empty_box,
+    realize_input,
+    register_lowering,
+    with_strides,
+)
+from ..sizes import expression
+from .kernels import LOOP, Program
+
+_CPU = torch.device("cpu")
+
+
+class _Kernel(ExternKernel):
+    def __init__(self, program: Program, inputs: list[Any], outputs: list[Any], sizes: Any) -> None:
+        tensors = self.unwrap_storage([*inputs, *outputs])
+        super().__init__(None, NoneLayout(device=_CPU), tensors, tuple(sizes))
+        self._program = program
+        self.mutation_outputs = [
+            MutationOutput(NoneLayout(device=_CPU), each, self) for each in tensors[len(inputs) :]
+        ]
+        self.name = V.graph.register_buffer(self)
+        V.graph.register_operation(self)
+
+    def should_allocate(self) -> bool:
+        return False
+
+    def get_unbacked_symbol_defs(self) -> Any:
+        return type(super().get_unbacked_symbol_defs())()
+
+    def codegen(self, wrapper: Any) -> None:
+        strides = [each.get_stride() for each in self.inputs]
+        source, _, types, numbers = self._program.bind("kernel", self.constant_args, strides, True)
+        if source not in wrapper.src_to_kernel:
+            name = wrapper.src_to_kernel[source] = f"cpp_pypto_loop_{wrapper.next_kernel_suffix()}"
+            own, declaration, *_ = self._program.bind(name, self.constant_args, strides, True)
+            in_python = f"async_compile.cpp_pybinding({types!r}, r'''\n{source}''')"
+            body = own if V.graph.cpp_wrapper else in_python
+            wrapper.define_kernel(name, body, gpu=False, cpp_definition=f"{declaration};\n")
+        args = [each.codegen_reference() for each in self.inputs]
+        args += [wrapper.codegen_sizevar(each) for each in numbers]
+        wrapper.generate_kernel_call(
+            wrapper.src_to_kernel[source], args, triton=False, arg_types=types
+        )
+
+
+def _lower(text: str, inputs: list[Any], sizes: list[Any]) -> list[Any]:
+    import sympy
+
+    program, laid_out = Program(text), []
+    for number, (box, node) in enumerate(zip(inputs, V.graph.current_node.args[1], strict=True)):
+        shape, own = (
+            [*map(expression, each)] for each in (node.meta["val"].shape, node.meta["val"].stride())
+        )
+        laid_out.append(realize_input(with_strides(box, program.strides(number, shape, own))))
+    sizes = [sympy.sympify(each) for each in sizes]
+    outputs = [
+        empty_box(shape, None, dtype=dtype, device=_CPU) for shape, dtype in program.outputs(sizes)
+    ]
+    _Kernel(program, laid_out, [*map(realize_input, outputs)], sizes)
+    return outputs
+
+
+def install() -> None:
+    register_lowering(LOOP, type_promotion_kind=None)(_lower)

@@ -1,0 +1,177 @@
+"""One position's part of a tensor, as an array of codes that each name a lane of an expression.
+
+A view, slice, cat or padding is then that very operator, run on the codes. Arithmetic cuts its
+operands into lines along which each steps evenly through one expression, and makes one expression
+for each line. So the longest axis of a row becomes the lanes, and short axes are unrolled.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from .expressions import Access, Expr, Expressions, NotCaptured
+
+_LANE_BITS = 24
+_LANE = (1 << _LANE_BITS) - 1
+# Fewer lanes than this are scalars.
+_FEWEST = 4
+# The components of an irreducible representation of degree 4 lie this far apart.
+_LONGEST_PERIOD = 9
+# One operator is unrolled no further.
+_MOST_LINES = 1024
+
+Line = tuple[Sequence[int], list[Expr]]
+
+
+def lane_axis(shape: Sequence[int]) -> int:
+    """The last axis that has several elements if it fills vectors, and otherwise the longest."""
+    axes = [axis for axis, size in enumerate(shape) if size > 1] or [0]
+    if shape[axes[-1]] % _FEWEST == 0 or shape[axes[-1]] >= 4 * _FEWEST:
+        return axes[-1]
+    return max(reversed(axes), key=shape.__getitem__)
+
+
+def _even_length(members: Sequence[int], operands: list[list[int]]) -> int:
+    """How many of the members, from the first, every operand steps through evenly."""
+    length = len(members)
+    for codes in operands if length > 2 else ():
+        first = codes[members[0]]
+        step = codes[members[1]] - first
+        length = next(
+            (k for k in range(2, length) if codes[members[k]] != first + k * step), length
+        )
+    return length
+
+
+def _runs(members: Sequence[int], operands: list[list[int]]) -> Iterator[Sequence[int]]:
+    for period in range(2, min(_LONGEST_PERIOD, len(members) // _FEWEST) + 1):
+        parts = [members[start::period] for start in range(period)]
+        if all(_even_length(part, operands) == len(part) for part in parts):
+            yield from parts
+            return
+    while members:
+        length = _even_length(members, operands)
+        yield members[:length]
+        members = members[length:]
+
+
+class Rows:
+    def __init__(self, expressions: Expressions) -> None:
+        self.expressions = expressions
+
+    def splat(self, value: Expr) -> Tensor:
+        return torch.tensor(value.number << _LANE_BITS)
+
+    def scalar(self, codes: Tensor) -> Expr | None:
+        """What every element is, if they are all the same."""
+        first = int(codes.flatten()[0])
+        return self._lane(first) if bool((codes == first).all()) else None
+
+    def _lane(self, code: int, step: int = 0, lanes: int = 1) -> Expr:
+        whole = self.expressions.by_number[code >> _LANE_BITS]
+        return self.expressions.part(whole, code & _LANE, step, lanes)
+
+    def sources(self, codes: Tensor) -> list[Expr]:
+        return [self.expressions.by_number[n] for n in (codes >> _LANE_BITS).unique().tolist()]
+
+    def load(
+        self, access: Access, where: Sequence[Expr], shape: list[int], strides: list[int]
+    ) -> Tensor:
+        """A strided row, as lanes of one load that spans it."""
+        unit = math.gcd(*strides) or 1
+        span = 1 + sum(
+            (size - 1) * stride // unit for size, stride in zip(shape, strides, strict=True)
+        )
+        if span > _LANE:
+            raise NotCaptured("a row is spread too far")
+        whole = self.expressions.load(access._replace(step=unit), where, span)
+        codes = self.splat(whole).expand(shape).clone()
+        for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
+            codes += (torch.arange(size) * (stride // unit)).view(
+                -1, *[1] * (len(shape) - axis - 1)
+            )
+        return codes
+
+    def lines(self, *operands: Tensor) -> list[Line]:
+        """For operands of one shape: the flat numbers of each line's elements, and its operands."""
+        shape = operands[0].shape or (1,)
+        flat = [each.flatten().tolist() for each in operands]
+        groups = collections.defaultdict(list)
+        sources = [(each.flatten() >> _LANE_BITS).tolist() for each in operands]
+        for element, key in enumerate(zip(*sources, strict=True)):
+            groups[key].append(element)
+        axis = lane_axis(shape)
+        inner = math.prod(shape[axis + 1 :])
+        found: list[Sequence[int]] = []
+        for members in groups.values():
+            along = collections.defaultdict(list)
+            is_even = _even_length(members, flat) == len(members)
+            for element in () if is_even else members:
+                along[element // (inner * shape[axis]), element % inner].append(element)
+            for line in along.values() or [members]:
+                is_even = is_even or _even_length(line, flat) == len(line)
+                for run in [line] if is_even else _runs(line, flat):
+                    found += [run] if len(run) >= _FEWEST else [[element] for element in run]
+                is_even = False
+        if len(found) > _MOST_LINES:
+            raise NotCaptured("its row has too many parts")
+
+        def operand(codes: list[int], run: Sequence[int]) -> Expr:
+            step = codes[run[1]] - codes[run[0]] if len(run) > 1 else 0
+            return self._lane(codes[run[0]], step, len(run))
+
+        return [(run, [operand(codes, run) for codes in flat]) for run in found]
+
+    def map(self, function: Callable[..., Expr], *operands: Tensor) -> Tensor:
+        operands = torch.broadcast_tensors(*operands)
+        codes = [0] * operands[0].numel()
+        for run, args in self.lines(*operands):
+            result = function(*args)
+            for lane, element in enumerate(run):
+                codes[element] = (result.number << _LANE_BITS) + (lane if result.lanes > 1 else 0)
+        return torch.tensor(codes).view(operands[0].shape)
+
+    def sum(self, factors: Sequence[Tensor], axes: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """Of one operand, or the product of two, over these axes, which it keeps with size 1."""
+        factors, made = torch.broadcast_tensors(*factors), self.expressions
+        shape = factors[0].shape
+        kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
+        terms = math.prod(shape) // math.prod(kept)
+        last = range(-len(axes), 0)
+        factors = [each.movedim(list(axes), list(last)).reshape(-1, terms) for each in factors]
+
+        def product(*args: Expr) -> Expr:
+            return made.apply("mul", dtype, *args) if len(args) > 1 else args[0]
+
+        if lane_axis(shape) not in axes or terms < _FEWEST:
+            if terms > 4 * _LONGEST_PERIOD:
+                raise NotCaptured("it sums too many rows")
+            columns = [[each[:, k].reshape(kept) for each in factors] for k in range(terms)]
+            op = "fma" if len(factors) > 1 else "add"
+            sums = self.map(product, *columns[0])
+            for column in columns[1:]:
+                sums = self.map(functools.partial(made.apply, op, dtype), *column, sums)
+            return sums
+
+        def total(row: int) -> Expr:
+            parts = []
+            for run, args in self.lines(*(each[row] for each in factors)):
+                value = product(*args)
+                if value.lanes > 1:
+                    parts.append(made.make("total", dtype, value, lanes=1))
+                else:
+                    parts.append(made.apply("mul", dtype, value, made.constant(len(run), dtype)))
+            return functools.reduce(functools.partial(made.apply, "add", dtype), parts)
+
+        if math.prod(kept) > _MOST_LINES // _FEWEST:
+            raise NotCaptured("it has too many sums")
+        totals = [total(row) for row in range(math.prod(kept))]
+        if len(totals) % _FEWEST == 0 and (packed := made.pack(totals)).lanes > 1:
+            return (self.splat(packed) + torch.arange(len(totals))).view(kept)
+        return torch.stack([self.splat(each) for each in totals]).view(kept)
