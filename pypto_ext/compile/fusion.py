@@ -18,6 +18,7 @@ from .values import sinks
 from .values.capture import Capture, domains_of, name_of
 from .values.linear import Linear
 from .values.rewrite import Rewrite
+from .values.widths import NotCaptured
 
 log = logging.getLogger("pypto_ext.compile")
 
@@ -78,9 +79,15 @@ def fuse(graph: Graph, settings: Settings) -> None:
         with without_modes():
             fused, _ = sinks.find_writes(graph, capture, rules)
 
-    if fused:
+    try:
         with without_modes():
             found = sinks.find_sinks(graph, capture, rules, fused)
+    except NotCaptured as reason:
+        log.info("no loop is generated after all, since a tensor must be stored and %s", reason)
+        found = []
+        for node in filter(rules.is_compared, fused):
+            rules.store(node.all_input_nodes)
+    if found:
         compared = [each for each in fused.values() if rules.is_compared(each.node)]
         tables = [
             tensor

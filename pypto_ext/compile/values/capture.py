@@ -29,9 +29,10 @@ from ..legality import PUT_BACKWARD, READS, Rules, may_read_table
 from ..siblings import is_plain
 from ..sizes import Size, all_same, expression, same, usual
 from ..views import aten, operand, value
-from .expressions import NARROW, Access, Expr, Expressions, NotCaptured, computed_in
+from .expressions import NARROW, Access, Expr, Expressions, computed_in
 from .pointwise import FORMULAS, LOGIC, TESTS
 from .rows import Rows
+from .widths import NotCaptured, Widths
 
 FLOATS = (torch.float32, torch.float64, *NARROW)
 _DTYPES = (*FLOATS, torch.int64, torch.int32, torch.bool)
@@ -81,13 +82,6 @@ def _is_tensor(given: Any) -> bool:
     return isinstance(given, Node) and isinstance(given.meta.get("val"), Tensor)
 
 
-def _fixed(sizes: Sequence[Size], what: str = "size") -> list[int]:
-    numbers = [expression(size) for size in sizes]
-    if not all(isinstance(each, int) or each.is_Integer for each in numbers):
-        raise NotCaptured(f"a {what} within a row is dynamic")
-    return [int(each) for each in numbers]
-
-
 def _share(size: Size, domain: Size) -> int | None:
     """The size over the domain, if that is a fixed whole number."""
     if same(size, domain):
@@ -96,14 +90,6 @@ def _share(size: Size, domain: Size) -> int | None:
         return size // domain if size % domain == 0 else None
     ratio = expression(size) / expression(domain)
     return int(ratio) if ratio.is_Integer else None
-
-
-def _row_shape(tensor: Tensor, dim: int, domain: Size) -> list[int]:
-    share = _share(tensor.shape[dim], domain)
-    shape = _fixed([*tensor.shape[:dim], share or 0, *tensor.shape[dim + 1 :]])
-    if not 0 < math.prod(shape) <= _LONGEST_ROW:
-        raise NotCaptured("its row is empty or too long")
-    return shape
 
 
 def _require_plain(tensor: Tensor) -> None:
@@ -115,7 +101,7 @@ def _require_plain(tensor: Tensor) -> None:
 
 class Capture:
     def __init__(self, graph: Graph, rules: Rules, domains: list[Size]) -> None:
-        self.made = Expressions()
+        self.made = Expressions(Widths(_dynamic_width(graph)))
         self.rows = Rows(self.made)
         self._rules, self._domains = rules, domains
         self.captured: dict[Node, Row] = {}
@@ -156,14 +142,21 @@ class Capture:
         key = (self.first_form(operand(node)), node.target, str(node.args[1:]), str(node.kwargs))
         return self._first_forms.setdefault(key, node)
 
+    def _shape(self, tensor: Tensor, dim: int, domain: Size) -> list[int]:
+        share = _share(tensor.shape[dim], domain) or 0
+        return self._checked([*tensor.shape[:dim], share, *tensor.shape[dim + 1 :]])
+
+    def _checked(self, sizes: Sequence[Size]) -> list[int]:
+        shape = self.made.widths.shape(sizes)
+        if not 0 < math.prod(shape) <= _LONGEST_ROW:
+            raise NotCaptured("a row is empty or too long")
+        return shape
+
     def row_shape(self, node: Node, dims: Sequence[int], share: int = 1) -> list[int]:
         """With one dimension of size `share` in the place of those that are indexed."""
         _require_plain(tensor := value(node))
         first, end = (dims[0], dims[-1] + 1) if dims else (0, 0)
-        shape = _fixed([*tensor.shape[:first], *[share] * bool(dims), *tensor.shape[end:]])
-        if not 0 < math.prod(shape) <= _LONGEST_ROW:
-            raise NotCaptured("a row is empty or too long")
-        return shape
+        return self._checked([*tensor.shape[:first], *[share] * bool(dims), *tensor.shape[end:]])
 
     def filling(self, node: Node) -> Expr | None:
         """What every element is, if the graph says so."""
@@ -191,7 +184,7 @@ class Capture:
         ]
         strides = [stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
         access = Access(self.first_form(node), tuple(dims), 0, 1)
-        return self.rows.load(access, where, shape, _fixed(strides, "stride"))
+        return self.rows.load(access, where, shape, [*map(self.made.widths.number, strides)])
 
     def _number(self, number: Any, dtype: torch.dtype) -> Expr:
         if dtype in NARROW:
@@ -242,18 +235,19 @@ class Capture:
         shape, outer = value(node).shape, math.prod(row.codes.shape[: row.dim])
         for dim, size in enumerate(shape):
             if _share(size, row.domain) and same(math.prod(shape[:dim]), outer):
-                own = _row_shape(value(node), dim, row.domain)
+                own = self._shape(value(node), dim, row.domain)
                 return Row(row.codes.reshape(own), dim, row.domain)
         raise NotCaptured("it parts or mixes positions")
 
     def _permute(self, node: Node, row: Row) -> Row:
         given: Any = node.args[1]
         order = [each % row.codes.dim() for each in given]
+        self._shape(value(node), order.index(row.dim), row.domain)
         return Row(row.codes.permute(order), order.index(row.dim), row.domain)
 
     def _expand(self, node: Node, row: Row) -> Row:
         dim = row.dim + value(node).dim() - row.codes.dim()
-        return Row(row.codes.expand(_row_shape(value(node), dim, row.domain)), dim, row.domain)
+        return Row(row.codes.expand(self._shape(value(node), dim, row.domain)), dim, row.domain)
 
     def _pad(self, node: Node, row: Row) -> Row:
         given = by_name(node.target, node.args, node.kwargs)
@@ -261,7 +255,7 @@ class Capture:
         if len(node.all_input_nodes) > 1 or any(given["pad"][own : own + 2]):
             raise NotCaptured("it pads the positions, or by a dynamic size")
         filling = int(self._filled(given.get("value", 0), value(node).dtype))
-        _row_shape(value(node), row.dim, row.domain)
+        self._shape(value(node), row.dim, row.domain)
         return Row(aten.constant_pad_nd(row.codes, given["pad"], filling), row.dim, row.domain)
 
     def _sum(self, node: Node, row: Row) -> Row:
@@ -274,11 +268,11 @@ class Capture:
         terms = self.rows.map(lambda x: made.cast(x, wide), row.codes)
         sums = self.rows.sum([terms], axes, wide)
         if node.target is aten.mean.dim:
-            count = made.constant(row.codes.numel() // sums.numel(), wide)
+            count = made.count(row.codes.numel() // sums.numel(), wide)
             sums = self.rows.map(lambda x: made.apply("div", wide, x, count), sums)
         dim = row.dim - (0 if given.get("keepdim") else sum(axis < row.dim for axis in axes))
         sums = self.rows.map(lambda x: made.cast(x, dtype), sums)
-        return Row(sums.reshape(_row_shape(value(node), dim, row.domain)), dim, row.domain)
+        return Row(sums.reshape(self._shape(value(node), dim, row.domain)), dim, row.domain)
 
     _RULES: Any = {  # noqa: RUF012
         aten.permute.default: _permute,
@@ -295,29 +289,36 @@ class Capture:
         along = given.get(_ALONG[node.target], 0)
         axes = [axis % rank for axis in (along if isinstance(along, (list, tuple)) else [along])]
         dim += value(first).dim() < rank and axes[0] <= dim
-        if dim in axes or len(tensors) < len(node.all_input_nodes):
-            raise NotCaptured("it cuts the positions, or at a dynamic place")
+        if dim in axes:
+            raise NotCaptured("it cuts the positions")
         if len({value(each).dtype for each in tensors}) > 1:
             raise NotCaptured("its operands differ in dtype")
         lowered = dim - (axes[0] < dim)
-        args, keywords = map_arg(
-            (node.args, node.kwargs),
-            lambda each: self.along(each, dim if value(each).dim() == rank else lowered, domain),
-        )
+
+        def argument(each: Node) -> Any:
+            if not _is_tensor(each):
+                return self.made.widths.number(each.meta["val"])
+            own = dim if value(each).dim() == rank else lowered
+            if own >= value(each).dim() or not _share(value(each).shape[own], domain):
+                raise NotCaptured("an operand has other positions")
+            return self.along(each, own, domain)
+
+        last, results = lowered if node.target is aten.select.int else dim, node.meta["val"]
+        shapes = [
+            self._shape(t, last, domain) for t in ([results] if _is_tensor(node) else results)
+        ]
+        args, keywords = map_arg((node.args, node.kwargs), argument)
         target: Any = node.target
         codes = target(*args, **keywords)
-        if any(
-            not 0 < each.numel() <= _LONGEST_ROW
-            for each in ([codes] if _is_tensor(node) else codes)
-        ):
-            raise NotCaptured("its row is empty or too long")
-        return Row(codes, lowered if node.target is aten.select.int else dim, domain)
+        if [list(each.shape) for each in ([codes] if _is_tensor(node) else codes)] != shapes:
+            raise NotCaptured("it cuts a dynamic width unevenly")
+        return Row(codes, last, domain)
 
     def _operand(self, given: Any, dim: int, rank: int, domain: Size, dtype: torch.dtype) -> Tensor:
         if _is_tensor(given):
             return self.along(given, dim - rank + value(given).dim(), domain)
         if isinstance(given, Node) and isinstance(given.meta.get("val"), torch.SymInt):
-            return self.rows.splat(self.made.make("size", torch.int64, data=given))
+            return self.rows.splat(self.made.size(given.meta["val"]))
         if not isinstance(given, (int, float)):
             raise NotCaptured("an operand is no tensor or fixed number")
         if not dtype.is_floating_point and not -(2**31) <= given < 2**31 and dtype != torch.int64:
@@ -325,14 +326,14 @@ class Capture:
         return self._filled(given, dtype)
 
     def _pointwise(self, node: Node, dim: int, domain: Size) -> Row:
-        _row_shape(value(node), dim, domain)
+        self._shape(value(node), dim, domain)
         present = [
             each for each in node.args[: 1 if node.target is CAST else None] if each is not None
         ]
         dtype, rank = self._working_dtype(node), value(node).dim()
         operands = [self._operand(each, dim, rank, domain, dtype) for each in present]
         codes = self.rows.map(functools.partial(self._formula, node, dtype), *operands)
-        return Row(codes.expand(_row_shape(value(node), dim, domain)), dim, domain)
+        return Row(codes.expand(self._shape(value(node), dim, domain)), dim, domain)
 
     def _working_dtype(self, node: Node) -> torch.dtype:
         """A number beside a 16-bit float is not rounded to it, unless they are compared."""
@@ -366,9 +367,12 @@ class Capture:
         is_batched = node.target is aten.bmm.default
         if dim != 0 or dtype not in FLOATS or not _share(value(node).shape[0], domain):
             raise NotCaptured("it sums over the positions, or integers")
-        if math.prod(_fixed(value(right).shape[-2:])) > _MOST_COEFFICIENTS and not is_batched:
+        if (
+            math.prod(self._checked(value(right).shape[-2:])) > _MOST_COEFFICIENTS
+            and not is_batched
+        ):
             raise NotCaptured("it is a large matrix product")
-        _row_shape(value(node), 0, domain)
+        self._shape(value(node), 0, domain)
         rows = self.along(left, 0, domain)
         columns = self.along(right, 0, domain) if is_batched else self.load(right, (), ())
         if rows.numel() * columns.shape[-1] > _LONGEST_ROW // 4:
@@ -426,7 +430,7 @@ class Capture:
         codes = self._look_up(table, found)
         if value(node).dim() != codes.dim() or not same(value(node).shape[found.dim], found.domain):
             raise NotCaptured("it is summed to another shape")
-        if list(codes.shape) != _row_shape(value(node), found.dim, found.domain):
+        if list(codes.shape) != self._shape(value(node), found.dim, found.domain):
             raise NotCaptured("it takes part of a row")
         return Row(codes, found.dim, found.domain)
 
@@ -441,7 +445,7 @@ class Capture:
         codes = self.load(source, found.dims, found.entries)
         for step in reversed(steps):
             if step.target in _RESHAPES:
-                codes = codes.reshape(_fixed([1, *value(step).shape[1:]]))
+                codes = codes.reshape(self._checked([1, *value(step).shape[1:]]))
                 continue
             dtype = self._working_dtype(step)
             given = [each for each in step.args if each is not None]
@@ -457,6 +461,16 @@ class Capture:
             return False
         is_cheap = node.target in _RESHAPES or name_of(node) in ("add", "mul", "clamp_min")
         return is_cheap and same(value(source).shape[0], value(node).shape[0])
+
+
+def _dynamic_width(graph: Graph) -> Size | None:
+    """The first size that is dynamic and the last of a written or gathered row."""
+    for node in graph.nodes:
+        if writes.is_write(node) or node.target in READS:
+            shape = value(operand(node)).shape
+            if len(shape) > 1 and getattr(expression(shape[-1]), "is_Symbol", False):
+                return shape[-1]
+    return None
 
 
 def domains_of(graph: Graph) -> list[Size]:

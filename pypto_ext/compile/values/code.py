@@ -11,6 +11,7 @@ serial loop, on any number of threads.
 
 from __future__ import annotations
 
+import collections
 import functools
 from typing import Any
 
@@ -18,9 +19,8 @@ import torch
 from torch.fx import Node
 
 from ..legality import is_within
-from ..sizes import Size
 from ..views import value
-from .expressions import Bounds, Expr, computed_in
+from .expressions import Expr, Expressions, computed_in
 from .kernels import LIST_PADDING, Signature
 from .schedule import Loop, Schedule, is_kept
 from .sinks import Kept, Piece, Sink, Store, Write
@@ -39,13 +39,15 @@ class Code:
     """
 
     def __init__(
-        self, loop: Loop, schedule: Schedule, bounds: dict[Expr, Bounds], listed: list[Expr]
+        self, loop: Loop, schedule: Schedule, made: Expressions, listed: list[Expr]
     ) -> None:
-        self.signature = Signature()
-        self._loop, self._schedule, self._bounds, self._listed = loop, schedule, bounds, listed
+        self.signature = Signature(made.widths.symbol)
+        self._made = made
+        self._loop, self._schedule, self._bounds, self._listed = loop, schedule, made.bounds, listed
         self._key = loop.sorted_by and loop.sorted_by.selection.entries[0]
         self._count = self.signature.size(loop.domain)
         self._turn = 0
+        self._scratch: list[str] = []
         self._requested: set[Any] = set()
         self._values = [each for sink in loop.sinks for each in schedule.expressions(sink)]
         self._packed = self._strided_tables()
@@ -56,7 +58,7 @@ class Code:
         if value.op == "position":
             return "position"
         if value.op == "size":
-            return self.signature.size(value.data.meta["val"])
+            return self.signature.size(self._made.sizes[value.data])
         if value is self._key:
             return "place"
         if value in self._listed:
@@ -67,10 +69,21 @@ class Code:
                 return f"{self._kept_row(kept, 'position')}[{kept.column}]"
         return None
 
+    def number(self, elements: int) -> str:
+        widths = self._made.widths
+        times, rest = widths.form(elements)
+        if widths.symbol is None or not times:
+            return str(rest)
+        return f"({times} * {self.signature.size(widths.symbol)} + {rest})"
+
     def address(self, load: Expr, where: list[str]) -> tuple[str, int, int]:
         access = load.data
         if write := self._schedule.writer_in(self._loop, load):
-            return f"{self._result(write)} + place * {write.width}", access.offset, access.step
+            return (
+                f"{self._result(write)} + place * {self.number(write.width)}",
+                access.offset,
+                access.step,
+            )
         columns = self._packed.get(access.tensor, {})
         if load in columns:
             width = self._packed_width(access.tensor)
@@ -93,6 +106,9 @@ class Code:
         name, pitches = self.signature.strided(tensor, dims)
         return " + ".join([name, *(f"{at} * {by}" for at, by in zip(where, pitches, strict=True))])
 
+    def _at(self, row: str, piece: Piece) -> str:
+        return f"{row} + {self.number(piece.offset)} + k * {piece.step}"
+
     def _list_of(self, value: Expr) -> str:
         return "order" if value.op == "position" else f"list{self._listed.index(value)}"
 
@@ -109,20 +125,17 @@ class Code:
         return f"({name} + {position} * {width})"
 
     def _result(self, sink: Sink) -> str:
-        tensor = value(sink.node)
-        if isinstance(sink, Store):
-            return self.signature.output(sink, tensor.dtype, [sink.domain, *sink.row_shape])
-        assert isinstance(sink, Write)
         later = (each for each in self._loop.sinks if self._schedule.continued(each) is sink)
         if following := next(later, None):
             return self._result(following)
-        sizes: list[Size] = [tensor.shape[dim] for dim in sink.selection.dims]
-        return self.signature.output(sink, tensor.dtype, [*sizes, sink.width])
+        tensor = value(sink.node)
+        shape = [tensor.shape[dim] for dim in sink.order]
+        return self.signature.output(sink, tensor.dtype, shape, sink.domain)
 
     def _strided_tables(self) -> dict[Node, dict[Expr, int]]:
         """A gathered table's lanes that have gaps are put side by side once, before the loop."""
         tables: dict[Node, dict[Expr, int]] = {}
-        for load in dict.fromkeys(self._values):
+        for load in dict.fromkeys(self._values if self._made.widths.symbol is None else ()):
             if load.op != "load" or load.data.step == 1 or load.data.dims != (0,):
                 continue
             if load.args[0].op != "entry" or self._schedule.writer_in(self._loop, load):
@@ -178,12 +191,12 @@ class Code:
             text = f"{self._kept_row(sink, 'position')}[{sink.column} + k] = {{}};"
             return [Task(sink.roots[0], 1, text.format)]
         if isinstance(sink, Store):
-            row = f"{self._result(sink)} + position * {sink.width}"
+            row = f"{self._result(sink)} + position * {self.number(sink.width)}"
             return [
                 Task(
                     piece.value,
                     piece.lanes,
-                    f"store<{piece.step}>({_at(row, piece)}, {{}});".format,
+                    f"store<{piece.step}>({self._at(row, piece)}, {{}});".format,
                 )
                 for piece in sink.pieces
             ]
@@ -194,8 +207,8 @@ class Code:
             place = "0"
             for entry in sink.selection.entries:
                 place = f"({place}) * {self.signature.size(self._bounds[entry].size)} + @{entry.number}@"
-            row = f"{self._result(sink)} + ({place}) * {sink.width}"
-            targets = [(_at(row, piece), piece.step) for piece in sink.pieces]
+            row = f"{self._result(sink)} + ({place}) * {self.number(sink.width)}"
+            targets = [(self._at(row, piece), piece.step) for piece in sink.pieces]
 
         def statement(at: str, step: int, term: str) -> str:
             for entry in () if sink.is_sorted else sink.selection.entries:
@@ -223,7 +236,7 @@ class Code:
         later = f"int64_t(order[i + {ahead}])"
         for sink in sinks:
             if isinstance(sink, Store):
-                row = f"{self._result(sink)} + {later} * {sink.width}"
+                row = f"{self._result(sink)} + {later} * {self.number(sink.width)}"
                 spans[row, value(sink.node).itemsize] = [0, sink.width - 1]
             for each in (*self._schedule.expressions(sink), *sink.roots):
                 if is_kept(each):
@@ -239,7 +252,7 @@ class Code:
                     ends = spans.setdefault((row, value(each.data.tensor).itemsize), [])
                     ends += [offset, offset + step * (each.lanes - 1)]
         lines = [
-            f"request<{min((max(ends) - min(ends) + 1) * size, _MOST_REQUESTED)}>({row} + {min(ends)});"
+            f"request<{min((max(ends) - min(ends) + 1) * size, _MOST_REQUESTED)}>({row} + {self.number(min(ends))});"
             for (row, size), ends in spans.items()
             if row not in self._requested
         ]
@@ -258,7 +271,7 @@ class Code:
         if write.filling:
             return f"splat(n, {literal(write.filling)})"
         table = self.signature.contiguous(("old", write), value(write.node).dtype)
-        return f"load<{piece.step}>(n, {_at(f'{table} + place * {write.width}', piece)})"
+        return f"load<{piece.step}>(n, {self._at(f'{table} + place * {self.number(write.width)}', piece)})"
 
     def _around_segment(self, write: Write) -> tuple[list[str], list[str]]:
         kind, before, after = TYPES[computed_in(value(write.node).dtype)], [], []
@@ -270,10 +283,18 @@ class Code:
                 last = f"{last} / splat(n, {kind}(end - begin + {int(write.include_self)}))"
             if not write.include_self:
                 last = f"end > begin ? {last} : {old}"
-            target = _at(f"{self._result(write)} + place * {write.width}", piece)
-            before.append(f"alignas(kVectorBytes) {kind} {totals}[{piece.lanes}];")
-            before += over_lanes(piece.lanes, kind, [f"store<1>({totals} + k, {first});"])
-            after += over_lanes(piece.lanes, kind, [f"store<{piece.step}>({target}, {last});"])
+            target = self._at(f"{self._result(write)} + place * {self.number(write.width)}", piece)
+            if (lanes := self.number(piece.lanes)).isdigit():
+                before.append(f"alignas(kVectorBytes) {kind} {totals}[{lanes}];")
+            else:
+                self._scratch.append(f"std::vector<{kind}> {totals}_room({lanes});")
+                before.append(f"{kind}* __restrict const {totals} = {totals}_room.data();")
+            before += over_lanes(
+                self.number(piece.lanes), kind, [f"store<1>({totals} + k, {first});"]
+            )
+            after += over_lanes(
+                self.number(piece.lanes), kind, [f"store<{piece.step}>({target}, {last});"]
+            )
         if write.in_place:
             rows = [value(write.node).shape[write.selection.dim]]
             selected = self.signature.output(("selected", write), torch.int64, rows)
@@ -310,7 +331,7 @@ class Code:
                 *(line for _, after in ends for line in after),
                 "}",
             ]
-        return [*lines, "}"]
+        return [*self._scratch, *lines, "}"]
 
     def _in_order(self) -> list[str]:
         lines = []
@@ -320,7 +341,7 @@ class Code:
                 if before and before.loop is self._loop:
                     continue
                 sizes = (self.signature.size(tensor.shape[dim]) for dim in write.selection.dims)
-                count, result = " * ".join([*sizes, str(write.width)]), self._result(write)
+                count, result = " * ".join([*sizes, self.number(write.width)]), self._result(write)
                 if write.filling:
                     lines.append(f"std::fill_n({result}, {count}, {literal(write.filling)});")
                 else:
@@ -331,13 +352,11 @@ class Code:
 
     def program(self, threads: bool) -> str:
         body = self._by_segments(self._key) if self._key else self._in_order()
-        work = f"{self._count} * {sum(each.lanes for each in {*self._values}) + 1}"
+        lanes = collections.Counter(each.lanes for each in {*self._values})
+        work = " + ".join(f"{n} * {self.number(each)}" for each, n in sorted(lanes.items()))
+        work = f"{self._count} * ({work})"
         parts = [(self._packing(), threads), (body, threads and not self._loop.is_serial)]
         return self.signature.program([part for part in parts if part[0]], work)
-
-
-def _at(row: str, piece: Piece) -> str:
-    return f"{row} + {piece.offset} + k * {piece.step}"
 
 
 def _over_share(name: str, count: str) -> str:

@@ -14,16 +14,13 @@ import torch
 from torch.fx import Node
 
 from ..sizes import Size, expression
+from .widths import NotCaptured, Widths
 
 # Up to so many lanes are held, so that one of them can be read. Of more, it is computed alone.
 _MOST_HELD = 16
 # Several functions recurse over an expression.
 _DEEPEST = 200
 NARROW = (torch.float16, torch.bfloat16)
-
-
-class NotCaptured(Exception):
-    """Its message says why a node stays outside the loop."""
 
 
 def computed_in(dtype: torch.dtype) -> torch.dtype:
@@ -45,7 +42,7 @@ class Expr:
 
     op        data                    operands
     constant  its value
-    size      a node of a SymInt
+    size      its expression
     position
     entry     the size that it is in  an integer, which is checked and counted from the start
     load      an Access               a position or an entry for each of its dims
@@ -76,7 +73,9 @@ class Bounds:
 
 
 class Expressions:
-    def __init__(self) -> None:
+    def __init__(self, widths: Widths) -> None:
+        self.widths = widths
+        self.sizes: dict[Any, Size] = {}
         self.by_number: list[Expr] = []
         self.bounds: dict[Expr, Bounds] = {}
         self._known: dict[Any, Expr] = {}
@@ -93,6 +92,7 @@ class Expressions:
             depth = 1 + max((each.depth for each in args), default=0)
             if depth > _DEEPEST:
                 raise NotCaptured("too many steps lead to it")
+            self.widths.form(lanes)
             self._known[key] = Expr(op, dtype, lanes, args, data, len(self.by_number), depth)
             self.by_number.append(self._known[key])
         return self._known[key]
@@ -100,6 +100,19 @@ class Expressions:
     def constant(self, number: Any, dtype: torch.dtype) -> Expr:
         kind = float if dtype.is_floating_point else bool if dtype == torch.bool else int
         return self.make("constant", dtype, data=kind(number))
+
+    def size(self, size: Size) -> Expr:
+        self.sizes[expression(size)] = size
+        return self.make("size", torch.int64, data=expression(size))
+
+    def count(self, elements: int, dtype: torch.dtype) -> Expr:
+        """So many elements of a row."""
+        times, rest = self.widths.form(elements)
+        if self.widths.symbol is None or not times:
+            return self.constant(rest, dtype)
+        wide = torch.int64
+        scaled = self.apply("mul", wide, self.size(self.widths.symbol), self.constant(times, wide))
+        return self.cast(self.apply("add", wide, scaled, self.constant(rest, wide)), dtype)
 
     def apply(self, op: str, dtype: torch.dtype, *args: Expr) -> Expr:
         """Adding a zero changes only the sign of another."""
@@ -132,6 +145,9 @@ class Expressions:
     def load(self, access: Access, where: Iterable[Expr], lanes: int) -> Expr:
         dtype = computed_in(access.tensor.meta["val"].dtype)
         access = access._replace(step=1) if lanes == 1 else access
+        self.widths.form(access.offset)
+        if self.widths.form(access.step)[0]:
+            raise NotCaptured("its lanes lie a dynamic distance apart")
         return self.make("load", dtype, *where, data=access, lanes=lanes)
 
     def pack(self, members: list[Expr]) -> Expr:

@@ -20,6 +20,7 @@ from torch.fx import Node
 from ... import _unstable
 from ..sizes import Size, expression
 from .statements import TYPES
+from .widths import linear_form
 
 # As in csrc/core/segments/segments.h.
 LIST_PADDING = 32
@@ -33,7 +34,8 @@ LOOP = torch.ops.pypto._loop.default
 class Signature:
     """Names a loop's tensors and sizes as its code asks for them."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: Size | None) -> None:
+        self._width = width
         self.sizes: dict[Any, Size] = {}
         self.inputs: dict[Any, dict[str, Any]] = {}
         self.outputs: dict[Any, dict[str, Any]] = {}
@@ -41,6 +43,17 @@ class Signature:
     def size(self, size: Size) -> str:
         self.sizes.setdefault(expression(size), size)
         return f"size{list(self.sizes).index(expression(size))}"
+
+    def _form(self, size: Size, unit: Size | None = None) -> Any:
+        """A number, or a, a size's name and b. No node of the graph need hold such a multiple."""
+        for symbol in (unit, self._width):
+            if form := linear_form(size, symbol):
+                return (
+                    [form[0], self.size(symbol), form[1]]
+                    if form[0] and symbol is not None
+                    else form[1]
+                )
+        return [1, self.size(size), 0]
 
     def contiguous(self, key: Any, dtype: torch.dtype, strides: Any = None) -> str:
         self.inputs.setdefault(key, {"type": TYPES[dtype], "strides": strides})
@@ -50,14 +63,16 @@ class Signature:
         """Its name, and those of its strides along `dims`. The others are in the code."""
         tensor = node.meta["val"]
         strides = [
-            None if dim in dims else int(expression(stride)) if expression(size) != 1 else 1
+            None if dim in dims else self._form(stride) if expression(size) != 1 else 1
             for dim, (size, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True))
         ]
         name = self.contiguous(("strided", node, tuple(dims)), tensor.dtype, strides)
         return name, [f"{name}_pitch{dim}" for dim in dims]
 
-    def output(self, key: Any, dtype: torch.dtype, shape: Sequence[Size]) -> str:
-        sizes = [size if isinstance(size, int) else self.size(size) for size in shape]
+    def output(
+        self, key: Any, dtype: torch.dtype, shape: Sequence[Size], unit: Size | None = None
+    ) -> str:
+        sizes = [self._form(size, unit) for size in shape]
         self.outputs.setdefault(key, {"dtype": str(dtype).removeprefix("torch."), "shape": sizes})
         return f"out{list(self.outputs).index(key)}"
 
@@ -91,6 +106,12 @@ def _header() -> str:
     return Path(__file__).with_name("lanes.h").read_text()
 
 
+def _evaluated(form: Any, sizes: Sequence[Any]) -> Any:
+    if not isinstance(form, list):
+        return form
+    return form[0] * sizes[int(form[1].removeprefix("size"))] + form[2]
+
+
 class Program:
     def __init__(self, text: str) -> None:
         given = json.loads(text)
@@ -99,15 +120,19 @@ class Program:
         )
 
     def outputs(self, sizes: Sequence[Any]) -> list[tuple[list[Any], torch.dtype]]:
-        named = {f"size{k}": size for k, size in enumerate(sizes)}
         return [
-            ([named.get(size, size) for size in each["shape"]], getattr(torch, each["dtype"]))
+            ([_evaluated(size, sizes) for size in each["shape"]], getattr(torch, each["dtype"]))
             for each in self._outputs
         ]
 
-    def strides(self, number: int, shape: Sequence[Any], own: Sequence[Any]) -> list[Any]:
+    def strides(
+        self, number: int, shape: Sequence[Any], own: Sequence[Any], sizes: Sequence[Any]
+    ) -> list[Any]:
         """Those that an input must have: its own, if the code can take them."""
-        wanted = self._inputs[number]["strides"] or [None] * len(shape)
+        wanted = [
+            _evaluated(each, sizes)
+            for each in self._inputs[number]["strides"] or [None] * len(shape)
+        ]
         fixed = [dim for dim, stride in enumerate(wanted) if stride is not None]
         if self._inputs[number]["strides"] and all(
             shape[d] == 1 or own[d] == wanted[d] for d in fixed
@@ -166,7 +191,7 @@ def _results(program: str, inputs: list[Tensor], sizes: list[Any]) -> list[Tenso
 def _run(program: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
     code, laid_out = Program(program), []
     for number, tensor in enumerate(inputs):
-        strides = code.strides(number, tensor.shape, tensor.stride())
+        strides = code.strides(number, tensor.shape, tensor.stride(), sizes)
         if strides != list(tensor.stride()):
             room = tensor.new_empty_strided(tensor.shape, strides)
             tensor = room.as_strided_scatter(tensor, tensor.shape, strides)

@@ -18,6 +18,7 @@
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 #define PYPTO_ALWAYS __attribute__((always_inline))
 #define PYPTO_FUNCTION inline PYPTO_ALWAYS
@@ -118,6 +119,14 @@ PYPTO_FUNCTION void for_lanes(Body body) {
     for (int k = First; k < kEnd; k += N) body(Count<N>{}, k);
   }
   if constexpr (kEnd < Size) for_lanes<Size, T, Unrolled, (N * sizeof(T) > 16 ? N / 2 : 1), kEnd>(body);
+}
+
+template <class T, class Body>
+PYPTO_FUNCTION void for_lanes(int64_t size, Body body) {
+  constexpr int kWhole = kVectorBytes / sizeof(T);
+  int64_t k = 0;
+  for (; k + kWhole <= size; k += kWhole) body(Count<kWhole>{}, k);
+  for (; k < size; ++k) body(Count<1>{}, k);
 }
 
 // Arithmetic. Integers wrap.

@@ -27,7 +27,8 @@ from ..legality import is_within, needed_by_forward
 from ..sizes import all_same, same
 from ..views import aten, operand, value
 from .capture import Capture
-from .expressions import Expr, NotCaptured, cone
+from .expressions import Expr, cone
+from .widths import NotCaptured
 
 _WIDE = (torch.float32, torch.float64)
 
@@ -45,7 +46,8 @@ class _Block(NamedTuple):
 
 class Linear:
     def __init__(self, graph: Graph, capture: Capture, splits: bool) -> None:
-        self._graph, self._capture, self._splits = graph, capture, splits
+        self._graph, self._capture = graph, capture
+        self._splits = splits and capture.made.widths.symbol is None
         self._early = needed_by_forward(graph)
         self._made: dict[Any, Node] = {}
 

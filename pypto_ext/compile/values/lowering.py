@@ -58,13 +58,15 @@ class _Kernel(ExternKernel):
 def _lower(text: str, inputs: list[Any], sizes: list[Any]) -> list[Any]:
     import sympy
 
+    sizes = [sympy.sympify(each) for each in sizes]
     program, laid_out = Program(text), []
     for number, (box, node) in enumerate(zip(inputs, V.graph.current_node.args[1], strict=True)):
         shape, own = (
             [*map(expression, each)] for each in (node.meta["val"].shape, node.meta["val"].stride())
         )
-        laid_out.append(realize_input(with_strides(box, program.strides(number, shape, own))))
-    sizes = [sympy.sympify(each) for each in sizes]
+        laid_out.append(
+            realize_input(with_strides(box, program.strides(number, shape, own, sizes)))
+        )
     outputs = [
         empty_box(shape, None, dtype=dtype, device=_CPU) for shape, dtype in program.outputs(sizes)
     ]

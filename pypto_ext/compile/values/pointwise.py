@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from .expressions import Expr, Expressions, NotCaptured
+from .expressions import Expr, Expressions
+from .widths import NotCaptured
 
 # Each takes the Expressions, then the operands, then the operator's keywords.
 Formula = Callable[..., Expr]

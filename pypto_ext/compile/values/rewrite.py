@@ -12,7 +12,7 @@ from ..._unstable import stable_topological_sort
 from .. import views, writes
 from ..builder import Builder
 from ..sizes import Size, expression
-from ..views import aten, operand, value
+from ..views import operand, value
 from .capture import Capture
 from .code import Code
 from .expressions import Expr
@@ -103,13 +103,13 @@ class Rewrite:
         anchors = [each.anchor if isinstance(each, Store) else each.node for each in loop.sinks]
         build = Builder(min(anchors))
         segments, listed = self._sorted(build, loop.sorted_by) if loop.sorted_by else (None, [])
-        code = Code(loop, self.schedule, self._bounds, listed)
+        code = Code(loop, self.schedule, self._capture.made, listed)
         program, signature = code.program(self._threads), code.signature
 
         def input_for(kind: str, *details: Any) -> Node | None:
             if kind == "old":
                 (write,) = details
-                return build.permute(operand(write.node), _order(write))
+                return build.permute(operand(write.node), write.order)
             if kind == "strided":
                 return details[0]
             return self._outputs[(kind, *details)] if kind == "kept" else segments
@@ -123,20 +123,11 @@ class Rewrite:
                 self._replacements[sink.node] = self._result(build, sink)
 
     def _result(self, build: Builder, sink: Sink) -> Node:
-        tensor, order = value(sink.node), _order(sink)
-        sizes = [self._size(build, size) for size in tensor.shape]
-        made = build(aten.view.default, self._outputs[sink], [sizes[dim] for dim in order])
-        made = build.permute(made, [*map(order.index, sorted(order))])
+        made = build.permute(self._outputs[sink], [*map(sink.order.index, sorted(sink.order))])
         if isinstance(sink, Write) and sink.in_place:
             indices = [*[None] * sink.selection.dim, self._outputs["selected", sink]]
             options = {"skip_out_of_bounds": True, "unique_indices": True}
             return build(
                 writes.WRITE, *writes.arguments(operand(sink.node), indices, made, **options)
             )
-        return build.laid_out_as(made, tensor)
-
-
-def _order(sink: Sink) -> list[int]:
-    """The node's dimensions as its loop lays them out."""
-    first = sink.selection.dims if isinstance(sink, Write) else (getattr(sink, "dim"),)  # noqa: B009
-    return [*first, *(dim for dim in range(value(sink.node).dim()) if dim not in first)]
+        return build.laid_out_as(made, value(sink.node))

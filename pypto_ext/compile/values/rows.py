@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from .expressions import Access, Expr, Expressions, NotCaptured
+from .expressions import Access, Expr, Expressions
+from .widths import NotCaptured
 
 _LANE_BITS = 24
 _LANE = (1 << _LANE_BITS) - 1
@@ -84,7 +85,7 @@ class Rows:
         self, access: Access, where: Sequence[Expr], shape: list[int], strides: list[int]
     ) -> Tensor:
         """A strided row, as lanes of one load that spans it."""
-        unit = math.gcd(*strides) or 1
+        unit = 1 if self.expressions.widths.symbol is not None else math.gcd(*strides) or 1
         span = 1 + sum(
             (size - 1) * stride // unit for size, stride in zip(shape, strides, strict=True)
         )
@@ -166,7 +167,7 @@ class Rows:
                 if value.lanes > 1:
                     parts.append(made.make("total", dtype, value, lanes=1))
                 else:
-                    parts.append(made.apply("mul", dtype, value, made.constant(len(run), dtype)))
+                    parts.append(made.apply("mul", dtype, value, made.count(len(run), dtype)))
             return functools.reduce(functools.partial(made.apply, "add", dtype), parts)
 
         if math.prod(kept) > _MOST_LINES // _FEWEST:

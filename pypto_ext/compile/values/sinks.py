@@ -20,7 +20,8 @@ from ..legality import READS, Rules, is_within, needed_by_forward
 from ..sizes import Size, expression, is_contiguous, usual
 from ..views import aten, operand, value
 from .capture import FLOATS, Capture, Selection
-from .expressions import NARROW, Access, Expr, NotCaptured, cone
+from .expressions import NARROW, Access, Expr, cone
+from .widths import NotCaptured
 
 if TYPE_CHECKING:
     from .schedule import Loop
@@ -64,6 +65,16 @@ class Sink:
         return []
 
     @property
+    def order(self) -> list[int]:
+        """The node's dimensions, as its loop lays them out."""
+        first = self.first_dims
+        return [*first, *(dim for dim in range(value(self.node).dim()) if dim not in first)]
+
+    @property
+    def first_dims(self) -> tuple[int, ...]:
+        return ()
+
+    @property
     def width(self) -> int:
         return sum(piece.lanes for piece in self.pieces)
 
@@ -93,6 +104,10 @@ class Write(Sink):
         return [self.index] * self.is_sorted + [operand(self.node)] * (self.filling is None)
 
     @property
+    def first_dims(self) -> tuple[int, ...]:
+        return self.selection.dims
+
+    @property
     def key(self) -> tuple[Expr, Any]:
         return self.selection.entries[0], expression(self.domain)
 
@@ -106,9 +121,12 @@ class Store(Sink):
     """Its result is contiguous, with the positions first."""
 
     dim: int
-    row_shape: list[int]
     # A node of the pass that needs it.
     anchor: Node
+
+    @property
+    def first_dims(self) -> tuple[int, ...]:
+        return (self.dim,)
 
 
 @dataclasses.dataclass(eq=False)
@@ -148,8 +166,8 @@ def _as_write(capture: Capture, rules: Rules, node: Node) -> Write:
     if not 0 < usual(rows) < 2**31 and not (filling and usual(rows) == 0 != expression(rows)):
         raise NotCaptured("its table is empty, or has 2^31 rows")
     include_self, row_bytes = given.get("include_self", True), codes.numel() * tensor.itemsize
-    counts = reduce == "mean" or not include_self or in_place
-    if len(found.dims) > 1 and (counts or row_bytes > _SERIAL_BYTES):
+    needs_segments = reduce == "mean" or not include_self or in_place or bool(wide)
+    if len(found.dims) > 1 and (needs_segments or row_bytes > _SERIAL_BYTES):
         raise NotCaptured("it has several indices, and needs a sort")
     return Write(
         node,
@@ -162,7 +180,7 @@ def _as_write(capture: Capture, rules: Rules, node: Node) -> Write:
         filling=filling,
         in_place=in_place,
         index=given["indices"][found.dim],
-        is_sorted=len(found.dims) == 1 and (counts or row_bytes >= _SORTED_BYTES),
+        is_sorted=len(found.dims) == 1 and (needs_segments or row_bytes >= _SORTED_BYTES),
     )
 
 
@@ -260,8 +278,7 @@ def find_sinks(
             )
             reader = node if is_early or node not in early else readers[node][-1]
             pieces = _pieces(capture, node, row.codes, row.dim)
-            shape = list(row.codes.movedim(row.dim, 0).shape)
-            sink = Store(node, row.domain, pieces, dim=row.dim, row_shape=shape, anchor=reader)
+            sink = Store(node, row.domain, pieces, dim=row.dim, anchor=reader)
         if sink:
             sink.phase = (reader not in early, updates)
             sinks.append(sink)

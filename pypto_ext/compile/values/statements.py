@@ -34,6 +34,9 @@ class Memory(Protocol):
 
     def given(self, value: Expr) -> str | None: ...
 
+    def number(self, elements: int) -> str:
+        """See widths.py."""
+
     def address(self, load: Expr, where: list[str]) -> tuple[str, int, int]:
         """A row, and the offset and step of the lanes in it."""
 
@@ -61,12 +64,14 @@ def literal(value: Expr) -> str:
     return f"{kind}({'NAN' if math.isnan(number) else 'INFINITY' if number > 0 else '-INFINITY'})"
 
 
-def over_lanes(lanes: int, widest: str, body: list[str], may_unroll: bool = True) -> list[str]:
-    if lanes == 1:
+def over_lanes(lanes: str, widest: str, body: list[str]) -> list[str]:
+    if lanes == "1":
         return ["{", "[[maybe_unused]] constexpr Count<1> n;", "constexpr int k = 0;", *body, "}"]
-    unrolled = str(may_unroll and lanes <= 128 and lanes * len(body) <= _MOST_UNROLLED).lower()
-    head = f"for_lanes<{lanes}, {widest}, {unrolled}>([&](auto n, int k) PYPTO_ALWAYS {{"
-    return [head, *body, "});"]
+    head = f"for_lanes<{widest}>({lanes}, "
+    if lanes.isdigit():
+        unrolled = int(lanes) <= 128 and int(lanes) * len(body) <= _MOST_UNROLLED
+        head = f"for_lanes<{lanes}, {widest}, {str(unrolled).lower()}>("
+    return [f"{head}[&](auto n, int64_t k) PYPTO_ALWAYS {{", *body, "});"]
 
 
 def _call(value: Expr, args: list[str]) -> str:
@@ -93,11 +98,11 @@ class Statements:
     def _is_given(self, value: Expr) -> bool:
         return self._memory.given(value) is not None
 
-    def _place(self, load: Expr) -> tuple[str, int, int]:
+    def _place(self, load: Expr) -> tuple[str, str, int]:
         row, offset, step = self._memory.address(load, [*map(self.scalar, load.args)])
         if row not in self._rows:
             self._rows[row] = self._named(row)
-        return self._rows[row], offset, step
+        return self._rows[row], self._memory.number(offset), step
 
     def scalar(self, value: Expr) -> str:
         if value in self._names:
@@ -190,7 +195,7 @@ class Statements:
         for task in tasks:
             into(*task)
         for (lanes, widest), (body, _) in loops.items():
-            self.lines += over_lanes(lanes, widest, body)
+            self.lines += over_lanes(self._memory.number(lanes), widest, body)
         self._names.update(held)
         for part in parts:
             text = (
