@@ -30,6 +30,8 @@ _STEPS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "greater", "amin":
 _IDENTITIES = {"prod": "1", "amax": "-INFINITY", "amin": "INFINITY"}
 # The processor follows a longer row by itself.
 _MOST_REQUESTED = 512
+# The totals of a longer row are in memory whatever is unrolled.
+_IN_REGISTERS = 128
 
 
 class Code:
@@ -275,6 +277,7 @@ class Code:
 
     def _around_segment(self, write: Write) -> tuple[list[str], list[str]]:
         kind, before, after = TYPES[computed_in(value(write.node).dtype)], [], []
+        is_short = write.width <= _IN_REGISTERS
         for number, piece in enumerate(write.pieces):
             totals, old = self._totals(write, number), self._old(write, piece)
             identity = f"splat(n, {kind}({_IDENTITIES.get(write.reduce or '', '-0.0')}))"
@@ -290,10 +293,10 @@ class Code:
                 self._scratch.append(f"std::vector<{kind}> {totals}_room({lanes});")
                 before.append(f"{kind}* __restrict const {totals} = {totals}_room.data();")
             before += over_lanes(
-                self.number(piece.lanes), kind, [f"store<1>({totals} + k, {first});"]
+                self.number(piece.lanes), kind, [f"store<1>({totals} + k, {first});"], is_short
             )
             after += over_lanes(
-                self.number(piece.lanes), kind, [f"store<{piece.step}>({target}, {last});"]
+                self.number(piece.lanes), kind, [f"store<{piece.step}>({target}, {last});"], is_short
             )
         if write.in_place:
             rows = [value(write.node).shape[write.selection.dim]]

@@ -90,7 +90,7 @@ PYPTO_FUNCTION auto made(Make make) {
 
 template <int N, class T>
 PYPTO_FUNCTION Lanes<T, N> splat(Count<N>, T x) {
-  return made<N>([=](int) PYPTO_ALWAYS { return x; });
+  return x - Lanes<T, N>{};
 }
 template <class V>
 PYPTO_FUNCTION V all(double x) {

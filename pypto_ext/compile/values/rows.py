@@ -31,11 +31,12 @@ Line = tuple[Sequence[int], list[Expr]]
 
 
 def lane_axis(shape: Sequence[int]) -> int:
-    """The last axis that has several elements if it fills vectors, and otherwise the longest."""
+    """The last axis if it fills vectors, or else the longest that does, or else the longest."""
     axes = [axis for axis, size in enumerate(shape) if size > 1] or [0]
-    if shape[axes[-1]] % _FEWEST == 0 or shape[axes[-1]] >= 4 * _FEWEST:
+    if shape[axes[-1]] % _FEWEST == 0 or shape[axes[-1]] > _MOST_LINES // _FEWEST:
         return axes[-1]
-    return max(reversed(axes), key=shape.__getitem__)
+    filling = [axis for axis in axes if shape[axis] % _FEWEST == 0 and shape[axis] > _FEWEST]
+    return max(reversed(filling or axes), key=shape.__getitem__)
 
 
 def _even_length(members: Sequence[int], operands: list[list[int]]) -> int:

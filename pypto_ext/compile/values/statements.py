@@ -27,6 +27,8 @@ TYPES = {
 }
 # Unrolling keeps a short row's totals in registers. This many statements still compile quickly.
 _MOST_UNROLLED = 1600
+# Each call that has to be inlined adds to the time of compiling.
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
 class Memory(Protocol):
@@ -64,17 +66,19 @@ def literal(value: Expr) -> str:
     return f"{kind}({'NAN' if math.isnan(number) else 'INFINITY' if number > 0 else '-INFINITY'})"
 
 
-def over_lanes(lanes: str, widest: str, body: list[str]) -> list[str]:
+def over_lanes(lanes: str, widest: str, body: list[str], unrolls: bool = True) -> list[str]:
     if lanes == "1":
         return ["{", "[[maybe_unused]] constexpr Count<1> n;", "constexpr int k = 0;", *body, "}"]
     head = f"for_lanes<{widest}>({lanes}, "
     if lanes.isdigit():
-        unrolled = int(lanes) <= 128 and int(lanes) * len(body) <= _MOST_UNROLLED
+        unrolled = unrolls and int(lanes) <= 128 and int(lanes) * len(body) <= _MOST_UNROLLED
         head = f"for_lanes<{lanes}, {widest}, {str(unrolled).lower()}>("
     return [f"{head}[&](auto n, int64_t k) PYPTO_ALWAYS {{", *body, "});"]
 
 
 def _call(value: Expr, args: list[str]) -> str:
+    if value.op in _SIGNS and value.dtype.is_floating_point:
+        return f" {_SIGNS[value.op]} ".join(args)
     kind = {"cast": type_of(value), "round": TYPES.get(value.data)}.get(value.op)
     return f"pypto_lanes::{value.op}{f'<{kind}>' if kind else ''}({', '.join(args)})"
 
@@ -104,6 +108,11 @@ class Statements:
             self._rows[row] = self._named(row)
         return self._rows[row], self._memory.number(offset), step
 
+    def _element(self, load: Expr) -> str:
+        row, offset, _ = self._place(load)
+        is_plain = load.data.tensor.meta["val"].dtype in (torch.float32, torch.float64)
+        return f"{row}[{offset}]" if is_plain else f"load<1>(Count<1>(), {row} + {offset})"
+
     def scalar(self, value: Expr) -> str:
         if value in self._names:
             return self._names[value]
@@ -112,8 +121,7 @@ class Statements:
         if given := self._memory.given(value):
             name = self._named(given)
         elif value.op == "load":
-            row, offset, _ = self._place(value)
-            name = self._named(f"load<1>(Count<1>(), {row} + {offset})")
+            name = self._named(self._element(value))
         elif value.op == "entry":
             index, name = self.scalar(value.args[0]), self._new_name()
             self.lines += self._memory.check(value, index, name)
@@ -125,7 +133,10 @@ class Statements:
     def _vector(self, value: Expr, body: list[str], names: dict[Expr, str]) -> str:
         if value in names:
             return names[value]
-        if value.lanes == 1:
+        if value.lanes == 1 and value.op == "load" and not value.args:
+            # A coefficient is read where it is used, since there may be far more than registers.
+            text = f"splat(n, {self._element(value)})"
+        elif value.lanes == 1:
             text = f"splat(n, {self.scalar(value)})"
         elif value in self._names:
             text = f"load<1>(n, {self._names[value]} + k)"
