@@ -10,8 +10,8 @@ from pypto_ext.drop_in import OPERATORS
 _WORDS = torch.ops.pypto._set_cpu_target("").split()
 USUAL = dict(zip(_WORDS[::2], map(int, _WORDS[1::2]), strict=True))
 
-# test_prepared.py and the compiled programs reach these.
-ELSEWHERE = ("prepared", "multiplied_segments", "ties")
+# test_prepared.py reaches these.
+ELSEWHERE = ("prepared", "multiplied_segments")
 
 
 @contextlib.contextmanager

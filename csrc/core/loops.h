@@ -33,7 +33,6 @@ enum class Loop : uint8_t {
   // With factors, over contiguous rows.
   Weighted,         // a factor for all of a row, or for each span of it
   Multiplied,       // a factor for each element
-  Ties,             // Factor::Tie
   GeneralProducts,  // an element at a time, with any steps, and only into a stage
   Dots,
 
@@ -71,7 +70,6 @@ inline constexpr const char* kLoopNames[] = {"general",
                                              "dense_gather",
                                              "weighted",
                                              "multiplied",
-                                             "ties",
                                              "general_products",
                                              "dots",
                                              "segments",
@@ -109,8 +107,6 @@ struct Row {
   int64_t factor_step = 0;
   int64_t factor_span = 1;
   int64_t factor_phase = 0;
-  // For Factor::Tie: from an element of input to its key.
-  int64_t keys_distance = 0;
 };
 
 // The elements that Loop::Strided writes in one turn.
@@ -196,7 +192,7 @@ constexpr auto with_common_float(Number number, Visit visit) {
   });
 }
 
-// visit(T{}), for Loop::Ties and Loop::Dots.
+// visit(T{}), for Loop::Dots and the loops over segments.
 template <class Visit>
 constexpr auto with_plain_float(Number number, Visit visit) -> decltype(visit(float{})) {
   if (number != Number::Float && number != Number::Double) return {};

@@ -24,9 +24,6 @@ enum class Source : uint8_t {
 enum class Factor : uint8_t {
   None,
   Given,  // a tensor that broadcasts to the selection
-  // 1 where the key of the place equals that of the gathered value, and 0 elsewhere. Only for sums
-  // of contiguous rows of plain floats, such as the gradient of an extreme needs.
-  Tie,
 };
 
 struct Update {

@@ -66,7 +66,7 @@ class Elements {
 
 // Returns false, having changed nothing, if an index is bad.
 inline bool loop_over_positions(const Call& call, Elements& input, Elements& values,
-                                const Elements& factors, const Elements& keys) {
+                                const Elements& factors) {
   const Update& update = call.update;
   const auto wrapped = [&](int64_t row) {
     return row < 0 && update.outside == Outside::Wrap ? row + call.rows : row;
@@ -103,10 +103,7 @@ inline bool loop_over_positions(const Call& call, Elements& input, Elements& val
       }
       uint64_t value = values.get(from);
       if (update.factor != Factor::None) {
-        const uint64_t factor =
-            update.factor == Factor::Given
-                ? factors.get((row * call.width + column) / call.factor_span)
-                : reference::rounded(call.number, keys.get(at) == factors.get(from));
+        const uint64_t factor = factors.get((row * call.width + column) / call.factor_span);
         value = reference::combined(Combine::Product, call.number, value, factor);
       }
       value = converted(working, call.number, value, update.alpha);
@@ -128,7 +125,7 @@ inline bool loop_over_positions(const Call& call, Elements& input, Elements& val
 // Lowers the call as the torch layer would, and hands it to `use`.
 template <class Use>
 auto with_cpu_call(const Call& call, Elements& input, Elements& values, const Machine& machine,
-                   const char* factors, const char* keys, Use use) {
+                   const char* factors, Use use) {
   const int64_t positions = std::ssize(call.index);
   const bool fills = call.update.source == Source::Fill;
   const int64_t columns = call.one_per_row ? 1 : call.width;
@@ -178,15 +175,14 @@ auto with_cpu_call(const Call& call, Elements& input, Elements& values, const Ma
                           .gather_data = call.values_index.data(),
                           .gather_shape = {{&positions, 1}, {&one, 1}},
                           .factors = factors,
-                          .factors_shape = {shape, factor_strides},
-                          .keys = keys};
+                          .factors_shape = {shape, factor_strides}};
   CpuCall lowered(problem, operands, machine);
   return use(lowered);
 }
 
 inline bool run_in_core(const Call& call, Elements& input, Elements& values, const Machine& machine,
-                        const char* factors = nullptr, const char* keys = nullptr) {
-  return with_cpu_call(call, input, values, machine, factors, keys,
+                        const char* factors = nullptr) {
+  return with_cpu_call(call, input, values, machine, factors,
                        [](CpuCall& lowered) { return lowered.run(); });
 }
 
@@ -196,15 +192,8 @@ inline void check(const Call& call, const Machine& machine) {
   Elements expected = input, read = values;
   const int64_t outer = call.update.factor == Factor::None ? 0 : call.outer;
   Elements factors(call.number, outer * std::ssize(call.index) * call.width);
-  Elements keys(call.number, outer * call.rows * call.width * call.gap);
-  if (call.update.factor == Factor::Tie) {
-    for (Elements* each : {&factors, &keys}) {
-      for (int64_t i = 0; i < each->size(); ++i)
-        each->set(i, reference::rounded(call.number, below(2)));
-    }
-  }
-  const bool inside = loop_over_positions(call, expected, read, factors, keys);
-  EXPECT(run_in_core(call, input, values, machine, factors.data(), keys.data()) == inside);
+  const bool inside = loop_over_positions(call, expected, read, factors);
+  EXPECT(run_in_core(call, input, values, machine, factors.data()) == inside);
   EXPECT(input == expected);
   EXPECT(values == read || (call.update.reads && !inside));
 }

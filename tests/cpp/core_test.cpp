@@ -70,11 +70,7 @@ void derive(Call& call) {
     for (int64_t i = 0; i < positions; ++i) call.values_index.push_back(below(positions));
     if (below(5) == 0) call.values_index[below(positions)] = one_of<int64_t>({-1, positions});
   }
-  const bool contiguous = call.gap == 1 && call.outer == 1 && !call.one_per_row;
-  if (update.gather && update.combine == Combine::Sum && contiguous && !call.precise &&
-      with_plain_float(call.number, kExists) && below(2)) {
-    update.factor = Factor::Tie;
-  } else if (!update.gather || below(3) > 0) {
+  if (!update.gather || below(3) > 0) {
     update.factor = Factor::Given;
     call.factor_span = std::gcd(call.width, one_of<int64_t>({1, 4, 11, 32, call.width}));
   }
@@ -119,10 +115,9 @@ void check_last_writers(const Machine& machine) {
     if (std::find(at + 1, expected.end(), *at) != expected.end()) *at = kNowhere;
   }
   Elements unread(call.number, 1);
-  const auto left_out =
-      with_cpu_call(call, unread, unread, machine, nullptr, nullptr, [&](auto& c) {
-        return c.list({.entries = entries.data(), .type = Number::Int64, .last_only = true});
-      });
+  const auto left_out = with_cpu_call(call, unread, unread, machine, nullptr, [&](auto& c) {
+    return c.list({.entries = entries.data(), .type = Number::Int64, .last_only = true});
+  });
   EXPECT(entries == expected && left_out == std::ranges::count(expected, kNowhere));
 }
 

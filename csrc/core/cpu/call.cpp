@@ -44,7 +44,7 @@ void CpuCall::lay_out_positions() {
       };
       if (k == count + kValues) return step(operands_.values_shape, update.gather.has_value());
       if (k == count + kElements) return 0;
-      if (k == count + kFactors) return step(operands_.factors_shape, update.factor == Factor::Tie);
+      if (k == count + kFactors) return step(operands_.factors_shape, false);
       if (k == count + kGather) {
         return operands_.gather_shape.broadcast_stride(rank, i) * size_of(operands_.gather_type);
       }
@@ -108,18 +108,13 @@ Derivation CpuCall::derivation() const {
   const Update& update = problem_.update;
   if (!update.derives()) return {};
   const size_t count = operands_.indices.size();
-  const auto address = [](const char* data) { return reinterpret_cast<intptr_t>(data); };
   Derivation how{};
   how.factors = operands_.factors;
   how.factors_steps = grid_.steps(count + kFactors).data();
-  how.keys_distance = address(operands_.keys) - address(operands_.input);
   if (!update.gather) return how;
-  const auto pitch = [&](const Strided& shape) {
-    return shape.broadcast_stride(std::ssize(problem_.shape), problem_.position_dim) *
-           problem_.value_bytes;
-  };
-  how.values_pitch = pitch(operands_.values_shape);
-  how.factors_pitch = pitch(operands_.factors_shape);
+  how.values_pitch =
+      operands_.values_shape.broadcast_stride(std::ssize(problem_.shape), problem_.position_dim) *
+      problem_.value_bytes;
   how.index = {.entries = {.data = static_cast<const char*>(operands_.gather_data),
                            .step = grid_.steps(count + kGather).back(),
                            .type = operands_.gather_type,

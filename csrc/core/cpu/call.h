@@ -36,11 +36,9 @@ struct Operands {
   const void* gather_data = nullptr;
   Strided gather_shape = {};
   Number gather_type = Number::Int64;
-  // For one with factors. Neither they nor values may have signs to flip. With Factor::Tie these
-  // are the keys of values, and `keys` those of input, laid out as that is.
+  // For one with factors. Neither they nor values may have signs to flip.
   const char* factors = nullptr;
   Strided factors_shape = {};
-  const char* keys = nullptr;
   // For a problem that is prepared.
   const Segments* segments = nullptr;
 };

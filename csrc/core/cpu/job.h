@@ -19,13 +19,10 @@ struct IndexOperand {
 struct Derivation {
   // values_index. Its stride is 0, so that locating by it only checks it.
   IndexOperand index;
-  // Between the rows that it selects, of values and of their keys.
+  // Between the rows that it selects.
   int64_t values_pitch;
-  int64_t factors_pitch;
-  // For Factor::Tie, the keys of values.
   const char* factors;
   const int64_t* factors_steps;
-  int64_t keys_distance;
 };
 
 // Some positions in a row, and the least range that holds their places.

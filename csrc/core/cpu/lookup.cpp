@@ -34,7 +34,6 @@ RowsKernel rows_kernel(const Job& job, const Problem& problem, const Row& row, S
 FactorKernel factor_kernel(const Job& job, const Row& row) {
   const Update& update = job.problem.update;
   const std::optional<Loop> loop = factor_loop(job.problem, update.combine, row);
-  if (update.factor == Factor::Tie && !loop) throw Refusal("the rows of ties must be contiguous");
   return loop ? with_factors(job, *loop, update.combine) : nullptr;
 }
 

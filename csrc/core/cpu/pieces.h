@@ -26,8 +26,7 @@ inline Row whole_row(const Job& job) {
           .negate_values = job.negation.values,
           .alpha = job.problem.update.alpha,
           .factor_step = row.factor_stride * job.problem.element_bytes(),
-          .factor_span = job.layout().factor_span,
-          .keys_distance = job.derivation.keys_distance};
+          .factor_span = job.layout().factor_span};
 }
 
 // Calls visit(const Piece&) for pieces that are no longer than a tile's columns.

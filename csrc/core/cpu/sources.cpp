@@ -85,8 +85,6 @@ Sources::Sources(const Job& job, const Block& block, const int32_t* rows)
 void Sources::take_rows() {
   const Derivation& how = job_.derivation;
   values_ = {.base = job_.values, .numbers = for_values_, .scale = how.values_pitch};
-  if (job_.problem.update.factor != Factor::Tie) return;
-  factors_ = {.base = how.factors, .numbers = for_values_, .scale = how.factors_pitch};
 }
 
 void Sources::walk_grid(const Block& block) {
@@ -103,7 +101,6 @@ void Sources::walk_grid(const Block& block) {
     }
     for_values_[i] = offset(job_.values_steps, i) + row * how.values_pitch;
     for_factors_[i] = offset(how.factors_steps, i);
-    if (update.factor == Factor::Tie) for_factors_[i] += row * how.factors_pitch;
   }
   values_ = {.base = job_.values, .numbers = for_values_, .scale = 1};
   factors_ = {.base = how.factors, .numbers = for_factors_, .scale = 1};

@@ -50,20 +50,6 @@ struct Each {
   }
 };
 
-// 1 where two rows are equal, and 0 elsewhere.
-template <class T>
-struct Ties {
-  const char* one;
-  const char* other;
-  template <int Bytes>
-  PYPTO_INLINE void multiply(char* product, const char* from, int64_t at) const {
-    using Vector = typename Lanes<T, Bytes>::Vector;
-    const Vector zeros = {};
-    const Vector factors = load<Vector>(one + at) == load<Vector>(other + at) ? zeros + 1 : zeros;
-    store(product, load<Vector>(from) * factors);
-  }
-};
-
 //   out[at .. end] <- round(in[at .. end] * factors), calling request(offset) for each line
 template <class Op, class Factors, class Request>
 PYPTO_INLINE void combine_products(char* out, const char* in, const Factors factors, int64_t at,
@@ -161,23 +147,8 @@ void multiplied_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, 
   with_later_rows(count, row, bytes, write, to, from, by);
 }
 
-template <class T>
-void tied_rows(Rows<char> to, Rows<const char> from, Rows<const char> by, int64_t count,
-               const Row& row) {
-  const int64_t bytes = row.length * sizeof(T);
-  const Rows<const char> keys{
-      .base = beyond(to.base, row.keys_distance), .numbers = to.numbers, .scale = to.scale};
-  const auto write = [&](int64_t i, auto request) __attribute__((always_inline)) {
-    combine_products<Reduce<Sum, T>>(to[i], from[i], Ties<T>{keys[i], by[i]}, 0, bytes, request);
-  };
-  with_later_rows(count, row, bytes, write, to, from, by, keys);
-}
-
 FactorKernel select_factors(Loop loop, Combine combine, Number number) {
   if (loop == Loop::GeneralProducts) return general_products(number);
-  if (loop == Loop::Ties) {
-    return with_plain_float(number, []<class T>(T) -> FactorKernel { return tied_rows<T>; });
-  }
   return with_factor_type(combine, number, [&]<class R, class T>(R, T) -> FactorKernel {
     return loop == Loop::Weighted ? weighted_rows<OpFor<R, T>> : multiplied_rows<OpFor<R, T>>;
   });

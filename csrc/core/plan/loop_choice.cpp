@@ -50,7 +50,6 @@ Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thres
 
 std::optional<Loop> factor_loop(const Problem& problem, Combine combine, const Row& row) {
   if (!is_plain(problem, row)) return std::nullopt;
-  if (problem.update.factor == Factor::Tie) return Loop::Ties;
   if (!with_factor_type(combine, problem.number, kExists)) return std::nullopt;
   const bool each = row.factor_span == 1 && row.factor_step == problem.element_bytes();
   return each ? Loop::Multiplied : Loop::Weighted;
@@ -61,7 +60,7 @@ std::optional<Loop> segment_loop(const Problem& problem, const Layout& layout) {
   const Axis& row = layout.row;
   const bool is_contiguous = row.size == 1 || (row.input_stride == 1 && row.values_stride == 1);
   if (!is_contiguous || problem.negated || problem.precise || update.alpha != 1 ||
-      update.factor == Factor::Tie || (update.derives() && !problem.in_line)) {
+      (update.derives() && !problem.in_line)) {
     return std::nullopt;
   }
   Loop loop = Loop::Segments;

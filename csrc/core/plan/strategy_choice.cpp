@@ -74,8 +74,7 @@ struct Suitability {
   }
 
   bool has_plain_table() const {
-    return problem.dense && !problem.negated && problem.element_bytes() <= 8 &&
-           problem.update.factor != Factor::Tie;
+    return problem.dense && !problem.negated && problem.element_bytes() <= 8;
   }
 
   // Finding the slots of narrow rows costs more than all the passes over a much larger table.

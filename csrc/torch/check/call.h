@@ -18,8 +18,7 @@ struct Selection : Arrangement {
         shape(other.shape.begin(), other.shape.end()),
         update(other.update),
         values_index(other.values_index),
-        factors(other.factors),
-        keys(other.keys) {}
+        factors(other.factors) {}
 
   // The shape that values broadcasts to.
   c10::SmallVector<Int, 6> shape;
@@ -28,7 +27,6 @@ struct Selection : Arrangement {
   // Defined where the update has them. See core::Operands.
   Tensor values_index;
   Tensor factors;
-  Tensor keys;
 
   bool fills() const { return update.source == core::Source::Fill; }
   c10::ArrayRef<Int> position_shape() const {

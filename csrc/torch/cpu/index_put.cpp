@@ -118,7 +118,6 @@ bool run_prepared(const Tensor& input, const Tensor& values, const Options& opti
   operands.real = description.real;
   operands.imaginary = description.imaginary;
   if (selection.factors.defined()) operands.factors = memory_of(selection.factors, false);
-  if (selection.keys.defined()) operands.keys = memory_of(selection.keys, false);
   std::optional<core::SegmentLists> lists;
   if (description.prepared)
     lists = description.prepared->segments(selection.update.gather.has_value());

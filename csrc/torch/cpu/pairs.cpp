@@ -1,7 +1,5 @@
 #include "cpu/pairs.h"
 
-#include <ATen/ops/ones.h>
-
 #include "check/bounds.h"
 #include "core/cpu/dots.h"
 #include "cpu/index_put.h"
@@ -79,25 +77,6 @@ Tensor row_dots(const Gathered& one, const Gathered& other, int64_t dim) {
                         .length = length};
   if (!core::run_dots(call, machine())) raise_for_pair(one, other);
   return result;
-}
-
-void add_ties_(const Tensor& sums, const Gathered& keys, const Tensor& values,
-               const Gathered& value_keys) {
-  check_pair(keys, value_keys);
-  const c10::IntArrayRef shape = value_keys.table.sizes();
-  const Tensor source =
-      values.defined() ? as_rows(values) : at::ones(shape.slice(1), sums.options()).expand(shape);
-  TORCH_CHECK(sums.is_contiguous() && sums.sizes() == keys.table.sizes() && source.is_cpu() &&
-                  source.sizes() == shape && source.dtype() == sums.dtype() &&
-                  sums.dtype() == keys.table.dtype(),
-              "expected sums and values like their keys");
-  Selection<int64_t> selection = selection_of(keys);
-  selection.update.gather = value_keys.outside;
-  selection.update.factor = core::Factor::Tie;
-  selection.values_index = value_keys.index;
-  selection.factors = as_rows(value_keys.table);
-  selection.keys = as_rows(keys.table);
-  if (!run_prepared(sums, source, {}, selection)) raise_for_pair(keys, value_keys);
 }
 
 }  // namespace pypto::cpu

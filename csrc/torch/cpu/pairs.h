@@ -17,11 +17,4 @@ struct Gathered {
 // from `dim` on. The result has the dimensions before that.
 Tensor row_dots(const Gathered& one, const Gathered& other, int64_t dim);
 
-//   sums[keys.index] += (keys == value_keys) * values[value_keys.index]
-//
-// `sums` is contiguous and has the shape of its keys, as `values` has. If that is undefined, the
-// ties are counted.
-void add_ties_(const Tensor& sums, const Gathered& keys, const Tensor& values,
-               const Gathered& value_keys);
-
 }  // namespace pypto::cpu
