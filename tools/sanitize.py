@@ -7,6 +7,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -24,7 +25,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=16000, help="generated calls")
     parser.add_argument("--seed", type=int, default=1000, help="the first seed")
-    parser.add_argument("--no-tests", action="store_true", help="run only the generated calls")
+    parser.add_argument("--programs", type=int, default=4, help="generated programs, compiled")
+    parser.add_argument("--no-tests", action="store_true", help="run only what is generated")
     arguments = parser.parse_args()
 
     env = {**os.environ, "PYPTO_EXT_CXXFLAGS": FLAGS}
@@ -36,9 +38,10 @@ def main() -> None:
     # Threads that spin while they wait would take the other processes' cores.
     env["OMP_WAIT_POLICY"] = "passive"
 
-    def together(*commands: list[str]) -> None:
+    def together(*commands: list[str], **more: str) -> None:
         running = [
-            subprocess.Popen([sys.executable, *each], cwd=ROOT, env=env) for each in commands
+            subprocess.Popen([sys.executable, *each], cwd=ROOT, env={**env, **more})
+            for each in commands
         ]
         if {process.wait() for process in running} != {0}:
             sys.exit(1)
@@ -48,6 +51,20 @@ def main() -> None:
     share = -(-arguments.calls // parts)
     seeds = [arguments.seed + part * share for part in range(parts)]
     together(*(["-m", "tests.generators.calls", str(seed), str(share)] for seed in seeds))
+    with tempfile.TemporaryDirectory() as folder:
+        # Inductor takes a compiler with no arguments.
+        compiler = Path(folder, "sanitizing-g++")
+        compiler.write_text(f'#!/bin/sh\nexec {env["CXX"]} "$@" {FLAGS.removeprefix("-Werror")}\n')
+        compiler.chmod(0o755)
+        seeds = [arguments.seed, arguments.seed + arguments.programs // 2]
+        together(
+            *(
+                ["-m", "tests.generators.values", str(s), str(arguments.programs // 2)]
+                for s in seeds
+            ),
+            CXX=str(compiler),
+            TORCHINDUCTOR_CACHE_DIR=folder,
+        )
     if not arguments.no_tests:
         selection = ["-m", "not (slow or long or sim or npu)", "-k", "not generated_and_hostile"]
         selection += ["--ignore-glob", "*/test_compile*.py"]

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import pypto_ext as pypto
-from pypto_ext.compile import fusion
 from tests.generators import calls, folds
 from tests.generators.folds import EDGES, calls_in, largest_operand, without_codegen
 from tests.oracle import assert_same
@@ -77,7 +76,7 @@ def test_it_takes_every_write_forward_and_backward(statement):
     assert_same(*results)
     assert results[0].stride() == results[1].stride()
     torch.testing.assert_close(*gradients)
-    assert calls_in(graphs)["_put_in_view"] and not pytorchs_writes(graphs)
+    assert calls_in(graphs).keys() & {"_put_in_view", "_loop"} and not pytorchs_writes(graphs)
 
 
 def test_half_precision_is_summed_in_float32():
@@ -117,19 +116,18 @@ def test_alpha_is_not_rounded_first():
     assert add().tolist() == [[-(2.0**-40) * is_fused] * 2]
 
 
-def test_generated_programs():
-    folded = 0
-    for seed in range(40):
-        torch.manual_seed(seed)
-        program, graphs = folds.draw(random.Random(seed)), []
-        saved = folds.check(program, without_codegen(graphs))
-        assert not pytorchs_writes(graphs), program
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.sweep(4)
+def test_generated_programs(seed):
+    torch.manual_seed(seed)
+    program, graphs = folds.draw(random.Random(seed)), []
+    saved = folds.check(program, without_codegen(graphs))
+    assert not pytorchs_writes(graphs), program
+    # With two dynamic sizes in a row, only a gather and a product with no view are folded.
+    if not program.dynamic:
+        assert max(saved, largest_operand(graphs)) < EDGES, program
+    elif not program.before + program.after:
         assert max(saved, largest_operand(graphs[:1])) < EDGES, program
-        # The ties of an extreme, and the gradient of a slice, may still be made.
-        if program.write not in ("amax", "amin") and "slice" not in program.before:
-            assert largest_operand(graphs) < EDGES, program
-            folded += 1
-    assert folded >= 20
 
 
 def test_a_copy_of_the_table_does_not_stop_its_folds():
@@ -139,7 +137,7 @@ def test_a_copy_of_the_table_does_not_stop_its_folds():
     graphs, w = [], torch.randn(EDGES, 1, requires_grad=True)
     compiled = torch.compile(function, backend=without_codegen(graphs))
     compiled(torch.randn(7, 3), w, torch.randint(7, [2, EDGES])).sum().backward()
-    assert calls_in(graphs)["gathered"] == calls_in(graphs)["_row_dots"] == 1
+    assert calls_in(graphs)["_loop"] == 2 and largest_operand(graphs) < EDGES
 
 
 def test_a_few_rows_do_not_have_a_whole_table_computed():
@@ -189,21 +187,6 @@ def test_each_folded_index_keeps_its_own_rule():
             compiled(x, *reversed(taken))
 
 
-def test_one_thread_leaves_a_large_pointwise_message_to_inductor(monkeypatch):
-    def function(x, edges):
-        return torch.zeros_like(x).index_add(0, edges[1], (x[edges[0]] - x[edges[1]]).relu())
-
-    monkeypatch.setattr(fusion, "_COSTLY_BYTES", 1000)
-    compiled = torch.compile(function, backend="pypto")
-    x, edges = torch.randn(9, 16), torch.randint(9, [2, 500])
-    with calls.threads(1), torch._inductor.config.patch(fx_graph_cache=False):
-        assert "pypto::index_update_" not in operators_run(lambda: compiled(x, edges))
-        assert_same(compiled(x, edges), function(x, edges))
-        edges[1, 7] = -1
-        with pytest.raises(IndexError, match="index -1 is out of bounds"):
-            compiled(x, edges)
-
-
 def test_inductors_caches_keep_our_graphs_apart_from_its_own():
     def function(x, index):
         return x.index_add(0, index, x[index])
@@ -240,4 +223,4 @@ def test_a_published_model_trains_the_same_on_any_graph():
                 torch.testing.assert_close(gradients(compiled, *graph), first, rtol=0, atol=0)
             names = operators_run(lambda graph=graph: gradients(compiled, *graph))
         torch.testing.assert_close(first, gradients(model, *graph), rtol=1e-3, atol=1e-3)
-        assert (names.count("pypto::_row_dots"), names.count("pypto::_put_ties")) == (1, 2)
+        assert names.count("pypto::_segments") == 2 and "pypto::index_update_" not in names

@@ -6,7 +6,6 @@ from torch import ones, zeros
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import pypto_ext as pypto
-from pypto_ext.compile import fusion
 from tests.generators import calls
 from tests.generators.folds import without_codegen
 from tests.support import allocated
@@ -188,8 +187,8 @@ def test_matches_are_summed_in_the_dtype_that_was_asked_for(dtype, wide, first, 
 
 
 def test_a_long_dot_product_keeps_its_digits():
-    dots = compiled(lambda a, b, s, d: (a[s] * b[d]).sum(1))
-    result = dots(torch.full([2, 4_000_000], 0.1), ones(2, 4_000_000), S, D)
+    dots = compiled(lambda a, b, s, d: zeros(2).index_add(0, d, (a[s] * b[d]).sum(1)))
+    result = dots(marked(torch.full([2, 4_000_000], 0.1), 1), marked(ones(2, 4_000_000), 1), S, D)
     assert result.tolist() == pytest.approx([400_000] * 2, rel=1e-5)
 
 
@@ -255,11 +254,10 @@ def test_a_selection_may_become_smaller_than_its_table(bounds):
         torch.testing.assert_close(*gradients)
 
 
-def test_a_bad_index_of_a_large_message_damages_nothing(monkeypatch):
+def test_a_bad_index_of_a_message_damages_nothing():
     def function(out, x, s, d):
         out.index_add_(0, d, x[s] - x[d])
 
-    monkeypatch.setattr(fusion, "_COSTLY_BYTES", 0)
     out, x = zeros(2, 4), torch.arange(8.0).view(2, 4)
     with calls.threads(1), pytest.raises(RuntimeError, match="out of bounds"):
         compiled(function)(out, x, T([1, 5]), D)

@@ -12,7 +12,7 @@ HAZARDS = [
     *["large table", "small table", "NaN", "autocast", "16 bits", "size 0", "size 1", "gaps"],
     *["dynamic equals fixed", "bytes counted"],
 ]
-FOLDS = ["fold: gathered", "fold: scaled", "fold: _row_dots", "fold: _put_ties"]
+FOLDS = ["fold: gathered", "fold: scaled", "fold: _loop", "fold: _segments"]
 
 
 @pytest.mark.long

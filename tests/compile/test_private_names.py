@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pypto_ext as pypto
 from pypto_ext import _unstable as names
+from tests.generators.folds import without_codegen
 from tests.support import ROOT, allocated, message, python
 
 T, aten = torch.tensor, torch.ops.aten
@@ -63,6 +64,20 @@ def test_cpp_uses_them_in_one_header():
 
 def test_every_name_has_a_check():
     assert CHECKED == {*names.NAMES, *names.WRAPPED}
+
+
+@pytest.mark.slow
+@checks("ExternKernel", "MutationOutput", "NoneLayout", "empty_box")
+@checks("load_cpp_kernel", "stable_topological_sort")
+def test_a_loop_runs_in_inductor_and_by_itself():
+    def function(x, i):
+        # The loop comes after the tanh, and so must the reader of its first result.
+        first = x.new_zeros(3, 4).index_add(0, i, x[i] * 2).cumsum(0)
+        return first, x.new_zeros(3, 4).index_add(0, i, x.tanh()[i])
+
+    x, i = torch.randn(3, 4), T([2, 0, 2])
+    for backend in ("pypto", without_codegen([])):
+        torch.testing.assert_close(torch.compile(function, backend=backend)(x, i), function(x, i))
 
 
 @checks("GetAttrKey", "register_pytree_node")

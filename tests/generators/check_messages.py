@@ -6,15 +6,12 @@
 
 import argparse
 import collections
-import contextlib
 import random
 import sys
 import warnings
-from unittest import mock
 
 import torch
 
-from pypto_ext.compile import fusion
 from tests.generators import calls, messages
 from tests.generators.folds import calls_in, without_codegen
 from tests.support import allocated
@@ -153,14 +150,10 @@ def run_seed(seed, with_code, reached):
     """Raises unless the program is right, or stock Inductor fails on it in the same way."""
     program, graphs = valid_program(seed), []
     backend = "pypto" if with_code else without_codegen(graphs, serial=program.threads == 1)
-    # No message here is large, and only large ones are left to Inductor's loop.
-    costly = mock.patch.object(fusion, "_COSTLY_BYTES", 0)
-    with costly if seed % 5 == 0 else contextlib.nullcontext():
-        fault = fault_of(program, backend, reached)
-        if fault and not with_code and fault.args[0] == "allocation":
-            fault = fault_of(program, "pypto", reached)
-    folds = calls_in(graphs)
-    kinds = ["gathered", "scaled", "_row_dots", "_put_ties", "_strict_indices"]
+    fault = fault_of(program, backend, reached)
+    if fault and not with_code and fault.args[0] == "allocation":
+        fault = fault_of(program, "pypto", reached)
+    folds, kinds = calls_in(graphs), ["gathered", "scaled", "_loop", "_segments"]
     reached.update([*program.kinds, *(f"fold: {kind}" for kind in kinds if folds[kind])])
     if fault is None:
         return

@@ -156,7 +156,7 @@ def calls_in(graphs):
 
 def largest_operand(graphs):
     """In elements, of the floats that one of our kernels reads and that the graph has computed."""
-    kernels = ("_put_in_view", "index_put", "_put_ties", "_row_dots")
+    kernels = ("_put_in_view", "index_put", "_loop")
     sizes = [0]
     for node in (node for graph in graphs for node in graph.nodes):
         if getattr(node.target, "__name__", "").split(".")[0] in kernels:

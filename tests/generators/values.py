@@ -208,7 +208,9 @@ def check(program, inductor, reached):
             for k, (one, near, right) in enumerate(zip(ours, eager, exact, strict=True)):
                 assert (one.shape, one.dtype) == (near.shape, near.dtype)
                 epsilon = torch.finfo(program.dtype).eps * (right.double().norm().item() + 1)
-                slack = 4 * distance(near, right) + (4 if program.dtype.itemsize == 2 else 60) * epsilon
+                slack = (
+                    4 * distance(near, right) + (4 if program.dtype.itemsize == 2 else 60) * epsilon
+                )
                 error = distance(one, right)
                 assert error <= slack or not near.isfinite().all(), (call, k, error, slack)
     finally:

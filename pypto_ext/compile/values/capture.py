@@ -225,7 +225,7 @@ class Capture:
             return self._pointwise(node, dim + value(node).dim() - value(first).dim(), domain)
         if node.target in (aten.mm.default, aten.bmm.default):
             return self._multiply(node, dim, domain)
-        rule = self._RULES.get(node.target, Capture._reshape if node.target in _RESHAPES else None)
+        rule = self._RULES.get(node.target)
         if rule is None or first is not node.args[0]:
             raise NotCaptured("there is no rule for it")
         codes = self.along(first, dim, domain)
@@ -275,6 +275,7 @@ class Capture:
         return Row(sums.reshape(self._shape(value(node), dim, row.domain)), dim, row.domain)
 
     _RULES: Any = {  # noqa: RUF012
+        **dict.fromkeys(_RESHAPES, _reshape),
         aten.permute.default: _permute,
         aten.expand.default: _expand,
         aten.constant_pad_nd.default: _pad,

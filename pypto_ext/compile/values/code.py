@@ -296,7 +296,10 @@ class Code:
                 self.number(piece.lanes), kind, [f"store<1>({totals} + k, {first});"], is_short
             )
             after += over_lanes(
-                self.number(piece.lanes), kind, [f"store<{piece.step}>({target}, {last});"], is_short
+                self.number(piece.lanes),
+                kind,
+                [f"store<{piece.step}>({target}, {last});"],
+                is_short,
             )
         if write.in_place:
             rows = [value(write.node).shape[write.selection.dim]]

@@ -144,7 +144,7 @@ class Expressions:
 
     def load(self, access: Access, where: Iterable[Expr], lanes: int) -> Expr:
         dtype = computed_in(access.tensor.meta["val"].dtype)
-        access = access._replace(step=1) if lanes == 1 else access
+        access = Access(*access[:3], 1) if lanes == 1 else access
         self.widths.form(access.offset)
         if self.widths.form(access.step)[0]:
             raise NotCaptured("its lanes lie a dynamic distance apart")
@@ -165,9 +165,7 @@ class Expressions:
             return self._parts[key]
         if whole.op == "load":
             access = whole.data
-            access = access._replace(
-                offset=access.offset + first * access.step, step=step * access.step
-            )
+            access = Access(*access[:2], access.offset + first * access.step, step * access.step)
             found = self.load(access, whole.args, lanes)
         elif whole.op == "pack":
             found = self.pack([whole.args[first + k * step] for k in range(lanes)])

@@ -18,6 +18,7 @@
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #define PYPTO_ALWAYS __attribute__((always_inline))
@@ -118,7 +119,8 @@ PYPTO_FUNCTION void for_lanes(Body body) {
 #pragma GCC unroll 1
     for (int k = First; k < kEnd; k += N) body(Count<N>{}, k);
   }
-  if constexpr (kEnd < Size) for_lanes<Size, T, Unrolled, (N * sizeof(T) > 16 ? N / 2 : 1), kEnd>(body);
+  if constexpr (kEnd < Size)
+    for_lanes<Size, T, Unrolled, (N * sizeof(T) > 16 ? N / 2 : 1), kEnd>(body);
 }
 
 template <class T, class Body>
@@ -131,14 +133,14 @@ PYPTO_FUNCTION void for_lanes(int64_t size, Body body) {
 
 // Arithmetic. Integers wrap.
 
-#define PYPTO_OPERATOR(name, sign)                         \
-  template <class V>                                       \
-  PYPTO_FUNCTION V name(V a, V b) {                        \
-    if constexpr (std::is_integral_v<Element<V>>) {        \
-      return V(Words<V>(a) sign Words<V>(b));              \
-    } else {                                               \
-      return a sign b;                                     \
-    }                                                      \
+#define PYPTO_OPERATOR(name, sign)                  \
+  template <class V>                                \
+  PYPTO_FUNCTION V name(V a, V b) {                 \
+    if constexpr (std::is_integral_v<Element<V>>) { \
+      return V(Words<V>(a) sign Words<V>(b));       \
+    } else {                                        \
+      return a sign b;                              \
+    }                                               \
   }
 PYPTO_OPERATOR(add, +)
 PYPTO_OPERATOR(sub, -)
@@ -227,8 +229,8 @@ PYPTO_FUNCTION V fma(V a, V b, V c) {
   if constexpr (std::is_same_v<V, Lanes<double, 8>>) return _mm512_fmadd_pd(a, b, c);
 #endif
 #if defined(__FMA__) || defined(__aarch64__)
-  return made<kCount<V>>(
-      [=](int k) PYPTO_ALWAYS { return std::fma(lane(a, k), lane(b, k), lane(c, k)); });
+  return made<kCount<V>>([=](int k)
+                             PYPTO_ALWAYS { return std::fma(lane(a, k), lane(b, k), lane(c, k)); });
 #else
   return a * b + c;
 #endif
@@ -259,9 +261,9 @@ PYPTO_FUNCTION V by_aten(V a, V b, Function function) {
   return a;
 }
 
-#define PYPTO_BY_ATEN(name)                                     \
-  template <class V>                                            \
-  PYPTO_FUNCTION V name(V a) {                                  \
+#define PYPTO_BY_ATEN(name)                                      \
+  template <class V>                                             \
+  PYPTO_FUNCTION V name(V a) {                                   \
     return by_aten(a, a, [](auto x, auto) { return x.name(); }); \
   }
 PYPTO_BY_ATEN(expm1)
@@ -396,22 +398,32 @@ PYPTO_FUNCTION Element<V> sum_of(V v) {
   }
 }
 
-// The sum of a for_lanes<Size, Widest>'s values of T.
+// The sum of products of T, over a for_lanes<Size, Widest>.
 template <int Size, class Widest, class T>
 struct Total {
   static constexpr int kWhole = kVectorBytes / sizeof(Widest);
+  // A long row is summed in stretches of so many vectors, so that it keeps its digits.
+  static constexpr int kStretch = 128;
+  static constexpr bool kIsLong = Size > kStretch* kWhole;
   Lanes<T, kWhole> whole = {};
   T rest = -0.0;
+  double earlier = 0;
+  int vectors = 0;
 
   template <class V>
   PYPTO_FUNCTION void add(V a, V b) {
     if constexpr (kCount<V> == kWhole) {
       whole = fma(a, b, whole);
+      if (kIsLong && ++vectors % kStretch == 0) earlier += sum_of(std::exchange(whole, V{}));
     } else {
       rest += sum_of(a * b);
     }
   }
-  PYPTO_FUNCTION T get() const { return Size < kWhole ? rest : sum_of(whole) + rest; }
+
+  PYPTO_FUNCTION T get() const {
+    const T last = Size < kWhole ? rest : sum_of(whole) + rest;
+    return kIsLong ? T(earlier + last) : last;
+  }
 };
 
 // Threads.
