@@ -63,7 +63,7 @@ def draw_models(rows: list[Row], title: str, path: Path) -> None:
         ("drop-in", "the drop-in, eager", _PALE_BLUE),
         ("inductor", "Inductor", _GREY),
     )
-    with _panels(rows, title, path, height=3.6) as panels:
+    with _panels(rows, title, path, height=5) as panels:
         for axis, heading, own in panels:
             for number, (way, label, colour) in enumerate(ways):
                 gains = [row["seconds"]["eager"] / row["seconds"][way] for row in own]
@@ -71,7 +71,7 @@ def draw_models(rows: list[Row], title: str, path: Path) -> None:
                 bars = axis.barh(at, gains, 0.27, color=colour, label=label)
                 axis.bar_label(bars, fmt="%.1f", padding=2)
             axis.margins(x=0.1)
-            axis.set_xlabel("a training step, times as fast as eager PyTorch")
+            axis.set_xlabel("a step, times as fast as eager PyTorch")
             axis.set_title(heading)
 
 

@@ -13,7 +13,6 @@ from contextlib import AbstractContextManager, nullcontext
 Call = Callable[[int], object]
 
 _TURN_SECONDS = 0.003
-_MIN_ROUNDS = 7
 _FAR_BEHIND = 2.5
 # Entering a block stirs the heap. glibc then puts each of the next seven results on fresh memory.
 _SETTLING = 8
@@ -25,8 +24,9 @@ def take_turns(
     seconds: float,
     keep: Collection[str] | None = None,
     around: Mapping[str, Callable[[], AbstractContextManager[object]]] | None = None,
+    rounds: int = 7,
 ) -> dict[str, float]:
-    """Returns the median seconds for one call of each.
+    """Returns the median seconds for one call of each, over at least so many `rounds`.
 
     With `keep`, any other that is far behind the best of the others leaves after three rounds,
     since it would only evict their data. `around` gives a block for a contender's turns to run in,
@@ -52,14 +52,14 @@ def take_turns(
     active = list(calls)
     order = random.Random(0)
     deadline = time.perf_counter() + seconds
-    for rounds in itertools.count(1):
+    for done in itertools.count(1):
         for name in order.sample(active, len(active)):
             samples[name].append(turn(name, repeats[name]))
         medians = {name: statistics.median(times) for name, times in samples.items()}
-        if rounds == 3 and keep is not None:
+        if done == 3 and keep is not None:
             best = min((medians[name] for name in active if name not in keep), default=0)
             active = [n for n in active if n in keep or medians[n] < _FAR_BEHIND * best]
-        if rounds >= _MIN_ROUNDS and time.perf_counter() > deadline:
+        if done >= rounds and time.perf_counter() > deadline:
             break
     return medians
 
