@@ -1,7 +1,7 @@
 """For a write that gets no generated loop: one gather and one product, as the operator's options.
 
-That serves what the loops leave: a few rows of a large table, integers, and an alpha. The call means
-the same bit for bit, and legality.py says when the table may be read.
+That serves what the loops leave: a few rows of a large table, integers, and an alpha. The call
+means the same bit for bit, and legality.py says when the table may be read.
 """
 
 from __future__ import annotations

@@ -8,6 +8,7 @@ pointwise    the formulas of ATen's pointwise operators
 linear       moves a linear layer from the gathered rows onto their table
 sinks        what the loops must produce
 schedule     which results share a loop, and in which pass
+memory       where a loop finds its tensors
 statements   the C++ for one position
 code         a loop's C++, over lanes.h
 kernels      the operator that runs it

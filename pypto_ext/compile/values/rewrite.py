@@ -17,6 +17,7 @@ from .capture import Capture
 from .code import Code
 from .expressions import Expr
 from .kernels import LOOP, SEGMENTS
+from .memory import Memory
 from .schedule import Loop, Schedule
 from .sinks import Sink, Store, Write
 
@@ -103,8 +104,8 @@ class Rewrite:
         anchors = [each.anchor if isinstance(each, Store) else each.node for each in loop.sinks]
         build = Builder(min(anchors))
         segments, listed = self._sorted(build, loop.sorted_by) if loop.sorted_by else (None, [])
-        code = Code(loop, self.schedule, self._capture.made, listed)
-        program, signature = code.program(self._threads), code.signature
+        memory = Memory(loop, self.schedule, self._capture.made, listed)
+        program, signature = Code(memory).program(self._threads), memory.signature
 
         def input_for(kind: str, *details: Any) -> Node | None:
             if kind == "old":

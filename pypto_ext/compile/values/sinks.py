@@ -131,7 +131,7 @@ class Store(Sink):
 
 @dataclasses.dataclass(eq=False)
 class Kept(Sink):
-    """A sum along a row. It is small and costly, so one loop computes it, and the others read it."""
+    """A sum along a row. It is small and costly, so one loop computes it for all."""
 
     # In its loop's tensor of such sums, if any other pass reads it.
     column: int | None = None

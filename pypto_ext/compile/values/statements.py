@@ -10,11 +10,14 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
 from .expressions import Expr, cone
+
+if TYPE_CHECKING:
+    from .memory import Memory
 
 TYPES = {
     torch.float16: "at::Half",
@@ -29,20 +32,6 @@ TYPES = {
 _MOST_UNROLLED = 1600
 # Each call that has to be inlined adds to the time of compiling.
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
-
-
-class Memory(Protocol):
-    """Where a loop finds what it does not compute."""
-
-    def given(self, value: Expr) -> str | None: ...
-
-    def number(self, elements: int) -> str:
-        """See widths.py."""
-
-    def address(self, load: Expr, where: list[str]) -> tuple[str, int, int]:
-        """A row, and the offset and step of the lanes in it."""
-
-    def check(self, entry: Expr, index: str, name: str) -> list[str]: ...
 
 
 class Task(NamedTuple):
@@ -172,7 +161,7 @@ class Statements:
             if args and each.op in ("total", "lane"):
                 waiting[stage[each]].append(each)
                 stage[each] += 1
-        for number in range(max(stage.values()) + 1):
+        for number in range(max(stage.values(), default=-1) + 1):
             self._add_stage(
                 [task for task in tasks if stage[task.value] == number], waiting[number]
             )
