@@ -20,7 +20,7 @@ from .dtypes import (
 from .ops import index_put, index_put_
 from .planning import Plan, plan
 from .prepared import Prepared, prepare
-from .shipping import decompositions, library_path
+from .shipping import decompositions, inductor_options, library_path
 from .tiling import get_vec_tile_shapes, set_vec_tile_shapes, vec_tile_shapes
 
 __version__ = "0.1.0"
@@ -52,6 +52,7 @@ __all__ = [
     "get_vec_tile_shapes",
     "index_put",
     "index_put_",
+    "inductor_options",
     "library_path",
     "plan",
     "prepare",

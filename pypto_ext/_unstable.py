@@ -42,6 +42,8 @@ NAMES = {
     "compile_fx": "torch._inductor.compile_fx:compile_fx",
     "inductor_config": "torch._inductor.config",
     "inductor_decompositions": "torch._inductor.decomposition:select_decomp_table",
+    "on_compile_end": "torch._dynamo.callback:on_compile_end",
+    "on_compile_start": "torch._dynamo.callback:on_compile_start",
     # Generated loops.
     "ExternKernel": "torch._inductor.ir:ExternKernel",
     "MutationOutput": "torch._inductor.ir:MutationOutput",
@@ -80,6 +82,7 @@ WRAPPED = {
 
 # No exported program is loaded without this.
 EXPORT_READER = "torch._export.serde.serialize"
+DYNAMO = "torch._dynamo"
 _RESULTS_KEY = "user_visible_output_idxs"
 
 

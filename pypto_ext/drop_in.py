@@ -22,7 +22,10 @@ class Count(NamedTuple):
 
 
 def _counts(whose: str) -> list[Count]:
-    """This process's "own" counts, which are not timed, or those "shared" through a file."""
+    """This process's "own" counts, which are not timed, or those "shared" through a file.
+
+    The file's "others" are of what the drop-in does not see.
+    """
     rows = [line.split(",") for line in torch.ops.pypto._drop_in_counts(whose).splitlines()]
     return [Count(name, verdict, int(calls), int(ns) / 1e9) for name, verdict, calls, ns in rows]
 

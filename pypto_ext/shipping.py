@@ -22,6 +22,18 @@ def library_path() -> Path:
     return _native.build_dir / recipe.LIBRARY
 
 
+def inductor_options(*, linear_first: bool = True) -> dict[str, Any]:
+    """What to pass to AOTInductor as `inductor_configs`, so that a package holds our fused loops.
+
+    Args:
+        linear_first: a linear layer on gathered rows may be applied to their table instead.
+    """
+    from .compile import fusion, pipeline, tracing
+
+    tracing.join_compiler()
+    return pipeline.joint_passes(fusion.Settings(linear_first=linear_first), takes_over=True)
+
+
 def _index_update(*args: Any, **options: Any) -> Tensor:
     return _ops._decomposed.default.decompose(*args, **options)
 

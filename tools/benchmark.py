@@ -14,6 +14,7 @@ from bench import (
     awkward,
     chart,
     features,
+    forces,
     fused,
     generated,
     launch,
@@ -28,7 +29,13 @@ from bench import (
 
 from pypto_ext._builder import system
 
-BY_NAME = {"siblings": siblings, "fused": fused, "segments": segments, "models": models}
+BY_NAME = {
+    "siblings": siblings,
+    "fused": fused,
+    "segments": segments,
+    "models": models,
+    "forces": forces,
+}
 CONTESTS = {"awkward": awkward, "generated": generated}
 WHOLE = {"features": features, "launch": launch}
 SUITES = {"table": table, "sweep": sweep, **WHOLE, **BY_NAME, **CONTESTS}
@@ -75,6 +82,8 @@ def run(arguments: argparse.Namespace) -> Iterator[table.Row]:
             torch.set_num_threads(threads)
             if arguments.suite in WHOLE:
                 yield from WHOLE[arguments.suite].measure(seconds)
+            elif arguments.suite == "forces":
+                yield from forces.measure(seconds, arguments.only, not arguments.no_peers)
             else:
                 yield from BY_NAME[arguments.suite].measure(seconds, arguments.only)
         return

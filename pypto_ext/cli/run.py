@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import torch
@@ -34,6 +33,7 @@ def _operators(text: str) -> list[str]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (script | -m module) [its own arguments]"
     parser.add_argument("--report", action="store_true", help="end with the calls and their times")
+    parser.add_argument("--compile", action="store_true", help="make ours the default backend")
     parser.add_argument("--npu", action="store_true", help="cover NPU tensors too")
     parser.add_argument("--only", type=_operators, metavar="A,B", help="serve only these operators")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m")
@@ -51,6 +51,7 @@ def _interpreter() -> list[str]:
 def _environment(arguments: argparse.Namespace, counts: str | None) -> dict[str, str]:
     settings = {
         "enable": {"npu": arguments.npu, "operators": arguments.only},
+        "compile": arguments.compile,
         "counts": counts,
         "prefix": sys.prefix,
     }
@@ -95,10 +96,13 @@ def main(arguments: argparse.Namespace) -> str | int:
 
     with tempfile.NamedTemporaryFile(prefix="pypto_ext-counts-") as counts:
         torch.ops.pypto._share_drop_in_counts(counts.name)
-        start = time.perf_counter()
+        start = torch.ops.pypto._report_clock()
         status = _wait_for(command, _environment(arguments, counts.name))
-        seconds = time.perf_counter() - start
-    print(report.render(drop_in._counts("shared"), seconds), file=sys.stderr, flush=True)
+        end = torch.ops.pypto._report_clock()
+    first = torch.ops.pypto._first_counted() or end
+    found = [drop_in._counts(whose) for whose in ("shared", "others")]
+    text = report.render(found[0], found[1], (end - start) / 1e9, (first - start) / 1e9)
+    print(text, file=sys.stderr, flush=True)
     if status < 0:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)

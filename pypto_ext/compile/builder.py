@@ -67,7 +67,7 @@ class Builder:
         """Later views count on the strides of the dense tensor that it replaces."""
         if views.same_layout(value(node), like):
             return node
-        order = sorted(range(like.dim()), key=lambda dim: -usual(like.stride(dim)))
+        order = sorted(range(like.dim()), key=lambda dim: -usual(like.stride()[dim]))
         copy = self(
             aten.clone.default, self.permute(node, order), memory_format=torch.contiguous_format
         )

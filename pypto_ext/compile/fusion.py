@@ -48,7 +48,7 @@ def _log_write(node: Node, capture: Capture, refusal: str | None) -> None:
             fused.add(each)
             pending += each.all_input_nodes[each.target in READS :]
         elif each in capture.stopped:
-            stops.add(f"{each.target} ({each.name}), since {capture.stopped[each]}")
+            stops.add(f"{each.target}, since {capture.stopped[each]}")
     steps = sorted({name_of(each) for each in fused if not views.is_view(each)})
     if refusal:
         log.info("%s has no generated loop: %s", title, refusal)

@@ -124,7 +124,7 @@ def _backward(graph: Graph) -> set[Node]:
 
 def needed_by_forward(graph: Graph) -> set[Node]:
     """The nodes that the forward pass's results and updates are made from."""
-    late, found = _backward(graph), set()
+    late, found = _backward(graph), set[Node]()
     for node in reversed(graph.nodes):
         if node not in late and (node in found or node.is_impure()):
             found.update(each for each in (node, *node.all_input_nodes) if each not in late)

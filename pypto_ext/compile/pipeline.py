@@ -21,7 +21,7 @@ from .._unstable import (
     inductor_decompositions,
 )
 from .._unstable import inductor_config as config
-from . import fusion, siblings, tracing
+from . import fusion, packages, siblings, tracing
 from .legality import note_clones
 
 _BAD_INDEX = re.compile(r"index -?\d+ is out of bounds for dimension")
@@ -53,18 +53,22 @@ class _Pass(CustomGraphPass):
         return None if None in names else ("pypto", self._name, *names)
 
 
-def _fuse(settings: fusion.Settings, graph: fx.Graph) -> None:
+def _fuse(settings: fusion.Settings, takes_over: bool, graph: fx.Graph) -> None:
     if mode := detect_fake_mode([node.meta.get("val") for node in graph.nodes]):
         with mode, enable_python_dispatcher():
+            if takes_over:
+                packages.take_over_writes(graph)
             fusion.fuse(graph, settings)
 
 
-def joint_passes(settings: fusion.Settings) -> dict[str, Any]:
-    """Patches for Inductor's config."""
-    fuse = functools.partial(_fuse, settings)
+def joint_passes(settings: fusion.Settings, takes_over: bool = False) -> dict[str, Any]:
+    """Patches for Inductor's config. `takes_over` is for graphs without our decompositions."""
+    fuse = functools.partial(_fuse, settings, takes_over)
     return {
         "joint_custom_pre_pass": _Pass("clones", note_clones, config.joint_custom_pre_pass),
-        "joint_custom_post_pass": _Pass(str(settings), fuse, config.joint_custom_post_pass),
+        "joint_custom_post_pass": _Pass(
+            f"{settings} {takes_over}", fuse, config.joint_custom_post_pass
+        ),
     }
 
 

@@ -179,7 +179,7 @@ def _index_select(input: Tensor, dim: int, index: Tensor) -> Tensor | None:
     return input.gather(dim, column.expand(shape))
 
 
-_OURS: dict[Any, Decomposition] = {
+WRITES: dict[Any, Decomposition] = {
     aten.embedding_dense_backward.default: _embedding_backward,
     aten.index_add.default: functools.partial(_by_vector, "index_add"),
     aten.index_copy.default: functools.partial(_by_vector, "index_copy"),
@@ -187,7 +187,6 @@ _OURS: dict[Any, Decomposition] = {
     aten.index_fill.int_Tensor: _index_fill,
     aten.index_put.default: _index_put,
     aten.index_reduce.default: functools.partial(_by_vector, "index_reduce"),
-    aten.index_select.default: _index_select,
     aten.scatter.reduce: functools.partial(_scatter, "scatter"),
     aten.scatter.src: functools.partial(_scatter, "scatter"),
     aten.scatter.value: functools.partial(_scatter, "scatter"),
@@ -207,4 +206,5 @@ def _first_of(ours: Decomposition, theirs: Decomposition | None) -> Decompositio
 
 
 def added_to(table: dict[Any, Decomposition]) -> dict[Any, Decomposition]:
-    return {**table, **{op: _first_of(ours, table.get(op)) for op, ours in _OURS.items()}}
+    all_ours = {**WRITES, aten.index_select.default: _index_select}
+    return {**table, **{op: _first_of(ours, table.get(op)) for op, ours in all_ours.items()}}

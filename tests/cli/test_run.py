@@ -41,6 +41,50 @@ def test_the_report(tmp_path):
     assert float(re.search(r"index_select +([\d.]+) ms", done.stderr)[1]) > 0
 
 
+SLOW_START = """
+import time, torch
+time.sleep(1.5)
+bags = torch.nn.EmbeddingBag(1000, 64)
+for _ in range(3):
+    bags(torch.randint(1000, [500, 20])).sum().backward()
+"""
+
+
+def test_the_report_names_what_is_not_served_and_leaves_out_the_start(tmp_path):
+    (tmp_path / "script.py").write_text(SLOW_START)
+    said = python(*RUN, "--report", tmp_path / "script.py").stderr
+    names = ("embedding_bag", "_embedding_bag_backward")
+    assert calls_in(said).items() >= {((name, "not served"), 3) for name in names}
+    assert float(re.search(r"Without ([\d.]+) s of start-up", said)[1]) >= 1.5
+    assert "times as fast" in said or "far faster" in said
+
+
+COMPILED = """
+import sys, torch
+add = torch.compile(lambda x, i: x.index_add(0, i, x[i] * 2), **eval(sys.argv[1]))
+other = torch.compile(lambda x: x + 1, **eval(sys.argv[1]))
+for _ in range(3):
+    assert add(other(torch.zeros(2, 4)), torch.tensor([1, 1])).sum() == 24
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "keywords", "words"),
+    [
+        (["--compile"], {}, "under our backend"),
+        ([], {"backend": "pypto"}, "under our backend"),
+        ([], {}, "try --compile"),
+        (["--compile"], {"backend": "inductor"}, "try --compile"),
+    ],
+)
+@pytest.mark.sweep(2)
+def test_the_report_explains_a_compiled_program(tmp_path, flags, keywords, words):
+    (tmp_path / "script.py").write_text(COMPILED)
+    said = python(*RUN, "--report", *flags, tmp_path / "script.py", keywords).stderr
+    assert re.search(f"write by index ran 3 times.*{words}", said)
+    assert float(re.search(r"and ([\d.]+) s of compiling", said)[1]) > 0
+
+
 SELF_PORTRAIT = """
 import atexit, os, pickle, sys
 import neighbour

@@ -80,6 +80,15 @@ def test_a_loop_runs_in_inductor_and_by_itself():
         torch.testing.assert_close(torch.compile(function, backend=backend)(x, i), function(x, i))
 
 
+@checks("on_compile_start", "on_compile_end")
+def test_a_compilation_calls_back():
+    seen = []
+    names.on_compile_start(lambda *_: seen.append("start"))
+    names.on_compile_end(lambda *_: seen.append("end"))
+    torch.compile(lambda x: x + 1, backend="eager")(T(1))
+    assert seen == ["start", "end"]
+
+
 @checks("GetAttrKey", "register_pytree_node")
 def test_containers():
     paths = torch.utils._pytree.tree_flatten_with_path(pypto.prepare([0], [1]))[0]

@@ -214,6 +214,16 @@ def test_the_logger_says_what_was_fused_and_what_stopped_the_rest(caplog):
     assert "has no generated loop: it writes torch.int64" in said
 
 
+def test_another_librarys_operator_is_not_taken_for_pytorchs():
+    @torch.library.custom_op("elsewhere::exp", mutates_args=())
+    def exp(x: torch.Tensor) -> torch.Tensor:
+        return x + 1
+
+    exp.register_fake(torch.empty_like)
+    compiled = torch.compile(lambda x, s: total(exp(x[s]) * 2, s, 2), backend=without_codegen([]))
+    assert compiled(torch.ones(2, 1), T([0, 1, 1])).tolist() == [[4], [8]]
+
+
 def test_exp_is_within_two_units_over_its_whole_range():
     ends = T([torch.inf, -torch.inf, torch.nan, 0, 88.72, 88.73, -103.9, -104.1, 1e30, -1e30])
     x = torch.cat([ends, torch.linspace(-110, 95, 9 * 20_000 - len(ends))]).view(-1, 9)

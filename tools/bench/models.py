@@ -30,7 +30,7 @@ def _steps(program: Program) -> dict[str, Step]:
                 return forward(*arguments)
             network.zero_grad()
             torch.nn.functional.cross_entropy(forward(*arguments), labels).backward()
-            return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
+            return torch.cat([p.grad.flatten() for p in network.parameters() if p.grad is not None])
 
         return step
 

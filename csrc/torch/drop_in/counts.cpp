@@ -1,11 +1,14 @@
 #include "drop_in/counts.h"
 
+#include <ATen/record_function.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <torch/library.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <chrono>
 
 namespace pypto::drop_in {
 namespace {
@@ -17,35 +20,104 @@ struct Count {
 using Counts = Count[kOperators][kVerdicts];
 
 Counts own_counts;
+
+// What Python times for the report, and then PyTorch's indexed operators that we do not serve.
+constexpr std::string_view kOthers[] = {
+    "compiling",       "backend",      "inductor",       "embedding_bag", "_embedding_bag_backward",
+    "bincount",        "histc",        "segment_reduce", "take",          "put_",
+    "masked_scatter_", "masked_select"};
+
 // In a file that several processes map, so one that is forked, or killed, is counted too. Only
 // these are timed.
-std::atomic<Counts*> shared_counts = nullptr;
+struct Shared {
+  Counts counts;
+  Count others[std::size(kOthers)];
+  // When the first of any of them began, by `now`. 0 until then.
+  std::atomic<int64_t> first;
+};
+std::atomic<Shared*> shared_counts = nullptr;
 thread_local bool visiting = false;
+
+int64_t now() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void add_call(Count& count, int64_t start) {
+  count.calls.fetch_add(1, std::memory_order_relaxed);
+  count.nanoseconds.fetch_add(now() - start, std::memory_order_relaxed);
+  std::atomic<int64_t>& first = shared_counts.load()->first;
+  for (int64_t known = first;
+       (known == 0 || start < known) && !first.compare_exchange_weak(known, start);) {
+  }
+}
+
+Count* other_named(std::string_view name) {
+  const auto* const found = std::ranges::find(kOthers, name);
+  Shared* const shared = shared_counts.load();
+  return shared && found != std::end(kOthers) ? &shared->others[found - kOthers] : nullptr;
+}
+
+void note_for_report(std::string what, int64_t start) {
+  if (Count* const count = other_named(what)) add_call(*count, start);
+}
+
+// As for a Visit, what such an operator calls is part of its own time.
+struct Unserved final : at::ObserverContext {
+  explicit Unserved(Count& own) : count(own) {}
+  Count& count;
+  const int64_t start = now();
+};
+thread_local bool in_unserved = false;
+
+std::unique_ptr<at::ObserverContext> enter_operator(const at::RecordFunction& call) {
+  const std::string_view name = call.name();
+  Count* const count = name.starts_with("aten::") ? other_named(name.substr(6)) : nullptr;
+  if (!count || visiting || std::exchange(in_unserved, true)) return nullptr;
+  return std::make_unique<Unserved>(*count);
+}
+
+void leave_operator(const at::RecordFunction& /*call*/, at::ObserverContext* context) {
+  if (!context) return;
+  in_unserved = false;
+  add_call(static_cast<Unserved*>(context)->count, static_cast<Unserved*>(context)->start);
+}
 
 std::string share_counts(std::string path) {
   const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
   TORCH_CHECK(file >= 0, "cannot open ", path, ": ", std::strerror(errno));
   void* memory = MAP_FAILED;
-  if (ftruncate(file, sizeof(Counts)) == 0) {
-    memory = mmap(nullptr, sizeof(Counts), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (ftruncate(file, sizeof(Shared)) == 0) {
+    memory = mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   }
   const int error = errno;
   close(file);
   TORCH_CHECK(memory != MAP_FAILED, "cannot map ", path, ": ", std::strerror(error));
-  shared_counts = static_cast<Counts*>(memory);
+  if (!shared_counts.exchange(static_cast<Shared*>(memory))) {
+    at::addGlobalCallback(at::RecordFunctionCallback(enter_operator, leave_operator)
+                              .scopes({at::RecordScope::FUNCTION}));
+  }
   return path;
 }
 
-// A line "operator,verdict,calls,nanoseconds" for each pair. `whose` is "own" or "shared".
+// A line "operator,verdict,calls,nanoseconds" for each pair. `whose` is "own", "shared" or
+// "others".
 std::string list_counts(std::string whose) {
-  const Counts* const counts = whose == "own" ? &own_counts : shared_counts.load();
-  TORCH_CHECK(counts, "no counts are shared");
+  const Shared* const shared = shared_counts.load();
+  TORCH_CHECK(shared || whose == "own", "no counts are shared");
   std::string text;
+  const auto add = [&](std::string_view name, const char* verdict, const Count& count) {
+    text +=
+        c10::str(name, ",", verdict, ",", count.calls.load(), ",", count.nanoseconds.load(), "\n");
+  };
+  if (whose == "others") {
+    for (size_t k = 0; k < std::size(kOthers); ++k)
+      add(kOthers[k], "not served", shared->others[k]);
+    return text;
+  }
+  const Counts& counts = whose == "own" ? own_counts : shared->counts;
   for (int op = 0; op < kOperators; ++op) {
     for (int verdict = 0; verdict < (op == kIndexPut ? kEmpty : kVerdicts); ++verdict) {
-      const Count& count = (*counts)[op][verdict];
-      text += c10::str(kOperatorNames[op], ",", kVerdictNames[verdict], ",", count.calls.load(),
-                       ",", count.nanoseconds.load(), "\n");
+      add(kOperatorNames[op], kVerdictNames[verdict], counts[op][verdict]);
     }
   }
   return text;
@@ -55,22 +127,22 @@ std::string list_counts(std::string whose) {
 
 Visit::Visit(Operator op)
     : op_(op), within_another_(op != kIndexPut && std::exchange(visiting, true)) {
-  if (shared_counts.load(std::memory_order_relaxed)) start_ = std::chrono::steady_clock::now();
+  if (shared_counts.load(std::memory_order_relaxed) && !in_unserved) start_ = now();
 }
 
 Visit::~Visit() {
   if (within_another_) return;
   if (op_ != kIndexPut) visiting = false;
   own_counts[op_][verdict_].calls.fetch_add(1, std::memory_order_relaxed);
-  if (start_ == decltype(start_){}) return;
-  Count& count = (*shared_counts.load())[op_][verdict_];
-  count.calls.fetch_add(1, std::memory_order_relaxed);
-  const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start_;
-  count.nanoseconds.fetch_add(taken.count(), std::memory_order_relaxed);
+  if (start_ != 0) add_call(shared_counts.load()->counts[op_][verdict_], start_);
 }
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   m.def("_share_drop_in_counts(str path) -> str", share_counts);
+  m.def("_note_for_report(str what, int start) -> ()", note_for_report);
+  m.def("_report_clock() -> int", now);
+  m.def("_first_counted() -> int",
+        [] { return shared_counts ? shared_counts.load()->first.load() : 0; });
   m.def("_drop_in_counts(str whose) -> str", list_counts);
 }
 

@@ -1,7 +1,7 @@
 // The operators that the drop-in serves, and the count of what became of their calls.
 #pragma once
 
-#include <chrono>
+#include <cstdint>
 
 #include "siblings/verdict.h"
 
@@ -45,7 +45,7 @@ class Visit {
   Operator op_;
   Verdict verdict_ = kRefused;
   bool within_another_;
-  std::chrono::steady_clock::time_point start_;
+  int64_t start_ = 0;
 };
 
 }  // namespace pypto::drop_in

@@ -41,6 +41,9 @@ def _turn_on() -> None:
     # A child may start after the report has been printed, and its file removed.
     if settings["counts"] and os.path.exists(settings["counts"]):
         sys.modules["torch"].ops.pypto._share_drop_in_counts(settings["counts"])
+        importlib.import_module("pypto_ext.cli.watch").time_compiled_graphs()
+    if settings["compile"]:
+        importlib.import_module("pypto_ext.cli.watch").make_ours_the_default()
     sys.modules["pypto_ext"].enable(**settings["enable"])
 
 

@@ -40,8 +40,9 @@ _LONGEST_ROW = 1 << 16
 # A larger matrix is multiplied faster by BLAS than one position at a time.
 _MOST_COEFFICIENTS = 400
 _RESHAPES = {*views.RESHAPES, aten.clone.default, aten.detach.default}
+_NUMBER_AT: dict[Any, int] = {aten.full.default: 1, aten.scalar_tensor.default: 0}
 # The name of the argument that says which dimensions each works along.
-_ALONG = {
+_ALONG: dict[Any, str] = {
     aten.cat.default: "dim",
     aten.flip.default: "dims",
     aten.select.int: "dim",
@@ -75,7 +76,9 @@ class Selection:
 
 
 def name_of(node: Node) -> str:
-    return getattr(node.target, "__name__", str(node.target)).split(".")[0]
+    """Another library's operator may share a name with PyTorch's, and mean something else."""
+    is_pytorchs = getattr(node.target, "namespace", "") in ("aten", "prims")
+    return str(node.target).split(".")[1] if is_pytorchs else str(node.target)
 
 
 def _is_tensor(given: Any) -> bool:
@@ -161,7 +164,7 @@ class Capture:
     def filling(self, node: Node) -> Expr | None:
         """What every element is, if the graph says so."""
         source, dtype = views.origin(node), value(node).dtype
-        at = {aten.full.default: 1, aten.scalar_tensor.default: 0}.get(source.target)
+        at = _NUMBER_AT.get(source.target)
         if (
             at is None
             or value(source).dtype != dtype
@@ -221,7 +224,9 @@ class Capture:
             return Row(source.codes[node.args[1]], dim, domain)
         if node.target in _ALONG:
             return self._rearrange(node, first, dim, domain)
-        if name_of(node) in (*FORMULAS, *TESTS, *LOGIC) or node.target is CAST:
+        if _is_tensor(node) and (
+            name_of(node) in (*FORMULAS, *TESTS, *LOGIC) or node.target is CAST
+        ):
             return self._pointwise(node, dim + value(node).dim() - value(first).dim(), domain)
         if node.target in (aten.mm.default, aten.bmm.default):
             return self._multiply(node, dim, domain)
@@ -368,10 +373,7 @@ class Capture:
         is_batched = node.target is aten.bmm.default
         if dim != 0 or dtype not in FLOATS or not _share(value(node).shape[0], domain):
             raise NotCaptured("it sums over the positions, or integers")
-        if (
-            math.prod(self._checked(value(right).shape[-2:])) > _MOST_COEFFICIENTS
-            and not is_batched
-        ):
+        if not is_batched and usual(value(right).numel()) > _MOST_COEFFICIENTS:
             raise NotCaptured("it is a large matrix product")
         self._shape(value(node), 0, domain)
         rows = self.along(left, 0, domain)
@@ -425,7 +427,7 @@ class Capture:
         else:
             is_embedding = node.target is aten.embedding.default
             indices: Any = [args[1]] if is_embedding else args[1]
-            found, index = self.select(table, indices, not is_embedding), indices[-1]
+            found = self.select(table, indices, not is_embedding)
         if not may_read_table(table, found.dims, found.domain):
             raise NotCaptured("its table would be computed, and is larger than its selection")
         codes = self._look_up(table, found)
@@ -437,7 +439,7 @@ class Capture:
 
     def _look_up(self, table: Node, found: Selection) -> Tensor:
         """A few cheap steps between a write and its gather move into the loop, to join the two."""
-        steps, source = [], table
+        steps, source = list[Node](), table
         while len(steps) < 3 and self._is_cheap(source, found):
             steps.append(source)
             source = source.all_input_nodes[0]

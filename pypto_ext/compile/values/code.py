@@ -28,6 +28,8 @@ _STEPS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "greater", "amin":
 _IDENTITIES = {"prod": "1", "amax": "-INFINITY", "amin": "INFINITY"}
 # The totals of a longer row are in memory whatever is unrolled.
 _IN_REGISTERS = 128
+# A worker thread may have a small one.
+_ON_THE_STACK = 8192
 
 
 def _update(write: Write, at: str, step: int, term: str) -> str:
@@ -93,7 +95,7 @@ class Code:
                 last = f"{last} / splat(n, {kind}(end - begin + {int(write.include_self)}))"
             if not write.include_self:
                 last = f"end > begin ? {last} : {old}"
-            if lanes.isdigit():
+            if lanes.isdigit() and write.width <= _ON_THE_STACK:
                 before.append(f"alignas(kVectorBytes) {kind} {totals}[{lanes}];")
             else:
                 self._scratch.append(f"std::vector<{kind}> {totals}_room({lanes});")

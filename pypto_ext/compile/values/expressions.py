@@ -144,7 +144,7 @@ class Expressions:
 
     def load(self, access: Access, where: Iterable[Expr], lanes: int) -> Expr:
         dtype = computed_in(access.tensor.meta["val"].dtype)
-        access = Access(*access[:3], 1) if lanes == 1 else access
+        access = Access(access.tensor, access.dims, access.offset, 1) if lanes == 1 else access
         self.widths.form(access.offset)
         if self.widths.form(access.step)[0]:
             raise NotCaptured("its lanes lie a dynamic distance apart")
@@ -164,9 +164,10 @@ class Expressions:
         if key in self._parts:
             return self._parts[key]
         if whole.op == "load":
-            access = whole.data
-            access = Access(*access[:2], access.offset + first * access.step, step * access.step)
-            found = self.load(access, whole.args, lanes)
+            tensor, dims, offset, own = whole.data
+            found = self.load(
+                Access(tensor, dims, offset + first * own, step * own), whole.args, lanes
+            )
         elif whole.op == "pack":
             found = self.pack([whole.args[first + k * step] for k in range(lanes)])
         elif lanes == 1 and whole.lanes <= _MOST_HELD:

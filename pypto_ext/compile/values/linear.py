@@ -15,6 +15,7 @@ NaN in it would be NaN.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -53,14 +54,19 @@ class Linear:
 
     def run(self) -> bool:
         """Says whether it has changed the graph."""
+        rules: dict[Any, Callable[[Builder, Node], Node | None]] = {
+            writes.WRITE: self._of_write,
+            aten.mm.default: self._of_product,
+            aten.addmm.default: self._of_product,
+            aten.sum.dim_IntList: self._of_total,
+        }
         changed = False
         for node in list(self._graph.nodes):
-            rule = self._of_write if writes.is_write(node) else self._RULES.get(node.target)
+            rule = rules.get(writes.WRITE if writes.is_write(node) else node.target)
             if rule is None or value(node).dtype not in _WIDE or node in self._capture.captured:
                 continue
             build = Builder(node)
-            found = rule(build, node) if writes.is_write(node) else rule(self, build, node)
-            if found:
+            if found := rule(build, node):
                 node.replace_all_uses_with(build.laid_out_as(found, value(node)))
                 changed = True
         return changed
@@ -239,12 +245,6 @@ class Linear:
             if self._is_smaller(entry, row.domain) and value(rows).dtype == value(node).dtype:
                 return build(node.target, self._sum_of(build, rows, entry), *node.args[1:])
         return None
-
-    _RULES: Any = {  # noqa: RUF012
-        aten.mm.default: _of_product,
-        aten.addmm.default: _of_product,
-        aten.sum.dim_IntList: _of_total,
-    }
 
 
 def _has_contiguous_rows(table: torch.Tensor) -> bool:

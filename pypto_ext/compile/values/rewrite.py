@@ -35,7 +35,7 @@ class Rewrite:
         self._outputs: dict[Any, Node] = {}
         self._replacements: dict[Node, Node] = {}
         self._sizes: dict[Any, Node] = {}
-        self._holders: dict[Any, tuple[Node, int]] = {}
+        self._holders: dict[Any, tuple[Node | None, int]] = {}
         for node in graph.nodes:
             found = node.meta.get("val")
             if isinstance(found, torch.SymInt):
@@ -65,13 +65,11 @@ class Rewrite:
         """From the earliest node that has it, so that no tensor is kept for its size."""
         if not getattr(expression(size), "free_symbols", None):
             return int(expression(size))
-        holder = self._holders.get(expression(size))
+        holder, dim = self._holders.get(expression(size), (None, 0))
         own = self._sizes.get(expression(size))
-        return (
-            own
-            if own and (not holder or own < holder[0] or own.op == "placeholder")
-            else build.size(*holder)
-        )  # type: ignore[misc]
+        if holder and not (own and (own < holder or own.op == "placeholder")):
+            return build.size(holder, dim)
+        return self._sizes[expression(size)]
 
     def _can_list(self, entry: Expr, write: Write) -> bool:
         """Whether its vector is sure to be there as soon as the sorted one is."""

@@ -92,7 +92,9 @@ class Rows:
         )
         if span > _LANE:
             raise NotCaptured("a row is spread too far")
-        whole = self.expressions.load(Access(*access[:3], unit), where, span)
+        whole = self.expressions.load(
+            Access(access.tensor, access.dims, access.offset, unit), where, span
+        )
         codes = self.splat(whole).expand(shape).clone()
         for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
             codes += (torch.arange(size) * (stride // unit)).view(

@@ -96,8 +96,8 @@ class Schedule:
         loads = [each for each in values if each.op == "load"]
         tensors = [*(each.data.tensor for each in loads), *sink.others]
         earlier = {each for tensor in tensors for each in self._sources[tensor]}
-        for each in sorted(earlier, key=lambda each: each.node):
-            self._place(each)
+        for source in sorted(earlier, key=lambda each: each.node):
+            self._place(source)
         sums = [self._keep(each, sink) for each in values if is_kept(each)]
         reads: dict[Any, int] = {}
         for each in loads:

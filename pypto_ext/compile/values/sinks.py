@@ -159,6 +159,8 @@ def _as_write(capture: Capture, rules: Rules, node: Node) -> Write:
         raise NotCaptured(f"it sums in {wide}")
     found = capture.select(table, given["indices"], given.get("wraps", True))
     shape = capture.row_shape(table, found.dims)
+    if value(values).dim() > len(shape):
+        raise NotCaptured("its values have spare dimensions")
     own = found.dim - len(shape) + value(values).dim()
     codes = capture.along(values, own, found.domain).expand(shape)
     rows = math.prod(tensor.shape[dim] for dim in found.dims)
@@ -234,7 +236,7 @@ def _ours(capture: Capture, fused: Collection[Write], rules: Rules) -> set[Node]
         for given, write in zip(values, fused, strict=True)
         if rules.is_compared(write.node)
     }
-    computed, marked = set(), set()
+    computed, marked = set[Node](), set[Node]()
     for node in captured:
         operands = {*node.all_input_nodes}
         if not views.is_view(node) or operands & computed:

@@ -1,7 +1,7 @@
 """Rows whose width is dynamic.
 
 Codes need a fixed shape, so a large number stands for one dynamic size W of a graph. Offsets and
-numbers of lanes are only ever added and scaled, so each reads back as a * W + b. That is unambiguous
+numbers of lanes are only ever added and scaled, so each reads back as a * W + b. That is clear
 while every b is small, and right while W is never unrolled: it must be a row's last axis.
 """
 

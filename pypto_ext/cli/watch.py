@@ -1,0 +1,61 @@
+"""What `pypto-ext run` changes of torch.compile, in each of the program's processes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from .. import _unstable, backend
+from .._after_import import after_import
+
+_note, _now = torch.ops.pypto._note_for_report, torch.ops.pypto._report_clock
+_WRITES = ("index_add", "index_copy", "index_put", "index_reduce", "scatter", "setitem")
+
+
+def make_ours_the_default() -> None:
+    """A call that names a backend keeps it."""
+    defaults: Any = torch.compile.__kwdefaults__
+    defaults["backend"] = backend.compile_graph
+
+
+def _timed(what: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def timed(*args: Any, **keywords: Any) -> Any:
+        start = _now()
+        try:
+            return function(*args, **keywords)
+        finally:
+            _note(what, start)
+
+    _unstable.hide_what_it_wraps(timed)
+    return timed
+
+
+def _watching(what: str, compile: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(compile)
+    def watching(*args: Any, **keywords: Any) -> Any:
+        module = next(each for each in args if isinstance(each, fx.GraphModule))
+        calls = [str(node.target) for node in module.graph.nodes if node.op.startswith("call")]
+        compiled = compile(*args, **keywords)
+        writes = any(name in call for call in calls for name in _WRITES)
+        return _timed(what, compiled) if writes else compiled
+
+    return watching
+
+
+def time_compiled_graphs() -> None:
+    """Those that write by index, and all compiling."""
+
+    def time_compiling() -> None:
+        starts: list[int] = []
+        _unstable.on_compile_start(lambda *_: starts.append(_now()))
+        _unstable.on_compile_end(lambda *_: _note("compiling", starts.pop()))
+
+    after_import(_unstable.DYNAMO, time_compiling)
+    stock = _unstable.InductorOptions
+    stock.__call__ = _watching("inductor", stock.__call__)
+    backend.compile_graph = _watching("backend", backend.compile_graph)
