@@ -75,7 +75,9 @@ def sorts_in(function):
 @pytest.mark.parametrize("seed", range(32))
 @pytest.mark.sweep(8)
 def test_generated_programs(seed):
-    values.run_seed(seed, seed % 3 == 0, reached := collections.Counter())
+    # Torch 2.7 cannot compile its own code for some of their sums.
+    with_inductor = seed % 3 == 0 and torch.__version__ >= "2.8"
+    values.run_seed(seed, with_inductor, reached := collections.Counter())
     assert reached["fused writes"]
 
 

@@ -38,7 +38,7 @@ STEPS = {
     ],
     "functions": [
         *["{a}.sigmoid()", "{a}.tanh()", "F.silu({a})", "F.gelu({a})", "(-{a} ** 2).exp()"],
-        *["({a} ** 2 + 1).log()", "({a} ** 2 + 1).rsqrt()", "{a}.sin()", "({a} ** 2 + 1) ** 0.3"],
+        *["({a} ** 2 + 1).log()", "({a} ** 2 + 1).rsqrt()", "{a}.sin()", "({a} ** 2 + 1).pow(0.3)"],
         *["F.softplus({a})", "({a} * (e * 3).floor())"],
     ],
     "cast": ["{a}.double().to(T)", "({a} * (e > 0))", "({a} + (e * 3).long() % 3).to(T)"],

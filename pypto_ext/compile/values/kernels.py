@@ -172,9 +172,8 @@ class Program:
             arguments=", ".join(types),
             declaration=declaration,
         )
-        prefix = "#include <torch/csrc/inductor/cpp_prefix.h>"
         return (
-            f"{prefix}\n{_header()}\n{source}\n",
+            f"{_header()}\n{source}\n",
             declaration,
             [*types.values()],
             [*numbers.values()],

@@ -6,15 +6,17 @@
 #define PYPTO_LANES_H
 
 #include <ATen/cpu/vec/vec.h>
+#include <c10/util/BFloat16.h>
+#include <c10/util/Half.h>
 #include <omp.h>
 #if defined(__FMA__)
 #include <immintrin.h>
 #endif
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <limits>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -308,28 +310,28 @@ PYPTO_FUNCTION V exp(V x) {
 // Memory. A 16-bit float is computed as a float.
 
 template <int N>
-PYPTO_FUNCTION Lanes<float, N> widened(const at::BFloat16*, Lanes<uint16_t, N> bits) {
+PYPTO_FUNCTION Lanes<float, N> widened(const c10::BFloat16*, Lanes<uint16_t, N> bits) {
   return same_bits<Lanes<float, N>>(cast<uint32_t>(bits) << 16);
 }
 template <int N>
-PYPTO_FUNCTION Lanes<float, N> widened(const at::Half*, Lanes<uint16_t, N> bits) {
+PYPTO_FUNCTION Lanes<float, N> widened(const c10::Half*, Lanes<uint16_t, N> bits) {
 #if defined(__F16C__) && defined(__FMA__)
   if constexpr (N == 8) return _mm256_cvtph_ps(same_bits<__m128i>(bits));
 #endif
-  return made<N>([=](int k) { return float(same_bits<at::Half>(lane(bits, k))); });
+  return made<N>([=](int k) { return float(same_bits<c10::Half>(lane(bits, k))); });
 }
 
 template <class V>
-PYPTO_FUNCTION auto narrowed(const at::BFloat16*, V v) {
+PYPTO_FUNCTION auto narrowed(const c10::BFloat16*, V v) {
   const Words<V> bits = same_bits<Words<V>>(where(ne(v, v), all<V>(NAN), v));
   return cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 template <class V>
-PYPTO_FUNCTION auto narrowed(const at::Half*, V v) {
+PYPTO_FUNCTION auto narrowed(const c10::Half*, V v) {
 #if defined(__F16C__) && defined(__FMA__)
   if constexpr (kCount<V> == 8) return same_bits<Lanes<uint16_t, 8>>(_mm256_cvtps_ph(v, 0));
 #endif
-  return made<kCount<V>>([=](int k) { return at::Half(lane(v, k)).x; });
+  return made<kCount<V>>([=](int k) { return c10::Half(lane(v, k)).x; });
 }
 
 template <class T, class V>

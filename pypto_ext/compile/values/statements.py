@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from .memory import Memory
 
 TYPES = {
-    torch.float16: "at::Half",
-    torch.bfloat16: "at::BFloat16",
+    torch.float16: "c10::Half",
+    torch.bfloat16: "c10::BFloat16",
     torch.float32: "float",
     torch.float64: "double",
     torch.int32: "int32_t",
