@@ -4,15 +4,12 @@
 `--graphs` it runs the rewritten graphs as they are, which is several times as fast.
 """
 
-import argparse
 import collections
 import random
-import sys
-import warnings
 
 import torch
 
-from tests.generators import calls, messages
+from tests.generators import calls, command, messages
 from tests.generators.folds import calls_in, without_codegen
 from tests.support import allocated
 
@@ -163,23 +160,7 @@ def run_seed(seed, with_code, reached):
     reached.update(["excused", f"excused: seed {seed}, {fault.args[0]}"])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("first_seed", type=int)
-    parser.add_argument("count", type=int)
-    parser.add_argument("--graphs", action="store_true")
-    options, reached = parser.parse_args(), collections.Counter()
-    warnings.simplefilter("ignore")
-    for seed in range(options.first_seed, options.first_seed + options.count):
-        try:
-            run_seed(seed, not options.graphs, reached)
-        except AssertionError as error:
-            reached["failed"] += 1
-            print(error, end="\n\n", flush=True)
-    for name, count in sorted(reached.items()):
-        print(f"{count:6} {name}")
-    sys.exit(bool(reached["failed"]))
-
-
 if __name__ == "__main__":
-    main()
+    command.run_seeds(
+        __doc__, "--graphs", lambda seed, graphs, reached: run_seed(seed, not graphs, reached)
+    )

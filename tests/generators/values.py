@@ -5,19 +5,15 @@ counts what was fused. With `--inductor` the rest of the graph is Inductor's cod
 attacks the rules on when a loop is legal, and this the loops themselves.
 """
 
-import argparse
-import collections
 import dataclasses
 import logging
 import random
 import re
-import sys
-import warnings
 
 import torch
 
 from pypto_ext.compile import fusion
-from tests.generators import calls
+from tests.generators import calls, command
 from tests.generators.folds import calls_in, without_codegen
 
 # x and y are gathered by s, and z by d, which is also the index of the writes. e and w have a row
@@ -234,23 +230,5 @@ def run_seed(seed, inductor, reached):
         raise AssertionError(f"seed {seed}: {error!r:.600}\n{program}") from error
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("first_seed", type=int)
-    parser.add_argument("count", type=int)
-    parser.add_argument("--inductor", action="store_true")
-    options, reached = parser.parse_args(), collections.Counter()
-    warnings.simplefilter("ignore")
-    for seed in range(options.first_seed, options.first_seed + options.count):
-        try:
-            run_seed(seed, options.inductor, reached)
-        except AssertionError as error:
-            reached["failed"] += 1
-            print(error, end="\n\n", flush=True)
-    for name, count in sorted(reached.items()):
-        print(f"{count:6} {name}")
-    sys.exit(bool(reached["failed"]))
-
-
 if __name__ == "__main__":
-    main()
+    command.run_seeds(__doc__, "--inductor", run_seed)
