@@ -112,6 +112,16 @@ def test_a_softmax_and_its_sum_are_one_loop():
     assert calls_in(graphs)["_loop"] == calls_in(graphs)["_segments"] == 1
 
 
+def test_a_sum_that_both_passes_read_is_made_by_the_forward_pass():
+    lines = [
+        "m = torch.atan2((x[s] * z[d]).sum(1, keepdim=True).tanh() * e, c.abs() + 1)",
+        "return total(m, d), z.new_zeros(3, N).index_put_((s % 3, d), m[:, -1], accumulate=True)",
+    ]
+    program = values.Program(lines, 8, 1, torch.float32, [(7, 211, 8)], None, "xc", False, set())
+    values.check(program, False, reached := collections.Counter())
+    assert reached["loops"] == 2
+
+
 def test_each_index_is_sorted_once_and_again_only_if_its_entries_change():
     def hops(x, e, w, s, d):
         return gated(gated(x, e, w, s, d), e, w, s, d)

@@ -59,8 +59,8 @@ class Schedule:
             before = (self._sources[each] for each in node.all_input_nodes)
             own = self._by_node.get(node)
             self._sources[node] = frozenset([own]) if own else frozenset().union(*before)
-        # A store then has all writes to choose from.
-        for sink in sorted(sinks, key=lambda sink: not isinstance(sink, Write)):
+        # A kept sum joins the pass of its first reader. A store has all writes to choose from.
+        for sink in sorted(sinks, key=lambda sink: (sink.phase, not isinstance(sink, Write))):
             self._place(sink)
         self._give_columns()
 
