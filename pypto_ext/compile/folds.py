@@ -77,16 +77,25 @@ def _as_scale(build: Builder, factor: Any, dtype: torch.dtype) -> Node | None:
     )
 
 
-def _options_for(build: Builder, rules: Rules, given: dict[str, Any]) -> dict[str, Any] | None:
-    values, dim = given["values"], len(given["indices"]) - 1
+def _options_for(
+    build: Builder, rules: Rules, values: Node, dim: int, has_alpha: bool
+) -> dict[str, Any] | None:
+    if values.target is aten.permute.default:
+        axes: Any = values.args[1]
+        order = [axis % len(axes) for axis in axes]
+        options = _options_for(build, rules, operand(values), order[dim], has_alpha) or {}
+        for name in options.keys() & {"values", "values_scale"}:
+            options[name] = build.permute(build.with_rank(options[name], len(order)), order)
+        return options
     if values.target is not aten.mul.Tensor:
         return _as_gather(build, rules, values, dim)
     product = value(values)
     # Inductor leaves the product of narrow floats unrounded, and our kernel does not.
     differs = rules.is_compared(build.anchor) and product.dtype not in _PLAIN_FLOATS
-    if "alpha" in given or product.is_complex() or differs or not rules.may_look_behind(values):
+    if has_alpha or product.is_complex() or differs or not rules.may_look_behind(values):
         return None
-    for one, other in (values.args, values.args[::-1]):
+    factors: Any = values.args
+    for one, other in (factors, factors[::-1]):
         gather = _as_gather(build, rules, one, dim)
         if (
             gather
@@ -100,6 +109,8 @@ def _options_for(build: Builder, rules: Rules, given: dict[str, Any]) -> dict[st
 
 def _never_save(values: Node) -> None:
     """Where the backward pass still reads what we have not made, it is to gather that again."""
+    while values.target is aten.permute.default:
+        values = operand(values)
     for node in (values, *values.all_input_nodes):
         if node is values or node.target in READS:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
@@ -121,7 +132,9 @@ def fold(node: Node, rules: Rules) -> Node:
         values.shape[len(before)], value(index).shape[0]
     ):
         return node
-    if same(values.numel(), 0) or not (options := _options_for(build, rules, given)):
+    if same(values.numel(), 0):
+        return node
+    if not (options := _options_for(build, rules, given["values"], len(before), "alpha" in given)):
         return node
     folded = build(writes.WRITE, *writes.arguments(table, **{**given, **options}))
     node.replace_all_uses_with(build.laid_out_as(folded, value(node)))
