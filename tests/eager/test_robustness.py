@@ -144,19 +144,19 @@ def test_a_failed_allocation_is_an_exception():
     assert python("-c", OUT_OF_MEMORY).stdout.splitlines() == ["refused 0"] * 2
 
 
-NO_ROOM_FOR_A_RESULT = """
+NO_ROOM_FOR_A_SELECTION = """
 import resource, torch, pypto_ext
 torch.set_num_threads(1)
 x, values = torch.zeros(64, 2**20), torch.ones(1, requires_grad=True).expand(64, 2**20)
 taken = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (taken + 2**27, resource.RLIM_INFINITY))
 try:
-    pypto_ext.index_put_(x, torch.arange(64), values, reduce="amax", include_self=False)
+    pypto_ext.index_put_(x, torch.arange(64), values, reduce="amax")
 except (RuntimeError, MemoryError):
     print(x[:, 0].sum().item())
 """
 
 
 @pytest.mark.slow
-def test_an_extreme_that_cannot_keep_its_result_writes_nothing():
-    assert python("-c", NO_ROOM_FOR_A_RESULT).stdout == "0.0\n"
+def test_an_extreme_that_cannot_keep_its_selection_writes_nothing():
+    assert python("-c", NO_ROOM_FOR_A_SELECTION).stdout == "0.0\n"
