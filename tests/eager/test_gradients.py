@@ -71,6 +71,19 @@ def test_gradients_with_wide_sums(device):
     assert values.grad.tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("reduce", [None, "sum", "mean", "prod", "amax"])
+@pytest.mark.parametrize(
+    "indices", [[T([True, False, True])], [T([0, 2]), T([1, 1])], [T([0, 2])]], ids=str
+)
+@pytest.mark.parametrize("put", [pypto.index_put, pypto.index_put_])
+def test_rows_of_no_columns_have_empty_gradients(put, indices, reduce):
+    x = torch.zeros(3, 2, 0, requires_grad=True)
+    values = x[tuple(indices)].detach().requires_grad_()
+    result = put(x.clone(), indices, values, reduce=reduce)
+    gradients = torch.autograd.grad(result, (x, values), result.detach())
+    assert [each.shape for each in gradients] == [x.shape, values.shape]
+
+
 def test_the_backward_pass_uses_our_kernel():
     inputs = [torch.randn(n, requires_grad=True) for n in (3, 2)]
     loss = pypto.index_put(inputs[0], T([1, 1]), inputs[1]).sum()

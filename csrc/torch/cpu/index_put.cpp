@@ -144,7 +144,7 @@ Listing list_places(const Arguments& a, Selection<int64_t> selection) {
     count = core::times(count, size);
   const auto type = count <= thresholds().max_int32_places ? at::kInt : at::kLong;
   const Tensor places = new_result(c10::multiply_integers(selection.position_shape()), type);
-  if (count == 0 || places.numel() == 0) return {places.fill_(-1), places.numel()};
+  if (a.self.numel() == 0 || places.numel() == 0) return {places.fill_(-1), places.numel()};
   const core::PlaceList list{
       .entries = places.mutable_data_ptr(),
       .type = number_of(type),
