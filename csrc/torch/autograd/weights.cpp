@@ -34,14 +34,17 @@ Tensor running_products(const Tensor& terms, const Tensor& places, int64_t direc
 }
 
 Tensor products_of_others(const Tensor& terms, const Tensor& places, const c10::SymInt& count) {
-  const Tensor order = places.device().is_privateuseone() && count.maybe_as_int() > 0
-                           ? stable_order(places, count.expect_int())
-                           : std::get<1>(places.sort(/*stable=*/std::optional(true)));
+  const Tensor numbers = at::arange(places.sym_size(0), places.options().dtype(at::kLong));
+  // Core ATen has no stable sort, so no two keys are equal.
+  const Tensor order =
+      places.device().is_privateuseone() && count.maybe_as_int() > 0
+          ? stable_order(places, count.expect_int())
+          : std::get<1>(places.to(at::kLong).mul(places.sym_size(0)).add(numbers).sort());
   const Tensor sorted = places.index_select(0, order);
   const Tensor in_order = terms.index_select(0, order);
   return running_products(in_order, sorted, 1)
       .mul(running_products(in_order, sorted, -1))
-      .index_select(0, order.scatter(0, order, at::arange(order.sym_size(0), order.options())));
+      .index_select(0, order.scatter(0, order, numbers));
 }
 
 Tensor extreme_of(const FlatCall& call, const Tensor& table, const core::Update& update) {
