@@ -52,7 +52,7 @@ void reduce_chunk(const SegmentRows& call, int64_t first, int64_t bytes) {
   const int64_t input_pitch = call.input_pitch, values_pitch = call.values_pitch;
   const int64_t factors_pitch = call.factors_pitch, count = call.count;
   const int64_t last = Count == 1 ? 0 : bytes - Bytes;
-  const auto offset = [last](int k) { return k + 1 < Count ? k * Bytes : last; };
+  const auto offset = [=](int k) { return k + 1 < Count ? k * Bytes : last; };
   constexpr int64_t kAhead = Bytes * Count <= kLine ? kListPadding : kListPadding / 2;
   // Narrow rows are limited by their instructions, so a row gets one request for each line.
   const auto request = [=](const char* base, int64_t at) __attribute__((always_inline)) {
