@@ -16,8 +16,12 @@ def blocks(page, language):
 
 
 def runnable(language):
-    # The second builds a package with AOTInductor.
-    marks = {"ascend": [pytest.mark.sim], "shipping": [pytest.mark.long]}
+    # The long ones build a package with AOTInductor.
+    marks = {
+        "ascend": [pytest.mark.sim],
+        "shipping": [pytest.mark.long],
+        "force_fields": [pytest.mark.long],
+    }
     return [
         pytest.param(page, marks=marks.get(page.stem, []), id=page.stem)
         for page in PAGES
