@@ -5,6 +5,7 @@ It needs the `bench` extra. The first step compiles for a few minutes, and later
 
 from __future__ import annotations
 
+import functools
 import time
 from typing import Any
 
@@ -52,10 +53,9 @@ class CompiledSevenNet(Calculator):
         if self.compiled is None:
             for each in edges:
                 torch._dynamo.mark_dynamic(each, 0)
-            # One graph then has the energy and its gradient.
-            trace = make_fx(
-                self.energy_and_forces, tracing_mode="symbolic", _allow_non_fake_inputs=True
-            )
+            # One graph then has the energy and its gradient. make_fx takes no bound method.
+            function = functools.partial(self.energy_and_forces)
+            trace = make_fx(function, tracing_mode="symbolic", _allow_non_fake_inputs=True)
             self.compiled = torch.compile(trace(*arguments), backend="pypto")
         with torch.no_grad():
             energy, forces = self.compiled(*arguments)
