@@ -143,6 +143,7 @@ void absurd_problems() {
 void bucket_shares_cover_everything_once() {
   for (int round = 0; round < 3000; ++round) {
     CpuSchedule schedule{};
+    schedule.slack_divisor = 1 + below(8);
     schedule.threads = 1 + below(40);
     schedule.layout.columns = 1 + below(100);
     schedule.column_group = 1 + below(16);
