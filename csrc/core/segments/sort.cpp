@@ -15,6 +15,7 @@
 
 #include "core/plan/segment_rule.h"
 #include "core/prefetch.h"
+#include "core/segments/ends.h"
 
 namespace pypto::core {
 namespace {
@@ -162,19 +163,9 @@ class Sort {
     deal([](int32_t place) { return place; },
          [order = entries_of(lists_.order)](int32_t slot, int64_t i) { order[slot] = int32_t(i); });
     if (given_.rows) lists_.places = sort_rows(lists_.places);
-    const int32_t* const ends = counts(rule_.sorters - 1);
-    on_sorters(lists_.count, [&, places = entries_of(lists_.places)](int64_t, Range share) {
-      int32_t place = std::upper_bound(ends, ends + rule_.digits, share.begin) - ends;
-      for (int64_t i = share.begin; i < share.end; i = ends[place++]) {
-        const int64_t end = std::min<int64_t>(ends[place], share.end);
-        // Most segments are short, and a loop that ends with one would be mispredicted.
-        constexpr int64_t kUsual = 16;
-        if (end <= i + kUsual && i + kUsual <= share.end) {
-          std::fill_n(places + i, kUsual, place);
-        } else {
-          std::fill(places + i, places + end, place);
-        }
-      }
+    const std::span<const int32_t> ends(counts(rule_.sorters - 1), rule_.digits);
+    on_sorters(lists_.count, [&](int64_t /*sorter*/, Range share) {
+      places_from_ends(ends, share, entries_of(lists_.places));
     });
   }
 
