@@ -17,12 +17,19 @@ namespace {
 // table[indices], with zeros for what is skipped.
 Tensor read_selected(const Tensor& table, const Indices& indices, Selection<int64_t> selection) {
   const Tensor rows = new_result(selection.shape, table.scalar_type());
-  if (selection.update.skips()) rows.zero_();
-  selection.update = {.outside = selection.update.outside, .reads = true};
+  const core::Outside outside = selection.update.outside;
   check_tensors<int64_t>({table, indices, rows, {}});
   for (Index& index : selection.indices) index.tensor = index.tensor.cpu().resolve_neg();
-  if (!run_prepared(table, rows, {}, selection)) {
-    raise_bad_index({table, indices, rows, {}}, selection);
+  const auto read = [&](core::Outside how) {
+    selection.update = {.outside = how, .reads = true};
+    return run_prepared(table, rows, {}, selection);
+  };
+  if (outside != core::Outside::Skip) {
+    if (!read(outside)) raise_bad_index({table, indices, rows, {}}, selection);
+  } else if (!read(core::Outside::Refuse)) {
+    // Most calls that may skip have nothing to, and zeroing is a pass of its own.
+    rows.zero_();
+    read(outside);
   }
   return rows;
 }
