@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native, _unstable
+from . import _group_kernels, _native, _unstable
 from ._builder import recipe
 
 _ops = torch.ops.pypto
@@ -90,6 +90,7 @@ def _table(update: Callable[..., Tensor]) -> dict[Any, Callable[..., Any]]:
         _ops._put_in_view.default: _put_in_view,
         _ops._index_put_backward.default: _ops._decomposed_put_backward.default.decompose,
         _ops._index_update_backward.default: _index_update_backward,
+        **_group_kernels.FOR_EXPORT,
     }
 
 

@@ -1,0 +1,39 @@
+// Each place's extreme, and the first position that has it.
+#pragma once
+
+#include "core/cpu/machine.h"
+
+namespace pypto::core {
+
+// The arrays are contiguous: values is [layers, positions, width], and the others are
+// [layers, index.size, width]. Neither count may be more than kMaxListed.
+//
+// A value wins if it is strictly beyond all before it, and so a NaN never does. Before the first
+// comes `start`, or else for floats the dtype's last finite number.
+struct Winners {
+  bool greatest;
+  Number number;
+  // A position whose entry is outside is skipped.
+  Entries index;
+  int64_t layers;
+  int64_t positions;
+  int64_t width;
+  const void* values;
+  // May be null. Then a place with no winner gets 0, or with `keeps_limit` that last number if any
+  // position selects it.
+  const void* start;
+  bool keeps_limit;
+
+  void* extremes;
+  // Position p is given as p / step % count, and no winner as `count`.
+  int64_t* winners;
+  int64_t step;
+  int64_t count;
+};
+
+// Whether there is a loop: for the common floats, the signed integers and uint8.
+bool has_winners(Number number);
+
+void find_winners(const Winners& call, const Machine& machine);
+
+}  // namespace pypto::core
