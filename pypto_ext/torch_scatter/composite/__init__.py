@@ -1,0 +1,7 @@
+"""The functions that are made of several reductions. They compute 16-bit floats in float32."""
+
+from .logsumexp import scatter_logsumexp
+from .softmax import scatter_log_softmax, scatter_softmax
+from .std import scatter_std
+
+__all__ = ["scatter_log_softmax", "scatter_logsumexp", "scatter_softmax", "scatter_std"]

@@ -1,0 +1,39 @@
+"""The standard deviation of each group."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.jit import script_if_tracing
+
+from .._groups import by_index
+from .._reductions import counts, reduced, rows, stored, sums, widened
+
+
+@script_if_tracing
+def scatter_std(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    unbiased: bool = True,
+) -> Tensor:
+    """The root of each group's squared deviations, divided by its count and a millionth.
+
+    With `unbiased` the count is one less, and it is at least 1. The squares are added to `out`,
+    which is not returned. The other arguments are as for `scatter`.
+    """
+    if not src.is_floating_point():
+        src = src * 1.0
+    groups = by_index(src, index, dim, out, dim_size)
+    values = widened(src)
+    numbers = counts(groups, src).to(values.dtype)
+    deviations = rows(groups, sums(groups, values).div_(-numbers.clamp_min(1))).add_(values)
+    squares = deviations * deviations
+    totals = sums(groups, squares) if out is None else reduced(groups, widened(out), squares, "sum")
+    stored(totals, out)
+    variances = totals.div_((numbers - int(unbiased)).clamp_min(1) + 1e-6)
+    # The root has no derivative at 0, where torch.std gives 0 too.
+    flat = variances == 0
+    return torch.where(flat, 0, variances.masked_fill_(flat, 1).sqrt()).to(src.dtype)
