@@ -17,6 +17,7 @@ from bench import (
     forces,
     fused,
     generated,
+    groups,
     launch,
     models,
     peers,
@@ -33,13 +34,21 @@ BY_NAME = {
     "siblings": siblings,
     "fused": fused,
     "segments": segments,
+    "torch_scatter": groups,
     "models": models,
     "forces": forces,
 }
 CONTESTS = {"awkward": awkward, "generated": generated}
 WHOLE = {"features": features, "launch": launch}
 SUITES = {"table": table, "sweep": sweep, **WHOLE, **BY_NAME, **CONTESTS}
-SECONDS = {"segments": 0.3, "sweep": 0.2, "siblings": 0.5, "awkward": 0.5, "generated": 0.05}
+SECONDS = {
+    "torch_scatter": 0.1,
+    "segments": 0.3,
+    "sweep": 0.2,
+    "siblings": 0.5,
+    "awkward": 0.5,
+    "generated": 0.05,
+}
 
 
 def parse_arguments() -> argparse.Namespace:
