@@ -167,7 +167,11 @@ variable_list IndexPutBackwardBackward::apply(variable_list&& grads) {
   const Indices indices = saved_indices();
   const Tensor& grad = grads[0];
   if (!grad.defined()) return {Tensor()};
-  return {index_put({at::zeros_symint(shape_, grad.options()), indices, grad, options_})};
+  Options options = options_;
+  const at::ScalarType precise = working_dtype(grad.scalar_type());
+  if (!options.update.overwrites() && precise != grad.scalar_type())
+    options.accumulate_dtype = precise;
+  return {index_put({at::zeros({}, grad.options()).expand_symint(shape_), indices, grad, options})};
 }
 
 }  // namespace pypto::autograd
