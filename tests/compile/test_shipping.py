@@ -8,30 +8,19 @@ import pytest
 import torch
 
 import pypto_ext as pypto
-from tests.generators.exported import DYNAMIC, REDUCTIONS, Model, example, exported_gradients
+from tests.generators.exported import (
+    DYNAMIC,
+    REDUCTIONS,
+    Model,
+    example,
+    exported_gradients,
+    through_onnx,
+)
 from tests.support import message, python
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 T = torch.tensor
 needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="it was removed")
-
-
-def through_onnx(model, arguments, dynamic):
-    import onnxruntime
-
-    exported = torch.onnx.export(model, arguments, dynamo=True, dynamic_shapes=dynamic)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 4
-    session = onnxruntime.InferenceSession(
-        exported.model_proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-
-    def run(*tensors):
-        pairs = zip(session.get_inputs(), tensors, strict=True)
-        return torch.from_numpy(session.run(None, {i.name: t.numpy() for i, t in pairs})[0])
-
-    run.nodes = exported.model_proto.graph.node
-    return run
 
 
 ONNX_CASES = [

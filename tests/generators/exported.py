@@ -44,3 +44,21 @@ def exported_gradients(function, arguments, dynamic=None):
     for tensor, sizes in zip(arguments, dynamic or (), strict=False):
         shapes[tensor] = sizes
     return gradients, torch.export.export(traced, arguments, dynamic_shapes=shapes, strict=False)
+
+
+def through_onnx(model, arguments, dynamic):
+    import onnxruntime
+
+    exported = torch.onnx.export(model, arguments, dynamo=True, dynamic_shapes=dynamic)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 4
+    session = onnxruntime.InferenceSession(
+        exported.model_proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+
+    def run(*tensors):
+        pairs = zip(session.get_inputs(), tensors, strict=True)
+        return torch.from_numpy(session.run(None, {i.name: t.numpy() for i, t in pairs})[0])
+
+    run.nodes = exported.model_proto.graph.node
+    return run
