@@ -78,6 +78,8 @@ def _winners(
     is_float = values.is_floating_point()
     range_ = torch.finfo(values.dtype) if is_float else torch.iinfo(values.dtype)
     limit = values.new_full((), range_.min if greatest else range_.max)
+    if is_float and keeps_limit and values.dtype.itemsize == 2:
+        limit = limit * torch.inf
     first = limit.expand(extremes.shape).contiguous() if start is None else start.contiguous()
     terms = values
     if is_float:

@@ -42,6 +42,7 @@ void for_each_setting(Target& target, Visit visit) {
       PYPTO_NAMED(sample_windows),
       PYPTO_NAMED(window_positions),
       PYPTO_NAMED(max_places_per_position),
+      PYPTO_NAMED(min_sorted_contest_bytes),
       PYPTO_NAMED(gradient_part_elements),
       PYPTO_NAMED(least_precise_row),
       PYPTO_NAMED(most_copied_per_selected),

@@ -84,10 +84,12 @@ struct Thresholds {
   int64_t sample_windows = 16;
   int64_t window_positions = 8;
 
-  // Means and gradients.
+  // Means, extremes and gradients.
 
   // Beyond this many places for each position, a count for every place would be mostly unused.
   int64_t max_places_per_position = 8;
+  // The positions of extremes are found by a sort in rows this long, and in a table otherwise.
+  int64_t min_sorted_contest_bytes = kLine;
   // A gradient with no kernel is made this much at a time, so that its temporaries stay in L2.
   int64_t gradient_part_elements = 32 * 1024;
 

@@ -26,9 +26,9 @@ class Contest {
 
   void run() const {
     const int64_t row = call_.width * sizeof(T);
-    // Only a sort tells which places are selected. It does not repay rows of less than half a line,
-    // unless the table would be the larger part of the work.
-    const bool sorts = call_.keeps_limit || row >= kLine / 2 || call_.index.size > call_.positions;
+    // Only a sort tells which places are selected. It also needs no table larger than the call.
+    const bool sorts = call_.keeps_limit || call_.index.size > call_.positions ||
+                       row >= machine_.target.thresholds.min_sorted_contest_bytes;
     if (call_.width == 1) return sorts ? by_segments(Width<1>{}) : by_tables(Width<1>{});
     sorts ? by_segments(call_.width) : by_tables(call_.width);
   }
@@ -36,9 +36,10 @@ class Contest {
  private:
   using Key = std::conditional_t<kIsFloating<T>, Computed<T>, decltype(+T{})>;
 
-  static Key limit() {
+  Key limit() const {
     if constexpr (kIsFloat16<T>) {
-      return std::bit_cast<T>(uint16_t(T::limit(/*negative=*/Greatest).bits - 1));
+      const T infinity = T::limit(/*negative=*/Greatest);
+      return call_.keeps_limit ? infinity : std::bit_cast<T>(uint16_t(infinity.bits - 1));
     } else {
       return Greatest ? std::numeric_limits<T>::lowest() : std::numeric_limits<T>::max();
     }
@@ -149,10 +150,10 @@ class Contest {
     int64_t i = entry;
     for (; i < segments.count && segments.places[i] == place; ++i) {
       if (segments.order) {
-        // The list's padding may hold positions of an earlier pass, which are harmless.
-        const auto* const later =
-            reinterpret_cast<const char*>(values + segments.order[i + ahead] * call_.width);
-        for (size_t at = 0; at < count * sizeof(T); at += kLine) prefetch(later, at);
+        const uint64_t later = uint64_t(segments.order[i + ahead]) * call_.width * sizeof(T);
+        for (size_t at = 0; at < count * sizeof(T); at += kLine) {
+          prefetch(reinterpret_cast<const char*>(values), later + at);
+        }
       }
       const auto position = int32_t(segments.position(i));
       const T* const row = values + position * call_.width;

@@ -9,7 +9,8 @@ namespace pypto::core {
 // [layers, index.size, width]. Neither count may be more than kMaxListed.
 //
 // A value wins if it is strictly beyond all before it, and so a NaN never does. Before the first
-// comes `start`, or else for floats the dtype's last finite number.
+// comes `start`, or else for floats a limit: the dtype's last finite number. These are
+// torch_scatter's rules, whose CSR functions have an infinite limit for 16-bit floats.
 struct Winners {
   bool greatest;
   Number number;
@@ -19,8 +20,8 @@ struct Winners {
   int64_t positions;
   int64_t width;
   const void* values;
-  // May be null. Then a place with no winner gets 0, or with `keeps_limit` that last number if any
-  // position selects it.
+  // May be null. Then a place with no winner gets 0, or with `keeps_limit`, as in those CSR
+  // functions, the limit if any position selects it.
   const void* start;
   bool keeps_limit;
 
