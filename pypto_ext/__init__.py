@@ -1,6 +1,6 @@
 """A fast, reproducible index_put_ for PyTorch, on CPUs and Ascend NPUs."""
 
-from . import _native, _sharded, _unstable, _vmap, compile, npu, shipping, sim  # noqa: F401  (for their kernels)
+from . import _native, _sharded, _unstable, _vmap, compile, npu, shipping, sim, torch_scatter  # noqa: F401  (for their kernels)
 from ._after_import import after_import
 from .drop_in import disable, drop_in_counts, enable, enabled
 from .dtypes import (
@@ -59,5 +59,6 @@ __all__ = [
     "set_vec_tile_shapes",
     "sim",
     "tensor",
+    "torch_scatter",
     "vec_tile_shapes",
 ]

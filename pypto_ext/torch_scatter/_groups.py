@@ -112,9 +112,11 @@ def by_index(
 
 
 def by_sorted_index(src: Tensor, index: Tensor, out: Tensor | None, dim_size: int | None) -> Groups:
+    dim = last_dim(index, src, "index")
     if out is None and dim_size is None:
-        dim_size = count_groups(index)
-    return by_index(src, index, last_dim(index, src, "index"), out, dim_size)
+        # Here empty rows do name groups.
+        dim_size = 0 if 0 in list(src.shape[:dim]) else count_groups(index)
+    return by_index(src, index, dim, out, dim_size)
 
 
 def rows_by_index(table: Tensor, index: Tensor, out: Tensor | None) -> Groups:

@@ -29,10 +29,18 @@ def filled(groups: Groups, like: Tensor, value: float) -> Tensor:
 # The groups have been checked, and a call that skips does not check or wait for a device again.
 
 
-def reduced(groups: Groups, start: Tensor, src: Tensor, reduce: str) -> Tensor:
+def reduced(
+    groups: Groups, start: Tensor, src: Tensor, reduce: str, scale: Tensor | None = None
+) -> Tensor:
     precise = torch.float32 if reduce == "sum" and is_narrow(src) else None
     return torch.ops.pypto.index_update(
-        start, groups.indices, src, reduce, skip_out_of_bounds=True, accumulate_dtype=precise
+        start,
+        groups.indices,
+        src,
+        reduce,
+        values_scale=scale,
+        skip_out_of_bounds=True,
+        accumulate_dtype=precise,
     )
 
 

@@ -52,7 +52,7 @@ def scatter_mul(
     """Each group's product. An empty group's is 1, but an empty `src` gives zeros."""
     groups = by_index(src, index, dim, out, dim_size)
     if out is None:
-        return reduced(groups, filled(groups, src, float(src.numel() > 0)), src, "prod")
+        return reduced(groups, filled(groups, src, 1.0 if src.numel() > 0 else 0.0), src, "prod")
     return reduce_into(groups, out, src, "prod")
 
 

@@ -98,5 +98,5 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
     result = rows(groups, src)
     if out is None:
         return result.narrow(groups.dim, 0, 0) if src.numel() == 0 else result
-    inside = rows(groups, filled(groups, src.new_empty([], dtype=torch.bool), 1.0))
+    inside = rows(groups, filled(groups, src, 1.0)) != 0
     return out.copy_(torch.where(inside, result, out))

@@ -6,7 +6,7 @@ import importlib.util
 import itertools
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor
 from pypto_ext import torch_scatter as ours
 
 from .table import Row
-from .timing import Call, duration, take_turns
+from .timing import duration, take_turns
 from .workloads import Workload, draw_places
 
 # Groups, positions, and how those are drawn.
@@ -51,7 +51,9 @@ def _arguments(name: str, groups: int, index: Tensor, width: int) -> tuple[Tenso
     return src, {"index": index, **({} if name == "gather_coo" else {"dim_size": groups})}
 
 
-def _call(function: Any, src: Tensor, keywords: dict[str, Any], grad: Tensor | None) -> Call:
+def _call(
+    function: Any, src: Tensor, keywords: dict[str, Any], grad: Tensor | None
+) -> Callable[[int], Tensor]:
     def call(_: int) -> Tensor:
         result = function(src, **keywords)
         result = result[0] if isinstance(result, tuple) else result
@@ -63,12 +65,12 @@ def _call(function: Any, src: Tensor, keywords: dict[str, Any], grad: Tensor | N
 def _times(name: str, src: Tensor, keywords: dict[str, Any], seconds: float) -> dict[str, float]:
     grad = None
     if src.requires_grad:
-        grad = torch.rand_like(_call(getattr(ours, name), src, keywords, None)(0))  # type: ignore[arg-type]
+        grad = torch.rand_like(_call(getattr(ours, name), src, keywords, None)(0))
     calls = {
         each: _call(getattr(package, name), src, keywords, grad)
         for each, package in _packages().items()
     }
-    first, *others = (torch.as_tensor(call(0)).flatten()[:100_000] for call in calls.values())
+    first, *others = (call(0).flatten()[:100_000] for call in calls.values())
     for other in others:
         # The peer's gradient of a deviation of 0 is NaN.
         torch.testing.assert_close(first, other.where(other == other, first), rtol=2e-2, atol=1e-2)

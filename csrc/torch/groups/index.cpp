@@ -101,7 +101,10 @@ Tensor index_of_pointers(const Tensor& indptr, c10::SymInt given) {
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
   m.def("_checked(Tensor(a) index, int dim, SymInt size) -> Tensor(a)", tags);
-  m.impl("_checked", torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd, &checked));
+  for (const auto key :
+       {c10::DispatchKey::CompositeImplicitAutograd, c10::DispatchKey::FuncTorchBatched}) {
+    m.impl("_checked", torch::dispatch(key, &checked));
+  }
   m.def("_checked_copy(Tensor index, int dim, SymInt size) -> Tensor", tags);
   m.impl("_checked_copy",
          torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, &checked_copy));

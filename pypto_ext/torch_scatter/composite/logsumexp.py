@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.jit import script_if_tracing
 
 from .._groups import by_index
-from .._reductions import counts, reduced, rows, stored, sums, widened
+from .._reductions import counts, filled, reduced, rows, stored, widened
 from .softmax import _computed, _greatest
 
 
@@ -27,10 +27,10 @@ def scatter_logsumexp(
     values, old = _computed(src), None if out is None else widened(out)
     greatest = _greatest(groups, values, old)
     # An infinity less itself would be NaN.
-    shift = greatest.neg().nan_to_num_()
+    shift = greatest.neg().masked_fill_(greatest.isinf(), 0)
     powers = rows(groups, shift).add_(values).exp_()
-    if old is None:
-        result = sums(groups, powers).add_(eps).log().add_(greatest)
-        return result.masked_fill_(counts(groups, src) == 0, 0).to(src.dtype)
-    totals = reduced(groups, (old + shift).exp_(), powers, "sum")
-    return stored(totals.add_(eps).log().add_(greatest), out)
+    start = filled(groups, values, eps) if old is None else (old + shift).exp() + eps
+    result = reduced(groups, start, powers, "sum").log().add_(greatest)
+    if out is None:
+        result = result.masked_fill_(counts(groups, src) == 0, 0)
+    return stored(result.to(src.dtype), out)

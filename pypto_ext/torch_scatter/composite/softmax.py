@@ -23,8 +23,8 @@ def _greatest(groups: Groups, values: Tensor, start: Tensor | None = None) -> Te
 
 def _centred(groups: Groups, values: Tensor) -> Tensor:
     """At most 0, and -inf where the value is, even if all of its group's are."""
-    shift = _greatest(groups, values).neg_().nan_to_num_(neginf=float("-inf"))
-    return rows(groups, shift).add_(values)
+    shift = _greatest(groups, values).neg_()
+    return rows(groups, shift.masked_fill_(shift == float("inf"), 0)).add_(values)
 
 
 @script_if_tracing
@@ -44,5 +44,6 @@ def scatter_log_softmax(
     """The logarithm of `scatter_softmax`, with `eps` added to each group's sum."""
     groups = by_index(src, index, dim, None, dim_size)
     centred = _centred(groups, _computed(src))
-    logarithms = sums(groups, centred.exp()).add_(eps).log()
+    # ONNX's optimizer would take an addition of eps for one of 0, and drop it.
+    logarithms = reduced(groups, filled(groups, centred, eps), centred.exp(), "sum").log()
     return rows(groups, logarithms.neg_()).add_(centred).to(src.dtype)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.jit import script_if_tracing
 
 from .._groups import by_index
-from .._reductions import counts, reduced, rows, stored, sums, widened
+from .._reductions import counts, filled, reduced, rows, stored, sums, widened
 
 
 @script_if_tracing
@@ -30,8 +30,8 @@ def scatter_std(
     values = widened(src)
     numbers = counts(groups, src).to(values.dtype)
     deviations = rows(groups, sums(groups, values).div_(-numbers.clamp_min(1))).add_(values)
-    squares = deviations * deviations
-    totals = sums(groups, squares) if out is None else reduced(groups, widened(out), squares, "sum")
+    start = filled(groups, values, 0.0) if out is None else widened(out)
+    totals = reduced(groups, start, deviations, "sum", scale=deviations)
     stored(totals, out)
     variances = totals.div_((numbers - int(unbiased)).clamp_min(1) + 1e-6)
     # The root has no derivative at 0, where torch.std gives 0 too.

@@ -1,0 +1,193 @@
+"""pypto_ext.torch_scatter compiled, exported and scripted."""
+
+import collections
+import dataclasses
+import random
+
+import pytest
+import torch
+
+import pypto_ext as pypto
+from pypto_ext import torch_scatter as ts
+from tests.generators import groups
+from tests.generators.exported import through_onnx
+from tests.support import message
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+T = torch.tensor
+
+
+def sized_call(seed, **how):
+    """A generated call whose size does not depend on data."""
+    rng = random.Random(seed)
+    while True:
+        call = groups.draw(rng, **how)
+        if "size from the index" not in call.facts and (
+            call.name != "gather_csr" or "out" in call.facts
+        ):
+            return call
+
+
+class Compiled:
+    def __init__(self, **options):
+        self.options = options
+
+    def __getattr__(self, name):
+        return torch.compile(getattr(ts, name), fullgraph=True, **self.options)
+
+
+@pytest.mark.parametrize("first", range(0, 200, 25))
+@pytest.mark.sweep(4)
+def test_generated_calls_trace_whole(first):
+    reached = collections.Counter()
+    for seed in range(first, first + 25):
+        torch.compiler.reset()
+        call, package = sized_call(seed), Compiled(backend="aot_eager", dynamic=seed % 2 == 0)
+        groups.assert_results(call, call.run(package), call.run())
+        if call.src.dtype == torch.float64 and "odd values" not in call.facts:
+            src = call.src.clone().requires_grad_()
+            results = [call.run(each, src=src)[0] for each in (package, ts)]
+            if results[1].requires_grad:
+                torch.testing.assert_close(
+                    *(torch.autograd.grad(y.sin().sum(), src) for y in results)
+                )
+                reached["gradients"] += 1
+    assert reached["gradients"]
+
+
+class Every(torch.nn.Module):
+    """Each function once, with sizes that come from the arguments' shapes."""
+
+    def forward(self, src, index, pointers):
+        size = {"dim_size": pointers.shape[0] - 1}
+        results = [ts.scatter_sum(src, index, 0, **size)]
+        for name in groups.NAMES:
+            if name.startswith("scatter"):
+                result = getattr(ts, name)(src, index, 0, **size)
+            elif name == "gather_csr":
+                result = ts.gather_csr(results[0], pointers, torch.ones_like(src))
+            elif name == "gather_coo":
+                result = ts.gather_coo(results[0], index)
+            elif name.endswith("csr"):
+                result = getattr(ts, name)(src, pointers)
+            else:
+                result = getattr(ts, name)(src, index, torch.ones_like(results[0]))
+            results += result if isinstance(result, tuple) else [result]
+        return torch.cat([each.to(src.dtype) for each in results])
+
+
+def example(positions, count, width=3):
+    pointers = torch.randint(positions + 1, [count + 1]).sort().values
+    return torch.randn(positions, width), torch.randint(count, [positions]), pointers
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["pypto", pytest.param("inductor", marks=pytest.mark.long)])
+def test_every_function_trains_with_dynamic_sizes(backend):
+    torch.compiler.reset()
+    compiled = torch.compile(Every(), fullgraph=True, dynamic=True, backend=backend)
+    for again, sizes in enumerate([(40, 5, 8), (57, 11, 8)]):
+        src, *rest = example(*sizes)
+        src.requires_grad_()
+        with torch.compiler.set_stance("fail_on_recompile" if again else "default"):
+            results = [each(src, *rest) for each in (compiled, Every())]
+        torch.testing.assert_close(*results)
+        grad = torch.randn_like(results[0])
+        torch.testing.assert_close(
+            *(torch.autograd.grad(y, src, grad) for y in results), rtol=1e-4, atol=1e-4
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["pypto", "inductor"])
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [("segment_sum_coo", [0, 1, 2], [0, 1, -1]), ("segment_max_csr", [0, 1, 2, 3], [0, 2, 1, 3])],
+)
+@pytest.mark.sweep(3)
+def test_a_compiled_call_with_a_bad_index_writes_nothing(backend, name, good, bad):
+    torch.compiler.reset()
+    function, out = getattr(Compiled(backend=backend), name), torch.zeros(3)
+    function(T([1.0, 2, 3]), T(good), out)
+    assert "position 2" in message(IndexError, function, torch.ones(3), T(bad), out)
+    assert out.tolist() == [1, 2, 3]
+
+
+def test_a_size_that_depends_on_data():
+    def function(src, index):
+        keep = src[:, 0] > 0
+        src, index = src[keep], index[keep]
+        return ts.scatter_max(ts.scatter_softmax(src, index, 0, 5), index, 0, dim_size=5)
+
+    src, index, _ = example(20, 5)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+        torch.testing.assert_close(compiled(src, index), function(src, index))
+    torch.testing.assert_close(
+        torch.compile(ts.scatter_mean, backend="aot_eager")(src, index, 0),
+        ts.scatter_mean(src, index, 0),
+    )
+
+
+POSITIONS = {0: torch.export.Dim("positions", min=2, max=2**31 - 2)}
+DYNAMIC = (POSITIONS, POSITIONS, {0: torch.export.Dim("pointers", min=3, max=2**31 - 2)})
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_onnx():
+    run = through_onnx(Every(), example(9, 4), DYNAMIC)
+    for sizes in [(9, 4), (50, 3), (3, 12)]:
+        src, index, pointers = example(*sizes)
+        src[0, 0], src[1, 1], src[2, 2] = -torch.inf, torch.nan, 1e4
+        wanted = Every()(src, index, pointers)
+        torch.testing.assert_close(run(src, index, pointers), wanted, equal_nan=True)
+    for bad in [(T([0, -1, 0]), pointers), (index, pointers.flip(0)), (index, pointers + 4)]:
+        assert "out of" in message(Exception, run, src, *bad)
+
+
+class One(torch.nn.Module):
+    def __init__(self, call):
+        super().__init__()
+        self.call = call
+
+    def forward(self, src, given):
+        return dataclasses.replace(self.call, src=src, given=given).run()
+
+
+@pytest.mark.parametrize("name", groups.NAMES)
+@pytest.mark.sweep(4)
+def test_generated_calls_in_core_operators(name):
+    for seed in range(3):
+        call = sized_call(seed + 10 * groups.NAMES.index(name), name=name)
+        program = torch.export.export(One(call), (call.src, call.given), strict=False)
+        program = program.run_decompositions(pypto.decompositions())
+        assert "pypto" not in program.graph_module.code
+        groups.assert_results(
+            call, program.module()(call.src, call.given), call.run(), exactly=False
+        )
+
+
+class Sum(torch.nn.Module):
+    def forward(self, src, index):
+        return ts.scatter_sum(src, index, 0, dim_size=2)
+
+
+def test_an_export_does_not_trust_an_example_s_strides():
+    src, index = torch.ones(2, 2), T([[0, 1], [0, 0]])
+    program = torch.export.export(Sum(), (src, index[:, :1].expand(2, 2)))
+    assert program.module()(src, index).tolist() == [[2, 1], [0, 1]]
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="it was removed")
+def test_torchscript():
+    class Scripted:
+        def __getattr__(self, name):
+            return torch.jit.script(getattr(ts, name))
+
+    for seed in range(300):
+        call = groups.draw(random.Random(seed))
+        groups.assert_results(call, call.run(Scripted()), call.run())
+    traced = torch.jit.trace(lambda src, index: ts.scatter(src, index, 0), example(5, 2)[:2])
+    src, index, _ = example(30, 6)
+    torch.testing.assert_close(traced(src, index), ts.scatter(src, index, 0))
