@@ -67,7 +67,8 @@ def _notice(
 
 
 def watch() -> None:
-    for name in ("index_put_", "index_put", "index_update_", "index_update"):
+    public = ("index_put_", "index_put", "index_update_", "index_update")
+    for name in (*public, "_checked_copy", "_index_of_pointers"):
         torch.library.register_torch_dispatch(
             f"pypto::{name}", _unstable.FakeTensorMode, _notice, lib=_library
         )

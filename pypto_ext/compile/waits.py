@@ -17,6 +17,9 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from .._unstable import MissingName, by_name, privateuse1_name, tree_leaves, wrap
 from ..npu import devices
 
+_ops = torch.ops.pypto
+_CHECKS = (_ops._checked_copy.default, _ops._index_of_pointers.default)
+
 
 def _looks_like_a_mask(indices: Sequence[Tensor | None], shape: Sequence[Any]) -> bool:
     """Then its entries are read, for a warning. No index is a real mask."""
@@ -46,7 +49,9 @@ def _sharded_call_waits(layout: str, dtypes: list[torch.dtype]) -> bool:
 def waits(op: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
     """Whether a call of one of our operators would, on a device other than the CPU."""
     given = by_name(op, args, keywords)
-    if "indices" not in given:
+    if op in _CHECKS:
+        return True
+    if "indices" not in given or op is _ops._winners.default:
         return False
     table, *others = (each for each in tree_leaves(given) if isinstance(each, Tensor))
     # Where it is not copied, the host reads it, and a graph would keep what it held at the capture.

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import pypto_ext as pypto
 from pypto_ext.npu import devices
-from tests.generators import calls, derived_gradients
+from tests.generators import calls, derived_gradients, groups
 from tests.npu.trace import costs
 from tests.oracle import assert_same, oracle
 
@@ -139,6 +139,17 @@ def test_the_rule_is_exact_on_generated_calls(foreign):
             raise AssertionError(f"seed {seed} failed") from cause
     names = ["index_put_", "index_update_", "_index_put_backward", "_index_update_backward"]
     assert all(watch.reached[name, kind] for name in names for kind in (False, True)), watch.reached
+
+
+@pytest.mark.sim
+def test_the_rule_is_exact_for_torch_scatter_s_functions(foreign):
+    watch = Foresight()
+    for seed in range(150):
+        call = groups.draw(random.Random(seed), longest=12)
+        with watch:
+            call.run(device=foreign)
+    waited = {name for name, kind in watch.reached if kind}
+    assert waited == {"_checked_copy", "_index_of_pointers"} and watch.reached["_winners", False]
 
 
 def first_kept_out(function, *arguments):
