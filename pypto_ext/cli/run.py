@@ -35,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", action="store_true", help="end with the calls and their times")
     parser.add_argument("--compile", action="store_true", help="make ours the default backend")
     parser.add_argument("--npu", action="store_true", help="cover NPU tensors too")
+    parser.add_argument(
+        "--torch-scatter", action="store_true", help="give ours for `import torch_scatter`"
+    )
     parser.add_argument("--only", type=_operators, metavar="A,B", help="serve only these operators")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m")
     parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -52,6 +55,7 @@ def _environment(arguments: argparse.Namespace, counts: str | None) -> dict[str,
     settings = {
         "enable": {"npu": arguments.npu, "operators": arguments.only},
         "compile": arguments.compile,
+        "torch_scatter": arguments.torch_scatter,
         "counts": counts,
         "prefix": sys.prefix,
     }

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from tests.support import LOOPBACK, python
 
@@ -168,3 +169,26 @@ def test_a_signal_reaches_the_program_and_the_report_follows(tmp_path):
         run.terminate()
         assert "served 0 calls" in run.communicate(timeout=60)[1]
     assert run.returncode == -signal.SIGTERM
+
+
+SCATTERS = """
+import torch_scatter
+import torch, torch_geometric
+from torch_geometric.utils import scatter, segment
+from torch_scatter.composite.softmax import scatter_softmax
+from torch_scatter.scatter import scatter_add
+from torch_scatter.utils import broadcast
+from pypto_ext import torch_scatter as ours
+assert torch_scatter is ours and scatter_softmax is ours.scatter_softmax and callable(ours.scatter)
+assert torch_geometric.typing.WITH_TORCH_SCATTER
+print(segment(torch.arange(3.0), torch.tensor([0, 2, 3]), "max").tolist())
+"""
+
+
+def test_torch_scatter_is_ours_only_on_request(tmp_path):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("PyTorch Geometric needs TorchScript, which this torch lacks")
+    (tmp_path / "script.py").write_text(SCATTERS)
+    (tmp_path / "torch_scatter.py").write_text("raise SystemExit('another')")
+    assert python(*RUN, "--torch-scatter", tmp_path / "script.py").stdout == "[1.0, 2.0]\n"
+    assert python(*RUN, tmp_path / "script.py", check=False).stderr == "another\n"

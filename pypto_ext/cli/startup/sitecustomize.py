@@ -47,6 +47,25 @@ def _turn_on() -> None:
     sys.modules["pypto_ext"].enable(**settings["enable"])
 
 
+class _TorchScatter:
+    """Finds and loads pypto_ext.torch_scatter as torch_scatter, before any other of that name."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        loader: Any = self
+        return importlib.util.spec_from_loader(name, loader) if name == "torch_scatter" else None
+
+    def create_module(self, spec: Any) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        """Its modules come too. Importing one anew would put it in the place of a function."""
+        importlib.import_module("torch")
+        importlib.import_module("pypto_ext.torch_scatter.testing")
+        for name, ours in list(sys.modules.items()):
+            if name.split(".")[:2] == ["pypto_ext", "torch_scatter"]:
+                sys.modules[name.removeprefix("pypto_ext.")] = ours
+
+
 def _watch_imports() -> None:
     path = os.path.join(_FOLDER, os.pardir, os.pardir, "_after_import.py")
     spec: Any = importlib.util.spec_from_file_location("pypto_ext._after_import", path)
@@ -68,4 +87,6 @@ def _run_the_one_we_hide() -> None:
 if __name__ == "sitecustomize":
     if _SETTINGS:
         _watch_imports()
+        if _settings().get("torch_scatter"):
+            sys.meta_path.insert(0, _TorchScatter())
     _run_the_one_we_hide()
