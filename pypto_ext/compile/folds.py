@@ -6,6 +6,7 @@ means the same bit for bit, and legality.py says when the table may be read.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -13,14 +14,16 @@ from torch import Tensor
 from torch.fx import Node
 from torch.utils.checkpoint import CheckpointPolicy
 
+from .._unstable import unsafe_view
 from . import views, writes
 from .builder import Builder
-from .legality import PUT_BACKWARD, READS, Rules, may_read_table
+from .legality import PUT_BACKWARD, READS, Rules, is_within, may_read_table
 from .siblings import is_plain
 from .sizes import all_same, is_contiguous, is_expanded_along, same, same_beside
 from .views import aten, operand, value
 
 _PLAIN_FLOATS = (torch.float32, torch.float64)
+_RESHAPES = (aten.view.default, aten.reshape.default, unsafe_view, aten.unsqueeze.default)
 # A write with one of these has its values folded already, or means them as they are. One that skips
 # would skip for a bad entry of the gather's index too.
 _NEVER_FOLDED = {
@@ -34,8 +37,57 @@ def _is_a_vector(index: Any) -> bool:
     return is_integer and value(index).dim() == 1 and is_plain(value(index))
 
 
+def _dim_behind(node: Any, dim: int) -> int | None:
+    """Where the positions stand in the operand of a view or copy that treats each row alike."""
+    target = getattr(node, "target", None)
+    if target is aten.permute.default:
+        return node.args[1][dim] % value(node).dim()
+    if target is aten.slice.Tensor:
+        return dim if len(node.args) > 1 and node.args[1] % value(node).dim() != dim else None
+    if target is aten.clone.default:
+        return dim
+    if target not in _RESHAPES or same(value(node).shape[dim], 1):
+        return None
+    inner, outer = value(operand(node)).shape, value(node).shape
+    for own, size in enumerate(inner):
+        if same(size, outer[dim]) and same(math.prod(inner[:own]), math.prod(outer[:dim])):
+            return own
+    return None
+
+
+def _viewed(
+    build: Builder, node: Node, dim: int, options: dict[str, Any] | None
+) -> dict[str, Any] | None:
+    """The options for a node that has a `_dim_behind`, from those for its operand.
+
+    It changes no value and mixes no rows, so it may be applied to the table and the scale instead.
+    None if that would copy the scale, or a table that is larger than its selection.
+    """
+    own = _dim_behind(node, dim)
+    if not options or own is None or node.target is aten.clone.default:
+        return options
+    table, result = options["values"], dict(options)
+    for name in options.keys() & {"values", "values_scale"}:
+        tensor = build.with_rank(options[name], value(table).dim())
+        args: list[Any] = list(node.args[1:])
+        rows, sizes = build.size(tensor, own), build.sizes(table)
+        if name == "values_scale" and node.target is not aten.permute.default:
+            tensor = build(aten.expand.default, tensor, [*sizes[:own], rows, *sizes[own + 1 :]])
+        target = node.target
+        if target in _RESHAPES and target is not aten.unsqueeze.default:
+            target, args[0] = aten.view.default, [*args[0][:dim], rows, *args[0][dim + 1 :]]
+        if views.apply(target, value(tensor), args, {}) is None:
+            if name != "values" or not is_within(value(table).shape[own], value(node).shape[dim]):
+                return None
+            tensor = build(aten.clone.default, tensor, memory_format=torch.contiguous_format)
+        result[name] = build(target, tensor, *args)
+    return result
+
+
 def _as_gather(build: Builder, rules: Rules, node: Any, dim: int) -> dict[str, Any] | None:
     """The options that make the write gather the node's rows itself."""
+    if (own := _dim_behind(node, dim)) is not None and rules.may_look_behind(node):
+        return _viewed(build, node, dim, _as_gather(build, rules, operand(node), own))
     if getattr(node, "target", None) not in READS or not rules.may_look_behind(node):
         return None
     table, args, shape = operand(node), node.args, value(node).shape
@@ -80,13 +132,9 @@ def _as_scale(build: Builder, factor: Any, dtype: torch.dtype) -> Node | None:
 def _options_for(
     build: Builder, rules: Rules, values: Node, dim: int, has_alpha: bool
 ) -> dict[str, Any] | None:
-    if values.target is aten.permute.default:
-        axes: Any = values.args[1]
-        order = [axis % len(axes) for axis in axes]
-        options = _options_for(build, rules, operand(values), order[dim], has_alpha) or {}
-        for name in options.keys() & {"values", "values_scale"}:
-            options[name] = build.permute(build.with_rank(options[name], len(order)), order)
-        return options
+    if (own := _dim_behind(values, dim)) is not None and rules.may_look_behind(values):
+        options = _options_for(build, rules, operand(values), own, has_alpha)
+        return _viewed(build, values, dim, options)
     if values.target is not aten.mul.Tensor:
         return _as_gather(build, rules, values, dim)
     product = value(values)
@@ -109,14 +157,12 @@ def _options_for(
 
 def _never_save(values: Node) -> None:
     """Where the backward pass still reads what we have not made, it is to gather that again."""
-    while values.target is aten.permute.default:
-        values = operand(values)
-    for node in (values, *values.all_input_nodes):
-        if node is values or node.target in READS:
-            node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-            node.meta.setdefault("ac_graph_id", 0)
-        if values.target in READS:
-            break
+    values.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+    values.meta.setdefault("ac_graph_id", 0)
+    for each in () if values.target in READS else values.all_input_nodes:
+        if values.target is not aten.mul.Tensor or views.origin(each).target in READS:
+            if isinstance(value(each), Tensor):
+                _never_save(each)
 
 
 def fold(node: Node, rules: Rules) -> Node:

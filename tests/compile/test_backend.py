@@ -123,11 +123,13 @@ def test_generated_programs(seed):
     program, graphs = folds.draw(random.Random(seed)), []
     saved = folds.check(program, without_codegen(graphs))
     assert not pytorchs_writes(graphs), program
-    # With two dynamic sizes in a row, only a gather and a product with no view are folded.
     if not program.dynamic:
         assert max(saved, largest_operand(graphs)) < EDGES, program
-    elif not program.before + program.after:
-        assert max(saved, largest_operand(graphs[:1])) < EDGES, program
+        return
+    # With two dynamic sizes in a row, only a gather, a product and their views are folded.
+    copies_scale = program.scale in ("heads", "all") and "flatten" in program.after
+    assert largest_operand(graphs[:1]) < EDGES or copies_scale, program
+    assert saved < EDGES or program.before + program.after, program
 
 
 def test_a_copy_of_the_table_does_not_stop_its_folds():
