@@ -76,20 +76,24 @@ def counts(groups: Groups, like: Tensor) -> Tensor:
     return torch.ops.pypto.index_put(zeros, groups.indices, one, True, skip_out_of_bounds=True)
 
 
-def means(totals: Tensor, numbers: Tensor, rounding: str) -> Tensor:
-    """`rounding` is for integers. It uses up `totals`."""
-    if totals.dtype == torch.bool:
+def means(
+    groups: Groups, src: Tensor, start: Tensor | None, numbers: Tensor, rounding: str
+) -> Tensor:
+    """`start` is added, and not counted. `rounding` is for integers."""
+    if src.dtype == torch.bool:
         raise RuntimeError("src has dtype bool, which has no mean; expected numbers")
-    numbers = numbers.clamp_min(1)
-    if not totals.is_floating_point() and not totals.is_complex():
-        return totals.div(numbers, rounding_mode=rounding).to(totals.dtype)
-    return totals.div_(numbers.double() if totals.dtype == torch.float64 else numbers.float())
+    # A sum of these may overflow where their mean does not.
+    values = src.float() if src.dtype == torch.float16 else src
+    first = filled(groups, values, 0.0) if start is None else start.to(values.dtype)
+    totals, numbers = reduced(groups, first, values, "sum"), numbers.clamp_min(1)
+    if not src.is_floating_point() and not src.is_complex():
+        return totals.div(numbers, rounding_mode=rounding).to(src.dtype)
+    is_double = src.dtype == torch.float64 or src.dtype == torch.complex128
+    return totals.div_(numbers.double() if is_double else numbers.float()).to(src.dtype)
 
 
 def mean_onto(groups: Groups, src: Tensor, out: Tensor | None, rounding: str) -> Tensor:
-    """What `out` holds is added, and not counted."""
-    totals = sums(groups, src) if out is None else reduced(groups, out, src, "sum")
-    return stored(means(totals, counts(groups, src), rounding), out)
+    return stored(means(groups, src, out, counts(groups, src), rounding), out)
 
 
 def winners(

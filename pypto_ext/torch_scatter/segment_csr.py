@@ -44,7 +44,7 @@ def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> 
     """Each segment's mean. Integers round towards zero."""
     groups = by_pointers(src, indptr, out)
     lengths = _lined_up(indptr[..., 1:] - indptr[..., :-1], src.dim(), groups.dim).to(src.device)
-    return _overwritten(out, means(sums(groups, src), lengths, "trunc"), src)
+    return _overwritten(out, means(groups, src, None, lengths, "trunc"), src)
 
 
 @script_if_tracing

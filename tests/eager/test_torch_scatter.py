@@ -4,6 +4,7 @@ import collections
 import inspect
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -170,6 +171,8 @@ def test_narrow_floats_are_summed_in_float32():
     ones, index = torch.ones(1000, dtype=torch.bfloat16), torch.zeros(1000, dtype=torch.long)
     assert ts.scatter_sum(ones, index) == ts.segment_csr(ones, T([0, 1000])) == 1000
     assert ts.scatter_mean(ones, index) == 1
+    assert ts.scatter_mean(ones.half() * 100, index) == 100
+    assert ts.segment_mean_csr(ones.half() * 100, T([0, 1000])) == 100
     table = ones[:1].clone().requires_grad_()
     assert torch.autograd.grad(ts.gather_coo(table, index), table, ones)[0] == 1000
 
@@ -226,6 +229,17 @@ SRC, INDEX = torch.ones(3, 2), T([0, 1, 1])
 )
 def test_errors(kind, said, call):
     assert said in message(kind, call)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in groups.NAMES if name[0] == "s" and "csr" not in name]
+)
+@pytest.mark.parametrize("size", [T(4), np.int64(4)], ids=["tensor", "numpy"])
+def test_a_size_that_is_not_a_python_integer(name, size):
+    function, src = getattr(ts, name), SRC[:, 0].clone().requires_grad_()
+    ours, wanted = (first(function(src, INDEX, dim_size=each)) for each in (size, 4))
+    assert torch.equal(ours, wanted)
+    assert torch.equal(*(torch.autograd.grad(each.sum(), src)[0] for each in (ours, wanted)))
 
 
 def test_only_the_sum_takes_a_larger_out():

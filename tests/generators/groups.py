@@ -238,7 +238,8 @@ def expected(call, src, out):
         table = _table(call, int(src.numel() > 0), src.dtype) if out is None else out
         result = [_fold(call, table, src, lambda old, value, _: old * value)]
     else:
-        result = [_total(call, src, start)]
+        is_widened = kind == "mean" and src.dtype == torch.float16
+        result = [_total(call, src.float() if is_widened else src, start)]
     if kind == "mean":
         counts = _total(call, torch.ones(src.shape, dtype=torch.long)).clamp_min(1)
         rounding = "floor" if call.name == "scatter_mean" else "trunc"
@@ -303,6 +304,9 @@ def _why_not_the_peer(call):
         and not src.is_floating_point()
         and ("odd values" in facts or src.dtype == torch.uint8),
         "integer deviations": kind == "std" and not src.is_floating_point(),
+        "float16 sums that overflow": kind == "mean"
+        and src.dtype == torch.float16
+        and "odd values" in facts,
         "infinities and limits": kind in COMPOSITES and "odd values" in facts,
         "logsumexp with out": kind == "logsumexp" and out is not None,
         "a wrong start from out": call.name.endswith("coo")
