@@ -42,7 +42,8 @@ def _packages() -> dict[str, Any]:
 def _arguments(name: str, groups: int, index: Tensor, width: int) -> tuple[Tensor, dict[str, Any]]:
     """The size is always given, or the peer would take the maximum of an expanded index."""
     rows = groups if name.startswith("gather") else len(index)
-    src = torch.randn(rows, width) * (0.01 if name == "scatter_mul" else 1) + 1
+    # The peer is far slower on a column than on a vector.
+    src = torch.randn(rows, width).squeeze(1) * (0.01 if name == "scatter_mul" else 1) + 1
     if name.startswith("scatter"):
         return src, {"index": index, "dim": 0, "dim_size": groups}
     index = index.sort().values
