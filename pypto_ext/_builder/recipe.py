@@ -118,7 +118,9 @@ def core(
     # the baseline's. They are not joined here, since on macOS that would make their symbols local.
     objects = tuple(f"{each.name}.o" for each in (*last, *first, *middle))
     setting = f"core-{machine}-{_digest(sys.platform, extra)}"
-    return Recipe("the core", setting, sources, objects, lambda: ([*first, *middle, *last], []))
+    return Recipe(
+        "the core", setting, sources, objects, lambda: ([*first, last[0], *middle, last[1]], [])
+    )
 
 
 def _torch_setting() -> str:

@@ -15,10 +15,6 @@ namespace {
 constexpr int kContestColumns = 256;
 constexpr int32_t kNobody = -1;
 
-template <class T>
-constexpr bool kHasWinners = kIsCommonFloat<T> || std::is_same_v<T, uint8_t> ||
-                             (std::is_integral_v<T> && std::is_signed_v<T>);
-
 template <class T, bool Greatest>
 class Contest {
  public:
@@ -34,7 +30,7 @@ class Contest {
   }
 
  private:
-  using Key = std::conditional_t<kIsFloating<T>, Computed<T>, decltype(+T{})>;
+  using Key = std::conditional_t<kIsFloating<T>, Computed<T>, T>;
 
   Key limit() const {
     if constexpr (kIsFloat16<T>) {
@@ -169,16 +165,14 @@ class Contest {
     const T* const values = values_of(layer);
     for (int64_t place = places.begin; place < places.end; ++place) {
       const int64_t first = (layer * call_.index.size + place) * width;
-      int64_t column = 0;
-      for (; width - column > kContestColumns; column += kContestColumns) {
-        play_segment(segments, entry, place, values + column, first + column,
-                     int64_t{kContestColumns});
-      }
-      if constexpr (std::is_integral_v<decltype(width)>) {
-        entry =
-            play_segment(segments, entry, place, values + column, first + column, width - column);
-      } else {
-        entry = play_segment(segments, entry, place, values, first, width);
+      const int64_t start = entry;
+      for (int64_t column = 0; column < width; column += kContestColumns) {
+        if constexpr (std::is_integral_v<decltype(width)>) {
+          const int64_t count = std::min<int64_t>(width - column, kContestColumns);
+          entry = play_segment(segments, start, place, values + column, first + column, count);
+        } else {
+          entry = play_segment(segments, start, place, values, first, width);
+        }
       }
     }
   }
@@ -207,13 +201,9 @@ class Contest {
 
 }  // namespace
 
-bool has_winners(Number number) {
-  return with_type(number, []<class T>(T) { return kHasWinners<T>; });
-}
-
 void find_winners(const Winners& call, const Machine& machine) {
   with_type(call.number, [&]<class T>(T) {
-    if constexpr (kHasWinners<T>) {
+    if constexpr (Max::kTuned<T>) {
       call.greatest ? Contest<T, true>(call, machine).run()
                     : Contest<T, false>(call, machine).run();
     }

@@ -13,6 +13,7 @@ namespace pypto::core {
 // torch_scatter's rules, whose CSR functions have an infinite limit for 16-bit floats.
 struct Winners {
   bool greatest;
+  // A common float, int32 or int64.
   Number number;
   // A position whose entry is outside is skipped.
   Entries index;
@@ -31,9 +32,6 @@ struct Winners {
   int64_t step;
   int64_t count;
 };
-
-// Whether there is a loop: for the common floats, the signed integers and uint8.
-bool has_winners(Number number);
 
 void find_winners(const Winners& call, const Machine& machine);
 

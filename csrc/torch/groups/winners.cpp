@@ -26,10 +26,16 @@ using Pair = std::tuple<Tensor, Tensor>;
 Pair winners(const MaybeTensor& start, const Indices& indices, const Tensor& values, int64_t dim,
              c10::SymInt size, bool greatest, bool keeps_limit) {
   const at::ScalarType dtype = values.scalar_type();
-  const core::Number number = number_of(dtype);
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      core::has_winners(number) && (dtype == at::kByte || number != core::Number::UInt8),
-      "src has dtype ", dtype, "; expected a float of 16 bits or more, a signed integer or uint8");
+  if (dtype == at::kByte || dtype == at::kChar || dtype == at::kShort) {
+    // Loops of their own would add to the build's time.
+    const auto [wide, found] = winners(start ? start->to(at::kInt) : start, indices,
+                                       values.to(at::kInt), dim, size, greatest, keeps_limit);
+    return {wide.to(dtype), found};
+  }
+  TORCH_CHECK_NOT_IMPLEMENTED(dtype == at::kInt || dtype == at::kLong ||
+                                  (values.is_floating_point() && values.element_size() > 1),
+                              "src has dtype ", dtype,
+                              "; expected a float of 16 bits or more, a signed integer or uint8");
   TORCH_CHECK(dim >= 0 && dim < values.dim(), "expected a dimension of values");
   c10::DimVector shape(values.sizes());
   const int64_t count = std::exchange(shape[dim], size.expect_int());
@@ -64,7 +70,7 @@ Pair winners(const MaybeTensor& start, const Indices& indices, const Tensor& val
   };
   const Tensor rows = plain(values), old = start ? plain(*start) : Tensor();
   core::find_winners({.greatest = greatest,
-                      .number = number,
+                      .number = number_of(dtype),
                       .index = {.data = cpu::memory_of(index, /*written=*/false),
                                 .step = index.stride(0) * index.element_size(),
                                 .type = number_of(index.scalar_type()),
