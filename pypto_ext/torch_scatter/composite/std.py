@@ -31,7 +31,11 @@ def scatter_std(
     numbers = counts(groups, src).to(values.dtype)
     deviations = rows(groups, sums(groups, values).div_(-numbers.clamp_min(1))).add_(values)
     start = filled(groups, values, 0.0) if out is None else widened(out)
-    totals = reduced(groups, start, deviations, "sum", scale=deviations)
+    if deviations.requires_grad:
+        # A scale's gradient takes half as long again as a product's, unless the rows are long.
+        totals = reduced(groups, start, deviations * deviations, "sum")
+    else:
+        totals = reduced(groups, start, deviations, "sum", scale=deviations)
     stored(totals, out)
     variances = totals.div_((numbers - int(unbiased)).clamp_min(1) + 1e-6)
     # The root has no derivative at 0, where torch.std gives 0 too.
