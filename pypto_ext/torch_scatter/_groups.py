@@ -113,9 +113,9 @@ def by_index(
 
 def by_sorted_index(src: Tensor, index: Tensor, out: Tensor | None, dim_size: int | None) -> Groups:
     dim = last_dim(index, src, "index")
-    if out is None and dim_size is None:
-        # Here empty rows do name groups.
-        dim_size = 0 if 0 in list(src.shape[:dim]) else count_groups(index)
+    if out is None and dim_size is None and 0 not in list(src.shape[:dim]):
+        # Here rows of no width do name groups.
+        dim_size = count_groups(index)
     return by_index(src, index, dim, out, dim_size)
 
 

@@ -242,6 +242,12 @@ def test_a_size_that_is_not_a_python_integer(name, size):
     assert torch.equal(*(torch.autograd.grad(each.sum(), src)[0] for each in (ours, wanted)))
 
 
+def test_the_size_of_an_empty_call():
+    assert ts.scatter_sum(torch.ones(3, 0), INDEX, 0).shape == (0, 0)
+    assert ts.segment_coo(torch.ones(3, 0), INDEX).shape == (2, 0)
+    assert ts.segment_coo(torch.ones(0, 3), INDEX[None]).shape == (0, 0)
+
+
 def test_only_the_sum_takes_a_larger_out():
     out = torch.zeros(2, 3)
     assert ts.scatter_add(SRC, INDEX, 0, out) is out
