@@ -61,7 +61,7 @@ def test_generated_and_hostile_calls():
 def test_the_generator_notices_what_it_has_not_reached(monkeypatch):
     monkeypatch.setattr("tests.reach.draw_thresholds", lambda rng: {})
     with pytest.raises(AssertionError, match=r"never reached.*'threads', 'buckets'"):
-        calls.run_seeds(0, 400)
+        calls.run_seeds(0, 100)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)

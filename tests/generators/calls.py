@@ -457,17 +457,21 @@ def check_hostile(call, rng):
 
 
 CALLS_PER_SEED = 9
+# Few seeds reach the rarest paths, and which do depends on the machine and the list of thresholds.
+PATIENCE = 8
 
 
 def run_seeds(first, calls):
-    """Fails if the calls that succeeded left out a strategy or a loop."""
+    """Goes on while a strategy or loop is left out, and fails after PATIENCE times the calls."""
     # These draw their tensors here.
     from tests.generators import derived_gradients, siblings
 
-    reached = reach.Reached()
+    reached, seeds = reach.Reached(), calls // CALLS_PER_SEED
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for seed in range(first, first + calls // CALLS_PER_SEED):
+        for seed in range(first, first + PATIENCE * seeds):
+            if seed >= first + seeds and not reached.missed():
+                break
             rng = random.Random(seed)
             try:
                 call = draw_call(rng)
@@ -485,4 +489,4 @@ def run_seeds(first, calls):
 
 if __name__ == "__main__":
     print(run_seeds(int(sys.argv[1]), int(sys.argv[2])).report())
-    print(f"{sys.argv[2]} generated calls agree with the oracle")
+    print(f"At least {sys.argv[2]} generated calls agree with the oracle")
