@@ -23,6 +23,17 @@ class Groups(NamedTuple):
     table_shape: list[int]
 
 
+# torch 2.7 cannot export a write to a tensor that has been through a `to` which changed nothing.
+
+
+def in_dtype_of(tensor: Tensor, like: Tensor) -> Tensor:
+    return tensor if tensor.dtype == like.dtype else tensor.to(like.dtype)
+
+
+def on_device_of(tensor: Tensor, like: Tensor) -> Tensor:
+    return tensor if tensor.device == like.device else tensor.to(like.device)
+
+
 def resized(shape: list[int], dim: int, size: int) -> list[int]:
     return [size if d == dim else shape[d] for d in range(len(shape))]
 
@@ -97,7 +108,7 @@ def by_index(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
 ) -> Groups:
     shape, dim = list(src.shape), _wrapped(dim, src.dim())
-    index = _without_repeats(index, shape, dim).to(src.device)
+    index = on_device_of(_without_repeats(index, shape, dim), src)
     if out is not None:
         size = out.size(dim) if out.dim() > dim else 0
     elif dim_size is not None:
@@ -123,7 +134,7 @@ def rows_by_index(table: Tensor, index: Tensor, out: Tensor | None) -> Groups:
     dim = last_dim(index, table, "index")
     shape = resized(list(table.shape), dim, index.size(dim))
     check_out(out, table, dim, index.size(dim))
-    index = _without_repeats(index, shape, dim).to(table.device)
+    index = on_device_of(_without_repeats(index, shape, dim), table)
     size = table.size(dim)
     return _groups(torch.ops.pypto._checked(index, dim, size), shape, dim, size)
 
@@ -139,7 +150,7 @@ def _pointer_groups(indptr: Tensor, shape: list[int], dim: int) -> Groups:
 def by_pointers(src: Tensor, indptr: Tensor, out: Tensor | None) -> Groups:
     dim = last_dim(indptr, src, "indptr")
     check_out(out, src, dim, max(indptr.size(dim) - 1, 0))
-    return _pointer_groups(indptr.to(src.device), list(src.shape), dim)
+    return _pointer_groups(on_device_of(indptr, src), list(src.shape), dim)
 
 
 def rows_by_pointers(table: Tensor, indptr: Tensor, out: Tensor | None) -> Groups:
@@ -154,4 +165,6 @@ def rows_by_pointers(table: Tensor, indptr: Tensor, out: Tensor | None) -> Group
     else:
         length = 0 if indptr.numel() == 0 else max(int(indptr.select(dim, -1).max()), 0)
     check_out(out, table, dim, length)
-    return _pointer_groups(indptr.to(table.device), resized(list(table.shape), dim, length), dim)
+    return _pointer_groups(
+        on_device_of(indptr, table), resized(list(table.shape), dim, length), dim
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ._groups import Groups
+from ._groups import Groups, in_dtype_of
 
 
 def is_narrow(src: Tensor) -> bool:
@@ -84,12 +84,12 @@ def means(
         raise RuntimeError("src has dtype bool, which has no mean; expected numbers")
     # A sum of these may overflow where their mean does not.
     values = src.float() if src.dtype == torch.float16 else src
-    first = filled(groups, values, 0.0) if start is None else start.to(values.dtype)
+    first = filled(groups, values, 0.0) if start is None else in_dtype_of(start, values)
     totals, numbers = reduced(groups, first, values, "sum"), numbers.clamp_min(1)
     if not src.is_floating_point() and not src.is_complex():
-        return totals.div(numbers, rounding_mode=rounding).to(src.dtype)
+        return in_dtype_of(totals.div(numbers, rounding_mode=rounding), src)
     is_double = src.dtype == torch.float64 or src.dtype == torch.complex128
-    return totals.div_(numbers.double() if is_double else numbers.float()).to(src.dtype)
+    return in_dtype_of(totals.div_(numbers.double() if is_double else numbers.float()), src)
 
 
 def mean_onto(groups: Groups, src: Tensor, out: Tensor | None, rounding: str) -> Tensor:

@@ -168,6 +168,24 @@ def test_generated_calls_in_core_operators(name):
         )
 
 
+class Overwriting(torch.nn.Module):
+    def __init__(self, name):
+        super().__init__()
+        self.name = name
+
+    def forward(self, src, index):
+        src, index = src + 1, index + 1
+        result = getattr(ts, self.name)(src, index, 0, dim_size=4)
+        return result.mul_(2), src.mul_(3), index.mul_(4)
+
+
+@pytest.mark.parametrize("kind", ["mean", "std", "softmax", "log_softmax", "logsumexp"])
+def test_an_exported_program_may_write_to_a_result_and_to_the_arguments(kind):
+    module, arguments = Overwriting(f"scatter_{kind}"), example(9, 3)[:2]
+    program = torch.export.export(module, arguments, strict=False).run_decompositions({})
+    torch.testing.assert_close(program.module()(*arguments), module(*arguments))
+
+
 class Sum(torch.nn.Module):
     def forward(self, src, index):
         return ts.scatter_sum(src, index, 0, dim_size=2)

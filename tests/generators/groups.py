@@ -46,7 +46,7 @@ class Call:
     def run(self, package=torch_scatter, device="cpu", src=None, out=None):
         options = dict(self.options)
         if "out" in options:
-            options["out"] = options["out"].to(device, copy=True) if out is None else out
+            options["out"] = options["out"].to(device).clone() if out is None else out
         src = self.src.to(device) if src is None else src
         result = getattr(package, self.name)(src, self.given.to(device), **options)
         result = result if isinstance(result, tuple) else (result,)

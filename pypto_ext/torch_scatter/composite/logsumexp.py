@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 from torch.jit import script_if_tracing
 
-from .._groups import by_index
+from .._groups import by_index, in_dtype_of
 from .._reductions import counts, filled, reduced, rows, stored, widened
 from .softmax import _computed, _greatest
 
@@ -33,4 +33,4 @@ def scatter_logsumexp(
     result = reduced(groups, start, powers, "sum").log().add_(greatest)
     if out is None:
         result = result.masked_fill_(counts(groups, src) == 0, 0)
-    return stored(result.to(src.dtype), out)
+    return stored(in_dtype_of(result, src), out)

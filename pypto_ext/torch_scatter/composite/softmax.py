@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 from torch.jit import script_if_tracing
 
-from .._groups import Groups, by_index
+from .._groups import Groups, by_index, in_dtype_of
 from .._reductions import filled, reduced, rows, sums, widened
 
 
@@ -34,7 +34,7 @@ def scatter_softmax(
     """`torch.softmax` of each group, in src's shape. The arguments are as for `scatter`."""
     groups = by_index(src, index, dim, None, dim_size)
     powers = _centred(groups, _computed(src)).exp_()
-    return (powers / rows(groups, sums(groups, powers))).to(src.dtype)
+    return in_dtype_of(powers / rows(groups, sums(groups, powers)), src)
 
 
 @script_if_tracing
@@ -46,4 +46,4 @@ def scatter_log_softmax(
     centred = _centred(groups, _computed(src))
     # ONNX's optimizer would take an addition of eps for one of 0, and drop it.
     logarithms = reduced(groups, filled(groups, centred, eps), centred.exp(), "sum").log()
-    return rows(groups, logarithms.neg_()).add_(centred).to(src.dtype)
+    return in_dtype_of(rows(groups, logarithms.neg_()).add_(centred), src)

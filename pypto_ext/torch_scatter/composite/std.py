@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.jit import script_if_tracing
 
-from .._groups import by_index
+from .._groups import by_index, in_dtype_of
 from .._reductions import counts, filled, reduced, rows, stored, sums, widened
 
 
@@ -40,4 +40,4 @@ def scatter_std(
     variances = totals.div_((numbers - int(unbiased)).clamp_min(1) + 1e-6)
     # The root has no derivative at 0, where torch.std gives 0 too.
     flat = variances == 0
-    return torch.where(flat, 0, variances.masked_fill_(flat, 1).sqrt()).to(src.dtype)
+    return in_dtype_of(torch.where(flat, 0, variances.masked_fill_(flat, 1).sqrt()), src)
