@@ -14,6 +14,7 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
 #include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/library.h>
 
 #include <cstring>
@@ -170,6 +171,11 @@ void install() {
   aten.impl("view_as_complex", at::native::view_as_complex);
   library("_", c10::DispatchKey::PrivateUse1)
       ->fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>());
+  // For operators with no derivative. Older releases of torch leave it to torch_npu.
+  constexpr auto autograd = c10::DispatchKey::AutogradPrivateUse1;
+  if (!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(autograd)) {
+    library("_", autograd)->fallback(torch::autograd::basicAutogradNotImplementedFallback());
+  }
   // copy_from deals with signs itself; the fallbacks would call it again without end.
   for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     library("aten", key)->impl("_copy_from", torch::CppFunction::makeFallthrough());
