@@ -3,6 +3,7 @@
 import collections
 import inspect
 import math
+import random
 
 import numpy as np
 import pytest
@@ -270,6 +271,46 @@ def test_threads_change_no_bit(name, width):
     torch.set_num_threads(before)
     for one, other in zip(*found, strict=True):
         assert_same(one.detach(), other.detach())
+
+
+def test_threads_change_no_bit_of_generated_calls():
+    threaded, before = collections.Counter(), torch.get_num_threads()
+    try:
+        for seed in range(2000):
+            rng = random.Random(seed)
+            call, found = groups.draw(rng), []
+            with reach.thresholds(**{**reach.draw_thresholds(rng), "cost_per_thread": 1}):
+                for threads in (1, rng.randint(2, 4)):
+                    torch.set_num_threads(threads)
+                    reach.take_census()
+                    found.append(call.run())
+            ran = {kind for (kind, _), count in reach.take_census().items() if count}
+            threaded[call.name] += "threads" in ran
+            for one, other in zip(*found, strict=True):
+                assert_same(one, other)
+    finally:
+        torch.set_num_threads(before)
+    # The kernel of the extremes takes no part in the census.
+    counted = [name for name in groups.NAMES if not {"min", "max"} & set(name.split("_"))]
+    assert min(threaded[name] for name in counted) >= 10, threaded
+
+
+def test_generated_calls_with_a_bad_entry_write_nothing():
+    reached = collections.Counter()
+    for seed in range(4000):
+        rng = random.Random(seed)
+        call = groups.draw(rng)
+        if "out" not in call.facts or "empty" in call.facts:
+            continue
+        beyond = call.entries.size(call.dim) + 1 if call.name.endswith("csr") else call.groups
+        call.given = call.given.contiguous()
+        call.given.view(-1)[rng.randrange(call.given.numel())] = rng.choice([-1, beyond, 2**31 - 1])
+        out = call.options["out"].clone()
+        with pytest.raises(IndexError):
+            call.run(out=out)
+        assert_same(out, call.options["out"])
+        reached[call.name] += 1
+    assert min(reached[name] for name in groups.NAMES if "softmax" not in name) >= 10, reached
 
 
 def test_an_expanded_index_and_pointers_cost_no_tensor_of_their_source_s_size():
