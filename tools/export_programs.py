@@ -1,4 +1,4 @@
-"""Exports the small programs that tests/compile/test_released.py loads in every later release.
+"""Stores the small files that tests/compile/test_released.py loads in every later release.
 
 Run it with the released package on the path, once for each torch whose archives should be kept.
 """
@@ -6,6 +6,10 @@ Run it with the released package on the path, once for each torch whose archives
 from __future__ import annotations
 
 import argparse
+import os
+import subprocess
+import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +17,7 @@ import torch
 from torch import Tensor
 
 import pypto_ext as pypto
+from pypto_ext import torch_scatter
 
 
 class Cache(torch.nn.Module):
@@ -70,6 +75,31 @@ class Windows(torch.nn.Module):
         return x * 2
 
 
+class Halves(torch.nn.Module):
+    """Sums bfloat16, with accumulate_dtype and without."""
+
+    def forward(self, x: Tensor, index: Tensor, values: Tensor) -> Tensor:
+        start, terms = x.bfloat16() + 256, values.bfloat16() / 4
+        named = pypto.index_put(start, index, terms, True, accumulate_dtype=torch.float32)
+        return torch.stack([named, pypto.index_put(start, index, terms, True)]).float()
+
+
+class Groups(torch.nn.Module):
+    """Holds the operators behind torch_scatter's functions."""
+
+    def forward(self, x: Tensor, index: Tensor, values: Tensor) -> Tensor:
+        best, position = torch_scatter.scatter_max(values, index, 0, dim_size=4)
+        return best + position + torch_scatter.segment_csr(x, torch.arange(0, 5, 2)).sum(0)
+
+
+class Messages(torch.nn.Module):
+    """As a package, it has generated loops over sorted edges, and a write that has no loop."""
+
+    def forward(self, x: Tensor, src: Tensor, dst: Tensor) -> Tensor:
+        sums = torch.zeros_like(x).index_add(0, dst, x[src] * x[dst] + 1)
+        return pypto.index_put(sums, src, x[dst], reduce="amax", skip_out_of_bounds=True)
+
+
 def export(module: torch.nn.Module) -> Any:
     length = torch.export.Dim("length")
     example = (torch.zeros(4, 2), torch.tensor([0, 1, 2]), torch.ones(3, 2))
@@ -77,24 +107,62 @@ def export(module: torch.nn.Module) -> Any:
     return torch.export.export(module, example, dynamic_shapes=dynamic, strict=False)
 
 
-def save(program: Any, path: Path) -> None:
+def without_paths(program: Any) -> Any:
     for node in program.graph.nodes:
-        # These hold the paths of the machine that exported.
         node.meta.pop("stack_trace", None)
         node.meta.pop("from_node", None)
-    torch.export.save(program, path)
+    return program
+
+
+def save_prepared(path: Path) -> None:
+    gathering = pypto.prepare([[3, 0, 3]], [4], values_index=[1, -1, 0], values_size=2)
+    skipping = pypto.prepare([[1, -1, 1], [0, 0, 1]], [4, 2], skip_out_of_bounds=True)
+    torch.save({"gathering": gathering, "skipping": skipping}, path)
+
+
+def save_package(path: Path) -> None:
+    """For x86-64 with AVX2. It is stripped, and holds neither its sources nor their paths."""
+    edges = {0: torch.export.Dim("edges", min=8)}
+    example = (torch.ones(4, 16), torch.arange(12) % 4, torch.arange(12) // 3)
+    program = torch.export.export(Messages(), example, dynamic_shapes=(None, edges, edges))
+    with tempfile.TemporaryDirectory() as work:
+        compiler = Path(work, "g++")
+        folders = (Path(torch.__file__).parent, tempfile.gettempdir())
+        maps = " ".join(f"-ffile-prefix-map={folder}=." for folder in folders)
+        compiler.write_text(f'#!/bin/sh\nexec g++ {maps} "$@"\n')
+        compiler.chmod(0o755)
+        options = {"cpp.march": "x86-64-v3", "cpp.simdlen": 256, "cpp.cxx": (None, str(compiler))}
+        whole = torch._inductor.aoti_compile_and_package(
+            without_paths(program),
+            package_path=os.path.join(work, path.name),
+            inductor_configs={**pypto.inductor_options(), **options},
+        )
+        with zipfile.ZipFile(whole) as given, zipfile.ZipFile(path, "w") as kept:
+            for name in given.namelist():
+                file = given.extract(name, work)
+                if name.endswith(".so"):
+                    subprocess.run(["strip", file], check=True)
+                if not name.endswith(".cpp"):
+                    kept.write(file, name, zipfile.ZIP_DEFLATED)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="such as tests/released/format1")
+    parser.add_argument("--package", action="store_true", help="an AOTInductor package too")
+    arguments = parser.parse_args()
     release = ".".join(torch.__version__.split(".")[:2])
-    folder = parser.parse_args().folder / f"torch{release}"
+    folder = arguments.folder / f"torch{release}"
     folder.mkdir(parents=True, exist_ok=True)
-    for kind in (Cache, Input, Functional, Reduced, Gradient, Windows):
+    for kind in (Cache, Input, Functional, Reduced, Gradient, Windows, Halves, Groups):
         name = kind.__name__.lower()
-        save(export(kind()), folder / f"{name}.pt2")
-        save(export(kind()).run_decompositions(), folder / f"{name}-decomposed.pt2")
+        torch.export.save(without_paths(export(kind())), folder / f"{name}.pt2")
+        decomposed = export(kind()).run_decompositions()
+        torch.export.save(without_paths(decomposed), folder / f"{name}-decomposed.pt2")
+    save_prepared(folder / "prepared.pt")
+    if arguments.package:
+        (folder / "packages").mkdir(exist_ok=True)
+        save_package(folder / "packages" / "messages.pt2")
 
 
 if __name__ == "__main__":

@@ -1,19 +1,24 @@
-"""Programs exported with each released format still load, run and compile.
+"""What was stored with each released format still loads, runs and compiles.
 
 The archives come from tools/export_programs.py. None may be exported again.
 """
 
 import collections
+import platform
+import sys
 from pathlib import Path
 
 import pytest
 import torch
+from export_programs import Messages
 
 import pypto_ext as pypto
 
 T = torch.tensor
-ARCHIVES = sorted(Path(__file__).parent.parent.glob("released/format*/torch*/*.pt2"))
+RELEASED = Path(__file__).parent.parent / "released"
+ARCHIVES = sorted(RELEASED.glob("format*/torch*/*.pt2"))
 X = [[1.0, -1], [0, 0], [0, 0], [0, 0]]
+SUMS = [[256, 255], [256, 256], [256, 256]]
 # The index, then the result, x afterwards, and the buffer afterwards.
 RIGHT = {
     "cache": ([2, -1], [[1, -1], [0, 0], [1, 2], [0, 0]], X, [[1, 2, 0], [1, 2, 1]]),
@@ -22,6 +27,8 @@ RIGHT = {
     "reduced": ([3, 3], [*X[:3], [6, 12]], [*X[:3], [2, 3]], None),
     "windows": ([1, 2], [[2, 0], [10, 8], [0, 0], [0, 0]], [[1, 0], [5, 4], *X[2:]], None),
     "gradient": ([3, 3], [[2, 4], [1, 1]], X, None),
+    "halves": ([3, 3], [[*SUMS, [256, 258]], [*SUMS, [256, 256]]], X, None),
+    "groups": ([3, 3], [[3, 1], [3, 1], [3, 1], [5, 4]], X, None),
 }
 
 
@@ -29,6 +36,7 @@ def test_the_archives_are_there():
     assert collections.Counter(path.parts[-3] for path in ARCHIVES) == {
         "format1": 12,
         "format2": 24,
+        "format3": 28,
     }
 
 
@@ -59,3 +67,32 @@ def test_an_exported_program_opens(path, backend):
     assert x.tolist() == after
     if written:
         assert module.rows.nonzero().tolist() == written
+
+
+@pytest.mark.parametrize("release", ["2.7", "2.13"])
+def test_prepared_indices_open(release):
+    stored = torch.load(RELEASED / f"format3/torch{release}/prepared.pt")
+    sums = pypto.index_put(torch.zeros(4), stored["gathering"], T([1.0, 10]), True)
+    assert sums.tolist() == [10, 0, 0, 11]
+    written = pypto.index_put(torch.zeros(4, 2), stored["skipping"], T([1.0, 2, 3]))
+    assert written.tolist() == [[0, 0], [1, 3], [0, 0], [0, 0]]
+
+
+@pytest.mark.long
+@pytest.mark.skipif(
+    (sys.platform, platform.machine(), torch.__version__.split("+")[0])
+    != ("linux", "x86_64", "2.13.0")
+    or not torch.backends.cpu.get_cpu_capability().startswith("AVX"),
+    reason="a package is machine code for one release of torch",
+)
+def test_a_package_with_generated_loops_runs():
+    """Its loops have the layout of our sorts compiled in."""
+    package = torch._inductor.aoti_load_package(
+        str(RELEASED / "format3/torch2.13/packages/messages.pt2")
+    )
+    for edges in (8, 77, 50_000):
+        arguments = (torch.randint(-3, 4, [4, 16]).float(), *torch.randint(4, [2, edges]))
+        with torch.profiler.profile() as profile:
+            result = package(*arguments)
+        assert torch.equal(result, Messages()(*arguments))
+        assert "pypto::_segments" in [event.name for event in profile.events()]
