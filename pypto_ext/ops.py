@@ -139,7 +139,8 @@ def index_put_(
         strict: accept only PyPTO's contract.
         skip_out_of_bounds: ignore positions with an index outside `[0, size)`, so that -1 pads.
         unique_indices: a promise that no place is selected twice.
-        accumulate_dtype: reduce each place in this wider floating type, and round once.
+        accumulate_dtype: reduce each place in this floating type, and round once. The default is
+            float32 for narrower floats. Input's own dtype rounds at each step, as PyTorch does.
         reduce: "sum", which is `accumulate=True`; or "prod", "amax", "amin" or "mean".
         include_self: if False, a selected place starts from its first value, not its old one.
         values_index: `[t]`. Position `p` takes row `values_index[p]` of `values`, which may then

@@ -41,10 +41,9 @@ def _index_update(*args: Any, **options: Any) -> Tensor:
 def _index_update_for_onnx(
     input: Tensor, indices: Any, values: Tensor, reduce: str | None = None, **options: Any
 ) -> Tensor:
-    rounds = reduce in ("sum", "prod", "mean") and options.get("accumulate_dtype") is None
-    if rounds and input.dtype in (torch.float16, torch.bfloat16):
-        # ONNX Runtime cannot scatter these with a reduction.
-        options["accumulate_dtype"] = torch.float32
+    if options.get("accumulate_dtype") == input.dtype:
+        # ONNX Runtime cannot scatter 16-bit floats with a reduction.
+        del options["accumulate_dtype"]
     return _index_update(input, indices, values, reduce, **options)
 
 

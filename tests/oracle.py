@@ -90,6 +90,15 @@ STEPS = {
 }
 
 
+def usual_sum_dtype(dtype, reduce="sum"):
+    """What accumulate_dtype=None means."""
+    if reduce not in ("sum", "prod", "mean"):
+        return dtype
+    if dtype == torch.complex32:
+        return torch.complex64
+    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
+
+
 def selection(shape, indices):
     """The indexed dimensions, their indices broadcast together, and where the positions stand."""
     dims, columns, entries, dim = [], [], [], 0
@@ -168,9 +177,10 @@ def oracle_(
             place.copy_(row)
         else:
             operands.setdefault(place.storage_offset(), [place]).append(row)
+    accumulate_dtype = accumulate_dtype or usual_sum_dtype(input.dtype, reduce)
     for place, *rows in operands.values():
         terms = [place] * include_self + rows
-        terms = [term.to(accumulate_dtype or term.dtype).clone() for term in terms]
+        terms = [term.to(accumulate_dtype).clone() for term in terms]
         total = functools.reduce(STEPS[reduce], terms)
         total = _divide(total, len(terms)) if reduce == "mean" else total
         place.copy_(_round_once(total, place.dtype))

@@ -88,7 +88,7 @@ def _calls(device: torch.device) -> Iterator[Call]:
     for dtype, reduce in itertools.product(VALUE_DTYPES, (None, "sum")):
         yield call(dtype, reduce, count=9, width=1)
     for dtype, reduce in itertools.product((torch.float16, torch.bfloat16), ("sum", "mean")):
-        yield call(dtype, reduce, accumulate_dtype=torch.float32)
+        yield call(dtype, reduce, accumulate_dtype=dtype)
     for index in INDEX_DTYPES:
         for count, unique in itertools.product((9, 300), (False, True)):
             yield call(torch.bfloat16, None, count=count, index=index, unique_indices=unique)

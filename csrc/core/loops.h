@@ -36,15 +36,16 @@ enum class Loop : uint8_t {
   GeneralProducts,  // an element at a time, with any steps, and only into a stage
   Dots,
 
-  // Over segments of contiguous plain floats, whose totals stay in registers.
+  // Over segments of contiguous common floats, whose totals stay in registers.
   Segments,
   WeightedSegments,    // a factor for all of a row
   MultipliedSegments,  // a factor for each element
 
-  // For accumulate_dtype.
+  // For sums in a wider type.
   Precise,         // contiguous 16-bit floats, reduced in float32
   GeneralPrecise,  // an element at a time
   WholeTable,      // narrow rows of 16-bit floats, in a float32 copy of input
+  Running,         // a few rows of 16-bit floats. See Note [Running sums]
 
   // For a mean's division.
   Divide,  // contiguous common floats
@@ -78,6 +79,7 @@ inline constexpr const char* kLoopNames[] = {"general",
                                              "precise",
                                              "general_precise",
                                              "whole_table",
+                                             "running",
                                              "divide",
                                              "general_divide"};
 static_assert(std::size(kLoopNames) == int(Loop::GeneralDivide) + 1);
@@ -175,7 +177,7 @@ constexpr auto with_scatter_indices(Number type, int64_t count, Visit visit)
   return type == Number::Int64 ? counted(int64_t{}) : counted(int32_t{});
 }
 
-// visit(T{}), for Loop::Precise and Loop::WholeTable.
+// visit(T{}), for Loop::Precise, Loop::WholeTable and Loop::Running.
 template <class Visit>
 constexpr auto with_precise_type(Number number, Number precise, Visit visit)
     -> decltype(visit(Half{})) {
@@ -192,7 +194,7 @@ constexpr auto with_common_float(Number number, Visit visit) {
   });
 }
 
-// visit(T{}), for Loop::Dots and the loops over segments.
+// visit(T{}), for Loop::Dots.
 template <class Visit>
 constexpr auto with_plain_float(Number number, Visit visit) -> decltype(visit(float{})) {
   if (number != Number::Float && number != Number::Double) return {};
@@ -215,18 +217,19 @@ constexpr auto with_factor_type(Combine combine, Number number, Visit visit) {
   });
 }
 
-// visit(Reduction{}, T{}, Width<int(loop)>{}), for the loops over segments.
+// visit(Reduction{}, T{}, Width<int(loop)>{}), for the loops over segments. Those of 16-bit floats
+// only add, and do so in float32.
 template <class Visit>
 constexpr auto with_segment_type(Loop loop, Combine combine, Number number, Visit visit) {
   using Result = decltype(visit(Sum{}, float{}, Width<int(Loop::Segments)>{}));
   return with_reduction(combine, [&]<class R>(R) {
-    return with_plain_float(number, [&]<class T>(T) -> Result {
+    return with_common_float(number, [&]<class T>(T) -> Result {
       if constexpr (std::is_same_v<R, Sum>) {
         constexpr Loop kWeighted = Loop::WeightedSegments, kEach = Loop::MultipliedSegments;
         if (loop == kWeighted) return visit(R{}, T{}, Width<int(kWeighted)>{});
         if (loop == kEach) return visit(R{}, T{}, Width<int(kEach)>{});
       }
-      if constexpr (!std::is_same_v<R, Overwrite>) {
+      if constexpr (kIsFloat16<T> ? std::is_same_v<R, Sum> : !std::is_same_v<R, Overwrite>) {
         if (loop == Loop::Segments) return visit(R{}, T{}, Width<int(Loop::Segments)>{});
       }
       return {};

@@ -75,7 +75,7 @@ struct Problem {
   // The type of an element, and the size of one entry of values. A complex one may be two elements.
   Number number = Number::Float;
   int64_t value_bytes = 4;
-  // accumulate_dtype: the type in which each place is summed, to be rounded once.
+  // The wider type, if any, in which each place is summed, to be rounded once.
   std::optional<Number> precise = std::nullopt;
 
   // The distance in values between consecutive positions, if it is always the same.

@@ -47,6 +47,10 @@ struct Update {
 
   bool overwrites() const { return combine == Combine::Overwrite; }
   bool averages() const { return combine == Combine::Mean; }
+  // Floats may need rounding at each step.
+  bool rounds() const {
+    return combine == Combine::Sum || combine == Combine::Product || averages();
+  }
   // The selected places are gone over apart from the update itself, and so are checked first.
   bool looks_first() const { return averages() || !include_self; }
   // The values are gathered or multiplied first.

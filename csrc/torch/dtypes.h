@@ -3,7 +3,7 @@
 
 #include <c10/core/ScalarType.h>
 
-#include "core/numbers.h"
+#include "core/update.h"
 
 namespace pypto {
 
@@ -28,6 +28,18 @@ inline bool can_add(c10::ScalarType dtype) {
 inline bool is_pypto_dtype(c10::ScalarType dtype) {
   return c10::isIntegralType(dtype, /*includeBool=*/false) || dtype == c10::kBFloat16 ||
          dtype == c10::kHalf || dtype == c10::kFloat;
+}
+
+// The wider type in which an update reduces each place, to round it once. Nothing if it works in
+// input's own dtype.
+inline std::optional<c10::ScalarType> precise_dtype(
+    c10::ScalarType dtype, const core::Update& update,
+    std::optional<c10::ScalarType> accumulate_dtype) {
+  if (!update.rounds() || accumulate_dtype == dtype) return std::nullopt;
+  if (accumulate_dtype) return accumulate_dtype;
+  if (dtype == c10::kComplexHalf) return c10::kComplexFloat;
+  if (c10::isFloatingType(dtype) && c10::elementSize(dtype) < 4) return c10::kFloat;
+  return std::nullopt;
 }
 
 // A dtype with no arithmetic here, a complex one included, is an unsigned integer of its size.

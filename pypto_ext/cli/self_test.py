@@ -33,8 +33,8 @@ def _cases(device: torch.device, full: bool, large: bool) -> Iterator[_Case]:
     for width, positions in sizes:
         one_launch = {"unique_indices": True, "skip_out_of_bounds": True}
         yield _Case(torch.float16, torch.int32, width, min(positions, 100), False, one_launch)
-        precise = {"accumulate_dtype": torch.float32, "tile_shape": [3, 50], "view_shape": 7}
-        yield _Case(torch.bfloat16, torch.int64, width, positions, True, precise)
+        stepwise = {"accumulate_dtype": torch.bfloat16, "tile_shape": [3, 50], "view_shape": 7}
+        yield _Case(torch.bfloat16, torch.int64, width, positions, True, stepwise)
     if full and device.type != "cpu":
         some = (torch.int32, torch.float16, torch.bfloat16, torch.float32)
         for dtype, reduce in itertools.product(some, ("prod", "amax", "amin", "mean")):
@@ -58,7 +58,8 @@ def _is_right(case: _Case, device: torch.device) -> bool:
     else:
         index = torch.randint(min(rows, case.positions // 2), (case.positions,))
 
-    expected = table.to(case.options.get("accumulate_dtype", exact), copy=True)
+    usual = torch.float32 if case.dtype.is_floating_point else exact
+    expected = table.to(case.options.get("accumulate_dtype", usual), copy=True)
     for place, row in zip(index.tolist(), values, strict=True):
         if place >= 0:
             expected[place] = expected[place] + row if case.accumulate else row

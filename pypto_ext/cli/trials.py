@@ -41,8 +41,7 @@ def _jobs(
     yield "KV cache, 64 tokens", job(cache, slots[:64], False)
     yield "KV cache, 4096 tokens", job(cache, slots[:4096], False)
     yield "a strided table", job(cache[:, :512], slots[:4096], False)
-    precise = {"accumulate_dtype": torch.float32}
-    yield "a bfloat16 sum into a large table", job(cache, tokens[:1024], True, **precise)
+    yield "a bfloat16 sum into a large table", job(cache, tokens[:1024], True)
     yield "embedding gradient", job(zeros(50257, 768, torch.float32), tokens, True)
 
 

@@ -132,14 +132,17 @@ def _scatter(
         indices = [*[None] * dim, as_vector(index, dim)]
         return _write(name, input, indices, source, reduce, include_self)
     # An entry for each element is slower here, so we take only what Inductor's threads would race
-    # over. It hands the reductions to PyTorch's serial kernel.
-    if fills or name != "scatter" or reduce is not None or torch.get_num_threads() == 1:
+    # over, and the sums that it would round to 16 bits at each step. It hands the other reductions
+    # to PyTorch's serial kernel.
+    races = not fills and name == "scatter" and reduce is None and torch.get_num_threads() > 1
+    adds = name == "scatter_add" or reduce in ("add", "sum")
+    if not races and not (adds and input.dtype in (torch.float16, torch.bfloat16)):
         return None
     indices = [index] * input.dim()
     for other in others:
         numbers = torch.arange(index.shape[other], device=index.device)
         indices[other] = numbers.view(-1, *[1] * (input.dim() - other - 1))
-    return _write(name, input, indices, source)
+    return _write(name, input, indices, source, reduce, include_self)
 
 
 def _index_put(

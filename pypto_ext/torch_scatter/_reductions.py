@@ -32,23 +32,13 @@ def filled(groups: Groups, like: Tensor, value: float) -> Tensor:
 def reduced(
     groups: Groups, start: Tensor, src: Tensor, reduce: str, scale: Tensor | None = None
 ) -> Tensor:
-    precise = torch.float32 if reduce == "sum" and is_narrow(src) else None
     return torch.ops.pypto.index_update(
-        start,
-        groups.indices,
-        src,
-        reduce,
-        values_scale=scale,
-        skip_out_of_bounds=True,
-        accumulate_dtype=precise,
+        start, groups.indices, src, reduce, values_scale=scale, skip_out_of_bounds=True
     )
 
 
 def reduce_into(groups: Groups, out: Tensor, src: Tensor, reduce: str) -> Tensor:
-    precise = torch.float32 if reduce == "sum" and is_narrow(src) else None
-    torch.ops.pypto.index_update_(
-        out, groups.indices, src, reduce, skip_out_of_bounds=True, accumulate_dtype=precise
-    )
+    torch.ops.pypto.index_update_(out, groups.indices, src, reduce, skip_out_of_bounds=True)
     return out
 
 

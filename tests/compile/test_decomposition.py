@@ -45,7 +45,9 @@ def generated(seeds):
         if is_float8 and not INDEXES_FLOAT8:
             continue
         if is_float8 and general(call)["reduce"] in ("sum", "prod", "mean"):
-            call.options["accumulate_dtype"] = call.options.get("accumulate_dtype") or torch.float32
+            # The decomposition has no arithmetic in 8 bits.
+            if call.options.get("accumulate_dtype") == call.buffer.dtype:
+                del call.options["accumulate_dtype"]
         expected, error = calls.expected_buffer(call)
         options = general(call)
         reached.update(name for name, given in options.items() if torch.is_tensor(given) or given)

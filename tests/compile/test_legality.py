@@ -170,8 +170,8 @@ def test_a_cast_of_matched_values_is_kept():
 @pytest.mark.parametrize(
     ("dtype", "wide", "first", "right"),
     [
-        (torch.bfloat16, None, 1, 256),
-        (torch.bfloat16, torch.float32, 1, 1000),
+        (torch.bfloat16, None, 1, 1000),
+        (torch.bfloat16, torch.bfloat16, 1, 256),
         (torch.float32, None, 2**24, 2**24),
         (torch.float32, torch.float64, 2**24, 2**24 + 1000),
     ],

@@ -18,7 +18,7 @@ T = torch.tensor
 RELEASED = Path(__file__).parent.parent / "released"
 ARCHIVES = sorted(RELEASED.glob("format*/torch*/*.pt2"))
 X = [[1.0, -1], [0, 0], [0, 0], [0, 0]]
-SUMS = [[256, 255], [256, 256], [256, 256]]
+SUMS = [[256, 255], [256, 256], [256, 256], [256, 258]]
 # The index, then the result, x afterwards, and the buffer afterwards.
 RIGHT = {
     "cache": ([2, -1], [[1, -1], [0, 0], [1, 2], [0, 0]], X, [[1, 2, 0], [1, 2, 1]]),
@@ -27,7 +27,7 @@ RIGHT = {
     "reduced": ([3, 3], [*X[:3], [6, 12]], [*X[:3], [2, 3]], None),
     "windows": ([1, 2], [[2, 0], [10, 8], [0, 0], [0, 0]], [[1, 0], [5, 4], *X[2:]], None),
     "gradient": ([3, 3], [[2, 4], [1, 1]], X, None),
-    "halves": ([3, 3], [[*SUMS, [256, 258]], [*SUMS, [256, 256]]], X, None),
+    "halves": ([3, 3], [SUMS, SUMS], X, None),
     "groups": ([3, 3], [[3, 1], [3, 1], [3, 1], [5, 4]], X, None),
 }
 
@@ -36,7 +36,7 @@ def test_the_archives_are_there():
     assert collections.Counter(path.parts[-3] for path in ARCHIVES) == {
         "format1": 12,
         "format2": 24,
-        "format3": 28,
+        "format3": 32,
     }
 
 

@@ -84,7 +84,7 @@ def test_options():
     texts += [
         refusal(*call, view_shape=0),
         refusal(*call, accumulate_dtype=torch.float64),
-        refusal(*call, True, accumulate_dtype=torch.float32),
+        refusal(*call, True, accumulate_dtype=torch.float16),
         refusal(*call, True, accumulate_dtype=torch.int64),
         refusal(index(3), [index(2)], index(2), True, accumulate_dtype=torch.float64),
         refusal(Z(3), [], Z(1)),
@@ -99,8 +99,8 @@ RuntimeError: tile_shape is [2, 0]; expected positive entries
 RuntimeError: tile_shape is [1, 1, 1]; expected no more entries than values has dimensions (2)
 RuntimeError: view_shape is 0; expected a positive length
 RuntimeError: accumulate_dtype is Double but accumulate is False; expected accumulate=True
-RuntimeError: accumulate_dtype is Float; expected a floating dtype wider than input's, Float
-RuntimeError: accumulate_dtype is Long; expected a floating dtype wider than input's, Float
+RuntimeError: accumulate_dtype is Half; expected input's dtype, Float, or a wider floating one
+RuntimeError: accumulate_dtype is Long; expected input's dtype, Float, or a wider floating one
 RuntimeError: accumulate_dtype is Double but input has dtype Long; expected a floating dtype
 RuntimeError: indices holds no tensor; at least one index is needed
 RuntimeError: indices holds no tensor; at least one index is needed""",

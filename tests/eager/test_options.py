@@ -57,12 +57,6 @@ def test_a_false_promise_stays_within_the_selected_places(device, accumulate):
     assert torch.equal(x.cpu()[others], torch.zeros(2 * count, 64).index_fill(0, index, 1)[others])
 
 
-def test_a_thousand_ones(device):
-    x, index = torch.zeros(1, dtype=torch.bfloat16, device=device), torch.zeros(1000).long()
-    assert pypto.index_put(x, index, 1, True).item() == 256
-    assert pypto.index_put(x, index, 1, True, accumulate_dtype=torch.float32).item() == 1000
-
-
 def test_the_old_value_comes_first(device):
     x = T([2.0**30], dtype=torch.bfloat16).to(device)
     values = T([-(2.0**30), 1], dtype=torch.bfloat16).to(device)
@@ -81,9 +75,9 @@ def test_wide_sums_grow_only_with_the_places_touched():
     x, index = torch.zeros(100_000, 64, dtype=torch.bfloat16), torch.randint(10, (400,)) * 9000
     values = torch.ones(400, 64, dtype=torch.bfloat16)
     taken = allocated(
-        lambda: pypto.index_put_(x, index, values, True, accumulate_dtype=torch.float32)
+        lambda: pypto.index_put_(x, index, values, True, accumulate_dtype=torch.float64)
     )
-    assert 0 < taken <= 10 * 64 * 4
+    assert 0 < taken <= 10 * 64 * 8
 
 
 def test_options_on_the_meta_device():

@@ -69,5 +69,5 @@ def test_unselected_bools_keep_their_bytes(threads):
 def test_no_strategy_stores_beside_what_is_selected(capability):
     """The best instruction set that is there takes the place of one that is not."""
     done = python("-m", "tests.workers.read_only", env={"ATEN_CPU_CAPABILITY": capability})
-    strategies = {"serial", "tables", "columns", "positions", "buckets", "mask_fill"}
+    strategies = {"serial", "tables", "columns", "positions", "buckets", "segments", "mask_fill"}
     assert set(done.stdout.split()) == strategies

@@ -14,7 +14,7 @@ import pypto_ext as pypto
 from tests import reach
 from tests.generators import calls
 from tests.generators.large_calls import BF16, CASES, F32, draw_places
-from tests.oracle import assert_same, oracle
+from tests.oracle import assert_same, oracle, usual_sum_dtype
 from tests.support import allocated, python
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]}-{case[3]}")
@@ -59,7 +59,9 @@ def test_scratch_is_bounded(case):
     with calls.threads(case[1]):
         plan = pypto.plan(x, index, values, add, "cpu", **options)
         taken = allocated(lambda: pypto.index_put_(x, index, values, add, **options))
-    sums = len(index.unique()) * x[0].numel() * 4 if "accumulate_dtype" in options else 0
+    sums = (
+        len(index.unique()) * x[0].numel() * 8 * (options.get("accumulate_dtype") == torch.float64)
+    )
     assert taken <= plan.scratch_bytes + sums
     assert plan.scratch_bytes <= 16 * len(index) + case[1] * 2**21
 
@@ -81,7 +83,7 @@ def test_large_calls_match_one_thread(case, draw, threads, rng):
         index, options["skip_out_of_bounds"] = index.masked_fill(~keep, -1), True
     elif rng.random() < 0.3:
         index = index - len(x) * (torch.rand(len(index)) < 0.5)
-    wide = options.get("accumulate_dtype", x.dtype)
+    wide = options.get("accumulate_dtype", usual_sum_dtype(x.dtype))
     with calls.threads(1):
         expected = x.to(wide).index_put((index[keep],), values[keep].to(wide), add).to(x.dtype)
     if rng.random() < 0.3:

@@ -263,7 +263,7 @@ def draw_given(rng, npu):
         and wide.itemsize > dtype.itemsize
     ]
     if reduce in ("sum", "prod", "mean") and wider and rng.random() < 0.3:
-        options["accumulate_dtype"] = rng.choice(wider)
+        options["accumulate_dtype"] = rng.choice([*wider, dtype])
 
     if not (strict or reduce) and rng.random() < 0.08:
         # A masked fill of a slice.
@@ -377,13 +377,18 @@ def check(call, rng, device=None, repeats=1, reached=None):
     device = device or torch.device("cpu")
     expected, error = expected_buffer(call)
     if pytorch_agrees(call):
+        # PyTorch rounds at each step.
+        steps = {"accumulate_dtype": call.buffer.dtype} if call.accumulate else {}
+        stepwise = dataclasses.replace(call, options={**call.options, **steps})
         theirs = call.buffer.clone()
         arguments = (call.layout.view(theirs), call.indices, call.values, call.accumulate)
         with threads(1):
             assert outcome(torch.ops.aten.index_put_, *arguments) is error
         # PyTorch may have written some places before it raises.
         if not error:
-            assert_same(theirs, expected)
+            assert_same(
+                theirs, expected_buffer(stepwise)[0] if call.buffer.itemsize == 2 else expected
+            )
 
     indices = [moved(index, device) if rng.random() < 0.8 else index for index in call.indices]
     values = moved(call.values, device)
@@ -444,7 +449,7 @@ def check_hostile(call, rng):
     elif fault == 5:
         arguments.update(values=torch.empty([1009], dtype=call.buffer.dtype), values_index=None)
     elif fault == 6:
-        arguments["accumulate_dtype"] = rng.choice([torch.int64, torch.bool, call.buffer.dtype])
+        arguments["accumulate_dtype"] = rng.choice([torch.int64, torch.bool, torch.float8_e8m0fnu])
     elif fault == 7:
         arguments["reduce"] = rng.choice(["", "max", "overwrite", "SUM", "sum\0", "m\u00e9an"])
     else:

@@ -236,7 +236,8 @@ def expected(call, src, out):
         result = list(_extremes(call, src, start))
     elif kind == "mul":
         table = _table(call, int(src.numel() > 0), src.dtype) if out is None else out
-        result = [_fold(call, table, src, lambda old, value, _: old * value)]
+        table, factors = (t.float() if src.dtype in FLOATS[2:] else t for t in (table, src))
+        result = [_fold(call, table, factors, lambda old, value, _: old * value).to(src.dtype)]
     else:
         is_widened = kind == "mean" and src.dtype == torch.float16
         result = [_total(call, src.float() if is_widened else src, start)]
@@ -315,6 +316,7 @@ def _why_not_the_peer(call):
         and bool(given[..., :1].any()),
         "an empty call that it fails on": "empty" in facts
         and (call.name == "gather_coo" or ("size from the index" in facts and kind in NEED_SIZE)),
+        "a 16-bit product": call.kind == "mul" and call.src.dtype in FLOATS[2:],
         "no segments": call.name.endswith("csr") and call.groups == 0,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

@@ -166,7 +166,11 @@ def rounds(call):
     words = [word for word in (*call.arguments, *call.keywords.values()) if isinstance(word, str)]
     divides = "mean" in words or (call.name == "embedding_backward" and call.arguments[-1])
     multiplies = "alpha" in call.keywords or (dtype.is_complex and {"prod", "multiply"} & {*words})
-    widens = call.name == "index_add" and dtype.itemsize == 2
+    # Here PyTorch rounds 16-bit floats at each step.
+    steps = call.name in ("index_add", "embedding_backward") or (
+        call.name == "index_reduce" and "prod" in words
+    )
+    widens = steps and dtype.itemsize == 2
     return (dtype.is_floating_point or dtype.is_complex) and bool(divides or multiplies or widens)
 
 

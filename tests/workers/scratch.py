@@ -10,7 +10,7 @@ import pypto_ext as pypto
 from tests import reach
 from tests.generators import calls
 from tests.generators.large_calls import CASES, draw_places
-from tests.oracle import assert_same
+from tests.oracle import assert_same, usual_sum_dtype
 
 take_peak = ctypes.CDLL(None).take_peak
 take_peak.restype = ctypes.c_int64
@@ -37,7 +37,7 @@ def check(case, draw):
     _, threads, dtype, shape, count, add, options = case
     index = draw_places("unique" if "unique_indices" in options else draw, shape[0], count)
     x, values = torch.zeros(shape, dtype=dtype), calls.random_data([len(index), *shape[1:]], dtype)
-    precise = options.get("accumulate_dtype", dtype)
+    precise = options.get("accumulate_dtype", usual_sum_dtype(dtype))
     with calls.threads(1):
         expected = x.to(precise).index_put((index,), values.to(precise), add).to(dtype)
     with calls.threads(threads):

@@ -13,7 +13,7 @@ import pypto_ext
 from . import peers
 from .table import Row
 from .timing import Call, duration, take_turns
-from .workloads import Case, make_case, standard
+from .workloads import Case, Workload, make_case, standard
 
 
 def _compare(name: str, ours: Call, other: Call, sets: int, seconds: float) -> Row:
@@ -64,9 +64,9 @@ def _variants(case: Case, seconds: float) -> Iterator[Row]:
     if name in ("kv_decode", "kv_prefill", "embedding_grad", "histogram", "confusion"):
         padded = peers.ours(_padded(case), skip_out_of_bounds=True).call
         yield _compare(f"{name}: a quarter padded / unpadded", padded, plain, sets, seconds)
-    if name == "embedding_grad_bf16":
-        precise = peers.ours(case, accumulate_dtype=torch.float32).call
-        yield _compare(f"{name}: accumulate_dtype / plain", precise, plain, sets, seconds)
+    if name in ("embedding_grad_bf16", "moe_combine"):
+        stepwise = peers.ours(case, accumulate_dtype=case.table.dtype).call
+        yield _compare(f"{name}: rounded once / at each step", plain, stepwise, sets, seconds)
     if name in ("tiny", "kv_decode", "embedding_grad", "histogram"):
         with pypto_ext.enabled():
             drop_in = peers.pytorch(case).call
@@ -82,7 +82,29 @@ def _variants(case: Case, seconds: float) -> Iterator[Row]:
         )
 
 
+def _index_add(case: Case) -> Call:
+    return lambda i: case.table.index_add_(0, case.places[i], case.values)
+
+
+def _few_halves(shape: list[int], seconds: float) -> Iterator[Row]:
+    """A few thousand 16-bit values, summed into a large table."""
+    name = f"4,000 into {shape}"
+    half, single = (
+        make_case(Workload(name, shape, 4000, dtype=dtype, accumulate=True))
+        for dtype in ("bfloat16", "float32")
+    )
+    sets = min(len(half.indices), len(single.indices))
+    calls = (peers.ours(half).call, peers.ours(single).call)
+    yield _compare(f"{name}: bfloat16 / float32", *calls, sets, seconds)
+    both = {"this": _index_add(half), "other": _index_add(half)}
+    times = take_turns(both, sets, seconds, around={"this": pypto_ext.enabled})
+    title = f"{name}: drop-in's bfloat16 index_add_ / PyTorch's"
+    yield {"name": title, "threads": torch.get_num_threads(), "seconds": times}
+
+
 def measure(seconds: float) -> Iterator[Row]:
+    for shape in ([5_000_000], [1_000_000, 8], [200_000, 64]):
+        yield from _few_halves(shape, seconds)
     for workload in standard():
         yield from _variants(make_case(workload), seconds)
     yield _compiled("2 rows into cache[1] of 128 MiB", _into_view, [2, 16384, 1024], seconds)

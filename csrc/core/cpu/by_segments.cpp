@@ -39,15 +39,21 @@ void reduce_in_registers(const Job& job, const Segments& segments, Range entries
                                                   : job.values_unit();
   const int64_t factors_pitch = update.derives() ? job.derivation.factors_steps[0] : 0;
   const SegmentKernel kernel = segment_kernel(job);
-  for (int64_t begin = entries.begin; begin < entries.end; begin += job.schedule.block) {
-    const int32_t* const order = segments.order ? segments.order + begin : kInOrder.data();
+  const bool rounds_once = job.problem.precise.has_value();
+  for (int64_t begin = entries.begin, end = 0; begin < entries.end; begin = end) {
+    end = std::min(begin + job.schedule.block, entries.end);
+    while (rounds_once && end < entries.end && segments.places[end] == segments.places[end - 1]) {
+      ++end;
+    }
+    const int32_t* const in_order = rounds_once ? nullptr : kInOrder.data();
+    const int32_t* const order = segments.order ? segments.order + begin : in_order;
     const int64_t first = segments.order ? 0 : begin;
     for_each_piece(job, columns, [&](const Piece& piece) {
       kernel(
           {.places = segments.places + begin,
            .rows = segments.rows ? segments.rows + begin : order,
            .order = order,
-           .count = std::min(job.schedule.block, entries.end - begin),
+           .count = end - begin,
            .input = job.input + piece.input_offset,
            .input_pitch = job.unit_bytes(),
            .values = job.values + piece.values_offset + (segments.rows ? 0 : first * values_pitch),
@@ -55,7 +61,8 @@ void reduce_in_registers(const Job& job, const Segments& segments, Range entries
            .factors = job.derivation.factors + piece.factors_offset + first * factors_pitch,
            .factors_pitch = factors_pitch,
            .bytes = piece.row.length * job.problem.element_bytes(),
-           .singly = job.schedule.singly});
+           .singly = job.schedule.singly,
+           .update = update});
     });
   }
 }

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/cpu/positions.h"
+#include "core/cpu/running_sums.h"
 #include "core/plan/loop_choice.h"
 
 namespace pypto::core {
@@ -31,23 +32,29 @@ bool run_few_rows(const FewRows& call, const Machine& machine) {
                 .ahead_bytes = thresholds.ahead_bytes,
                 .prefetch = extent.table_bytes > machine.target.buffer_bytes,
                 .alpha = call.update.alpha};
-  const Loop loop =
-      row_loop(problem, row, choose_stores(call.update, extent, thresholds), thresholds);
-  const RowsKernel kernel = machine.kernels.rows(loop, call.update.combine, call.number, bytes);
-  if (machine.census) {
-    machine.census->count(Path::FewRows);
-    machine.census->count(loop);
-  }
+  if (machine.census) machine.census->count(Path::FewRows);
 
   Rows<char> table{.base = call.input, .numbers = places, .scale = bytes};
   Rows<char> values{.base = call.values, .numbers = positions, .scale = call.fills ? 0 : bytes};
   const Rows<char>&to = call.update.reads ? values : table,
         &from = call.update.reads ? table : values;
-  for (int64_t strip = 0; strip < call.strips; ++strip) {
-    kernel(to, {.base = from.base, .numbers = from.numbers, .scale = from.scale}, count, row);
-    table.base += call.places * table.scale;
-    values.base += call.positions * values.scale;
+  const auto for_each_strip = [&](auto write) {
+    for (int64_t strip = 0; strip < call.strips; ++strip) {
+      write(to, Rows<const char>{from.base, from.numbers, from.scale}, count, row);
+      table.base += call.places * table.scale;
+      values.base += call.positions * values.scale;
+    }
+  };
+  if (call.precise) {
+    RunningSums sums({.rows = extent.rows, .length = call.length}, call.update, call.number,
+                     machine);
+    for_each_strip([&](const auto&... rows) { sums.add(rows...); });
+    return true;
   }
+  const Loop loop =
+      row_loop(problem, row, choose_stores(call.update, extent, thresholds), thresholds);
+  if (machine.census) machine.census->count(loop);
+  for_each_strip(machine.kernels.rows(loop, call.update.combine, call.number, bytes));
   return true;
 }
 

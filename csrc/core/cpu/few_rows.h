@@ -10,6 +10,8 @@ namespace pypto::core {
 struct FewRows {
   Update update;
   Number number;
+  // It is a 16-bit float that is reduced in float32.
+  bool precise;
   char* input;
   // A read writes here.
   char* values;

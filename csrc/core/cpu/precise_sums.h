@@ -1,4 +1,5 @@
-// accumulate_dtype: one thread's sums or products, with a slot for each place that it touches.
+// One thread's sums or products in a wider type, with a slot for each place that it touches. They
+// serve the calls that neither segments in registers, running sums nor a widened table take.
 #pragma once
 
 #include "core/cpu/positions.h"

@@ -8,6 +8,7 @@
 #include "core/cpu/by_segments.h"
 #include "core/cpu/ends.h"
 #include "core/cpu/place_list.h"
+#include "core/cpu/running_sums.h"
 #include "core/cpu/tables.h"
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
@@ -102,7 +103,9 @@ bool fill_masked(const Job& job) {
 
 bool run_strategy(const Job& job) {
   switch (job.schedule.strategy) {
-    case Strategy::Serial: return job.schedule.listed ? by_list(job) : by_positions(job);
+    case Strategy::Serial:
+      if (job.schedule.running) return by_running_sums(job);
+      return job.schedule.listed ? by_list(job) : by_positions(job);
     case Strategy::Tables: return by_tables(job);
     case Strategy::Columns: return by_columns(job);
     case Strategy::Positions: return by_positions(job);

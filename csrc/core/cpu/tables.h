@@ -14,9 +14,9 @@ namespace pypto::core {
 //   store the elements in which the first table differs from before
 //
 // That needs no pass that checks. There are several threads only where order does not matter. For
-// accumulate_dtype the one table is in float32, since on narrow rows finding a place's slot would
-// cost far more than its sum. Other workers may write input meanwhile, which is why `before` is
-// kept.
+// 16-bit floats that are rounded once the one table is in float32, since on narrow rows finding a
+// place's slot would cost far more than its sum. Other workers may write input meanwhile, which is
+// why `before` is kept.
 bool by_tables(const Job& job);
 
 }  // namespace pypto::core

@@ -136,18 +136,19 @@ bool Writer::write_positions(Range positions, Range columns) {
 
 bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& work) {
   const int64_t threads = job.schedule.threads;
+  const bool has_slots = job.schedule.precise_slots > 0;
   std::vector<PreciseSums> sums;
   std::atomic<bool> inside = true;
   const auto on_every_thread = [&] {
     job.runtime().parallel(threads, [&](int64_t thread) {
-      Writer writer(job, job.input, job.problem.precise ? &sums[thread] : nullptr);
+      Writer writer(job, job.input, has_slots ? &sums[thread] : nullptr);
       do {
         if (!work(thread, writer)) inside = false;
-      } while (inside && job.problem.precise && sums[thread].next_pass());
+      } while (inside && has_slots && sums[thread].next_pass());
     });
     return inside.load();
   };
-  if (job.problem.precise) {
+  if (has_slots) {
     sums = std::vector<PreciseSums>(threads, PreciseSums(job));
     if (!on_every_thread()) return false;
     for (PreciseSums& each : sums) each.end_rehearsal();

@@ -16,7 +16,7 @@ class Writer {
   void write(Block& block, Range columns);
   // For a block that is all that its places will get, after a flush.
   void write_whole(Block& block, Range columns);
-  // For an update that derives its values, with no accumulate_dtype.
+  // For an update that derives its values, and has no wider sums.
   void write_derived(const Block& block, const Sources& sources, Range columns);
   // All columns of a stretch that has a step.
   void write_streak(const Stretch& streak);
@@ -34,7 +34,7 @@ class Writer {
   PreciseSums* sums_;
 };
 
-// Runs work(thread, writer) on each of the schedule's threads. With accumulate_dtype it runs
+// Runs work(thread, writer) on each of the schedule's threads. With slots for sums it runs
 // several times; see Note [Precise sums]. False if any thread's work returns false.
 bool run_writers(const Job& job, const std::function<bool(int64_t, Writer&)>& work);
 

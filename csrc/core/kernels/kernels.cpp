@@ -7,6 +7,7 @@
 #include "core/kernels/masks.h"
 #include "core/kernels/precise.h"
 #include "core/kernels/rows.h"
+#include "core/kernels/running.h"
 #include "core/kernels/scatter.h"
 #include "core/kernels/segments.h"
 #include "core/kernels/sort.h"
@@ -44,6 +45,7 @@ const Kernels PYPTO_ISA::kKernels = {
     .rows = select_rows,
     .scatter = select_scatter,
     .precise = select_precise,
+    .running = select_running,
     .divide = select_divide,
     .factors = select_factors,
     .dots = select_dots,

@@ -48,7 +48,10 @@ using FactorKernel = void (*)(Rows<char> to, Rows<const char> from, Rows<const c
 using DotKernel = void (*)(Rows<char> to, Rows<const char> one, Rows<const char> other,
                            int64_t count, const Row& row);
 
-// Some entries of Segments, and contiguous rows of `bytes`. No list is null.
+// Some entries of Segments, and contiguous rows of `bytes`.
+//
+// For 16-bit floats the entries are whole segments, since each is rounded once, and a null `rows`
+// or `order` stands for 0, 1, 2 and so on. For other floats no list is null.
 struct SegmentRows {
   const int32_t* places;
   const int32_t* rows;
@@ -63,6 +66,8 @@ struct SegmentRows {
   int64_t bytes;
   // Segments are seldom longer than one entry, and the rows are in some cache.
   bool singly;
+  // For 16-bit floats, whose loops also take the alpha and a mean's division before they round.
+  const Update& update;
 };
 
 //   for i in 0 .. count, unless places[i] is negative:
@@ -97,12 +102,30 @@ struct ScatterForm {
   int64_t index_count;
 };
 
-// For accumulate_dtype. Each walks rows as a RowsKernel does.
+// For sums in a wider type. Each walks rows as a RowsKernel does.
 struct PreciseKernels {
   RowsKernel widen;   // sums = input
   RowsKernel add;     // sums <- values
   RowsKernel narrow;  // input = sums, rounded
 };
+
+// The rows of input that have been met, numbered from 1. See Note [Running sums].
+struct Running {
+  const Update& update;
+  // Open addressing, with 2^bits entries that each hold a row's number or 0.
+  uint16_t* table;
+  int bits;
+  int64_t count;
+  // For each number: the row, how many terms it has had, and its sums.
+  char** rows;
+  int32_t* terms;
+  char* sums;
+  int64_t sums_pitch;
+};
+
+// Walks rows as a RowsKernel does.
+using RunningKernel = void (*)(Rows<char> to, Rows<const char> from, int64_t count, const Row& row,
+                               Running& running);
 
 //   for i in 0 .. count:
 //     for j in 0 .. row.length:
@@ -147,6 +170,7 @@ struct Kernels {
   RowsKernel (*rows)(Loop loop, Combine combine, Number number, int64_t row_bytes);
   ScatterKernel (*scatter)(const ScatterForm& form);
   PreciseKernels (*precise)(Loop loop, Combine combine, Number number, Number precise);
+  RunningKernel (*running)(Combine combine, Number number);
   DivideKernel (*divide)(Loop loop, Number number);
   FactorKernel (*factors)(Loop loop, Combine combine, Number number);
   DotKernel (*dots)(Number number);

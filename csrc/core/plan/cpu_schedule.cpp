@@ -144,7 +144,9 @@ void complete(const Problem& problem, const Target& target, CpuSchedule& schedul
   schedule.widened = problem.precise.has_value();
   choose_tallying(problem, t, schedule);
   choose_strategy(problem, load, target, schedule);
-  if (problem.precise && schedule.strategy != Strategy::Tables) {
+  const bool in_registers = schedule.strategy == Strategy::Segments && schedule.segment_loop;
+  if (problem.precise && schedule.strategy != Strategy::Tables && !schedule.running &&
+      !in_registers) {
     schedule.precise_slots = choose_precise_slots(problem, schedule, t);
   }
   schedule.crossed = is_crossed(problem, schedule, t);
@@ -180,7 +182,9 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
       schedule.tally_bytes + schedule.threads * schedule.precise_slots * kBytesPerSlot;
   const BucketRule& rule = schedule.buckets;
   switch (schedule.strategy) {
-    case Strategy::Serial: return always + (schedule.listed ? layout.positions * kPlaceBytes : 0);
+    case Strategy::Serial:
+      if (schedule.running) return always + schedule.running->bytes();
+      return always + (schedule.listed ? layout.positions * kPlaceBytes : 0);
     case Strategy::Tables:
       return always + (1 + schedule.threads + schedule.widened) * table_pitch(schedule);
     case Strategy::Ranges: return always + stretch_bytes(schedule, schedule.min_streak);

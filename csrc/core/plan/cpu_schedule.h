@@ -3,6 +3,7 @@
 
 #include "core/loops.h"
 #include "core/plan/layout.h"
+#include "core/plan/running_rule.h"
 #include "core/plan/tiles.h"
 
 namespace pypto::core {
@@ -62,6 +63,8 @@ struct CpuSchedule {
   bool scatter = false;
   // For Serial: the check keeps each position's place, and the scatter loop reads those.
   bool listed = false;
+  // For Serial: see Note [Running sums].
+  std::optional<RunningRule> running = std::nullopt;
   // See Note [Crossed layouts].
   bool crossed = false;
   bool prefetch = false;
@@ -82,7 +85,7 @@ struct CpuSchedule {
   // the part that the indices seem to touch, it ends at this entry of the first index.
   int64_t table_bytes = 0;
   std::optional<int64_t> table_rows = std::nullopt;
-  // The table is in float32, for accumulate_dtype.
+  // The table is in float32, for 16-bit floats that are rounded once.
   bool widened = false;
   // What the tally takes of the promised scratch, from which a mean is exempt.
   int64_t tally_bytes = 0;
@@ -91,7 +94,7 @@ struct CpuSchedule {
   Tallying tallying = Tallying::None;
   // The threads that tally, each into counts of its own.
   int64_t talliers = 1;
-  // For accumulate_dtype: the most places whose sums a thread holds at once. A power of two.
+  // For Note [Precise sums]: the most places whose sums a thread holds at once. A power of two.
   int64_t precise_slots = 0;
 };
 
@@ -148,7 +151,7 @@ inline int64_t table_pitch(const CpuSchedule& schedule) {
 // The most that a survey allocates.
 int64_t stretch_bytes(const CpuSchedule& schedule, int64_t min_streak);
 
-// The most that the schedule allocates, apart from accumulate_dtype's sums and a mean's counts.
+// The most that the schedule allocates, apart from the slots' wider sums and a mean's counts.
 int64_t scratch_bytes(const CpuSchedule& schedule);
 
 }  // namespace pypto::core

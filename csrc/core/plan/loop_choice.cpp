@@ -59,10 +59,15 @@ std::optional<Loop> segment_loop(const Problem& problem, const Layout& layout) {
   const Update& update = problem.update;
   const Axis& row = layout.row;
   const bool is_contiguous = row.size == 1 || (row.input_stride == 1 && row.values_stride == 1);
-  if (!is_contiguous || problem.negated || problem.precise || update.alpha != 1 ||
-      (update.derives() && !problem.in_line)) {
+  if (!is_contiguous || problem.negated || (update.derives() && !problem.in_line)) {
     return std::nullopt;
   }
+  // Their loops for 16-bit floats sum in float32, where a larger count would not be exact.
+  const bool suits = problem.element_bytes() == 2
+                         ? sums_halves_in_float(problem) &&
+                               (!update.averages() || layout.positions < (int64_t{1} << 24))
+                         : !problem.precise && update.alpha == 1;
+  if (!suits) return std::nullopt;
   Loop loop = Loop::Segments;
   if (update.factor == Factor::Given) {
     const bool shared = row.size == 1 || row.factor_stride == 0;
@@ -85,10 +90,13 @@ Loop scatter_loop(const Update& update, bool dense) {
   return dense ? Loop::DenseScatter : Loop::Scatter;
 }
 
+bool sums_halves_in_float(const Problem& problem) {
+  return problem.precise && with_precise_type(problem.number, *problem.precise, kExists);
+}
+
 Loop precise_loop(const Problem& problem, Row row) {
   row.values_step = problem.element_bytes();
-  const bool tuned =
-      is_plain(problem, row) && with_precise_type(problem.number, *problem.precise, kExists);
+  const bool tuned = is_plain(problem, row) && sums_halves_in_float(problem);
   return tuned ? Loop::Precise : Loop::GeneralPrecise;
 }
 

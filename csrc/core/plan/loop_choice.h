@@ -25,6 +25,9 @@ Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thres
 // For a fixed row. `dense` is as in Loop::DenseScatter.
 Loop scatter_loop(const Update& update, bool dense);
 
+// Whether 16-bit floats are reduced in float32, for which there are tuned loops.
+bool sums_halves_in_float(const Problem& problem);
+
 Loop precise_loop(const Problem& problem, Row row);
 // Whether that loop needs the row of values made contiguous first.
 bool stages_precise_values(const Problem& problem, const Row& row);

@@ -79,9 +79,26 @@ struct Suitability {
 
   // Finding the slots of narrow rows costs more than all the passes over a much larger table.
   bool a_widened_table() const {
-    return problem.precise && with_precise_type(problem.number, *problem.precise, kExists) &&
-           has_plain_table() && load.row_bytes < kLine &&
+    return sums_halves_in_float(problem) && has_plain_table() && load.row_bytes < kLine &&
            table_bytes / t.table_passes <= load.total_cost;
+  }
+
+  // They beat a sort on a block of rows, and on narrow ones while they stay in cache. They beat a
+  // widened table unless that is far the smaller.
+  std::optional<RunningRule> running_sums() const {
+    const bool is_small = layout.positions <= outline.block && load.total_cost <= t.cost_per_thread;
+    if (!sums_halves_in_float(problem) || problem.negated || problem.self_overlap ||
+        problem.prepared || !(is_small || load.narrow)) {
+      return std::nullopt;
+    }
+    const int64_t length = std::min(outline.tile.columns, layout.row.size);
+    const int64_t pieces = layout.columns / layout.row.size * ceil_div(layout.row.size, length);
+    const RunningRule rule{.rows = times(layout.positions, pieces), .length = length};
+    if (rule.rows > RunningRule::kMostRows || rule.bytes() > t.scratch_per_thread) {
+      return std::nullopt;
+    }
+    const bool has_better = !is_small && a_widened_table() && 3 * table_bytes < rule.bytes();
+    return has_better ? std::nullopt : std::optional(rule);
   }
 
   // It saves the pass that checks, which the checkers would share.
@@ -188,7 +205,9 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
   };
   const auto take_segments = [&](bool sorts) {
     if (!can_be_listed(problem, layout)) return false;
-    schedule.segment_loop = segment_loop(problem, layout);
+    // A sum that is rounded once needs all of its terms in one segment.
+    schedule.segment_loop =
+        sorts || !problem.precise ? segment_loop(problem, layout) : std::nullopt;
     schedule.sorts_segments = sorts;
     schedule.singly = !sorts && problem.sample.order == Order::Scattered &&
                       plus(load.touched_bytes, times(problem.gathered_rows, load.row_bytes)) <
@@ -207,9 +226,15 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
     if (layout.elementwise || layout.overlapping) return false;
     // The work is in the whole mask, however little of it is true.
     if (suits.mask_fill()) return take(Strategy::MaskFill, threads_for(layout.span_bytes, target));
-    if (threads == 1 && layout.positions <= schedule.block) return false;
+    if ((schedule.running = suits.running_sums())) {
+      if (take(Strategy::Serial, 1)) return true;
+      schedule.running.reset();
+    }
+    const bool in_registers = problem.precise && segment_loop(problem, layout);
+    if (threads == 1 && layout.positions <= schedule.block && !in_registers) return false;
     if (problem.prepared && take_segments(true)) return true;
     if (suits.a_widened_table() && take(Strategy::Tables, 1)) return true;
+    if (in_registers && take_segments(true)) return true;
     if (const std::optional<Survey> survey = suits.ranges()) {
       // Where shares meet, one thread's streaks beat a sort, unless each thread's part of that
       // costs less.

@@ -167,11 +167,8 @@ variable_list IndexPutBackwardBackward::apply(variable_list&& grads) {
   const Indices indices = saved_indices();
   const Tensor& grad = grads[0];
   if (!grad.defined()) return {Tensor()};
-  Options options = options_;
-  const at::ScalarType precise = working_dtype(grad.scalar_type());
-  if (!options.update.overwrites() && precise != grad.scalar_type())
-    options.accumulate_dtype = precise;
-  return {index_put({at::zeros({}, grad.options()).expand_symint(shape_), indices, grad, options})};
+  return {
+      index_put({at::zeros({}, grad.options()).expand_symint(shape_), indices, grad, options_})};
 }
 
 }  // namespace pypto::autograd

@@ -61,9 +61,8 @@ class Backward {
       Tensor sums = zeros(dtype);
       for_each_half([&](const Part& part) {
         const Tensor scale = part.scale.defined() ? part.scale.conj().to(dtype) : Tensor();
-        Options options{.values_index = &part.places.index,
-                        .values_scale = scale.defined() ? &scale : nullptr};
-        if (dtype != working_dtype(dtype)) options.accumulate_dtype = working_dtype(dtype);
+        const Options options{.values_index = &part.places.index,
+                              .values_scale = scale.defined() ? &scale : nullptr};
         sums = part.rows.put(Combine::Sum, sums, share_, options);
       });
       return sums;

@@ -140,11 +140,12 @@ void check_reduction(at::ScalarType dtype, const Options& options) {
   const bool complex = c10::isComplexType(dtype);
   TORCH_CHECK(complex || c10::isFloatingType(dtype), "accumulate_dtype is ", precise,
               " but input has dtype ", dtype, "; expected a floating dtype");
+  if (precise == dtype) return;
   TORCH_CHECK(can_add(precise) &&
                   (complex ? c10::isComplexType(precise) : c10::isFloatingType(precise)) &&
                   c10::elementSize(precise) > c10::elementSize(dtype),
-              "accumulate_dtype is ", precise, "; expected a ", complex ? "complex" : "floating",
-              " dtype wider than input's, ", dtype);
+              "accumulate_dtype is ", precise, "; expected input's dtype, ", dtype, ", or a wider ",
+              complex ? "complex" : "floating", " one");
 }
 
 }  // namespace

@@ -60,7 +60,9 @@ Tensor last_of_equals(const Tensor& keys) {
 
 // Numbers of `dtype`, or their bits in its signed type, as a type that every runtime reduces.
 Tensor widened(const Tensor& rows, at::ScalarType dtype, const Options& options) {
-  if (options.accumulate_dtype) return rows.to(*options.accumulate_dtype);
+  if (const auto precise = precise_dtype(dtype, options.update, options.accumulate_dtype)) {
+    return rows.to(*precise);
+  }
   if (c10::isFloatingType(dtype)) return rows.element_size() == 1 ? rows.to(at::kFloat) : rows;
   if (c10::isComplexType(dtype)) return rows;
   const Tensor whole = rows.to(at::kLong);
@@ -184,7 +186,8 @@ class Decomposition {
     Tensor rows = values(table.scalar_type());
     for (Tensor& column : columns_) column = zero_if_skipped(column);
     const bool adds = update_.only_puts() && !update_.overwrites() &&
-                      !a_.options.accumulate_dtype && table.element_size() > 1;
+                      !precise_dtype(table.scalar_type(), update_, a_.options.accumulate_dtype) &&
+                      table.element_size() > 1;
     if (adds) return sum_of(rows);
 
     const bool one_value =

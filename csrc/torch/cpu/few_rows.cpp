@@ -17,10 +17,15 @@ std::optional<bool> try_few_rows(const Tensor& table, int64_t dim, c10::ArrayRef
     return tensor.is_contiguous() && !tensor.is_neg();
   };
   const bool fills = values.dim() == 0;
-  if (options.accumulate_dtype || options.tile_shape || options.view_shape || options.derives() ||
-      table.is_complex() || table.numel() == 0 || shape[dim] == 0 || !is_plain(table) ||
-      !is_plain(values) || !(fills || values.sizes().equals(shape)) ||
-      !sizes.slice(0, dim).equals(outer) || !sizes.slice(dim + indices.size()).equals(inner)) {
+  const core::Number number = number_of(table.scalar_type());
+  const auto precise = precise_dtype(table.scalar_type(), update, options.accumulate_dtype);
+  if (precise && !core::with_precise_type(number, number_of(*precise), core::kExists)) {
+    return std::nullopt;
+  }
+  if (options.tile_shape || options.view_shape || options.derives() || table.is_complex() ||
+      table.numel() == 0 || shape[dim] == 0 || !is_plain(table) || !is_plain(values) ||
+      !(fills || values.sizes().equals(shape)) || !sizes.slice(0, dim).equals(outer) ||
+      !sizes.slice(dim + indices.size()).equals(inner)) {
     return std::nullopt;
   }
   const int64_t strips = c10::multiply_integers(outer), length = c10::multiply_integers(inner);
@@ -42,7 +47,8 @@ std::optional<bool> try_few_rows(const Tensor& table, int64_t dim, c10::ArrayRef
     places *= sizes[dim + k];
   }
   return core::run_few_rows({.update = update,
-                             .number = number_of(table.scalar_type()),
+                             .number = number,
+                             .precise = precise.has_value(),
                              .input = memory_of(table, !update.reads),
                              .values = memory_of(values, update.reads),
                              .fills = fills,

@@ -72,11 +72,7 @@ Tensor& on_cpu(Tensor& self, const Indices& indices, const Tensor& values, bool 
 bool serve_on_npu(const Tensor& self, const Indices& indices, const Tensor& values,
                   bool accumulate) {
   if (!is_on_for_npu() || !self.device().is_privateuseone() || self.is_quantized()) return false;
-  Arguments a{self, indices, values, pytorchs_options(accumulate)};
-  // As CANN's own operator does.
-  if (accumulate && (self.scalar_type() == at::kHalf || self.scalar_type() == at::kBFloat16)) {
-    a.options.accumulate_dtype = at::kFloat;
-  }
+  const Arguments a{self, indices, values, pytorchs_options(accumulate)};
   const std::optional<core::Target> target = npu::target_of(self);
   Verdict verdict = target ? classify(a) : kNoKernel;
   if (verdict == kServed && !npu::takes_dtype(self.scalar_type(), a.options)) verdict = kDtype;

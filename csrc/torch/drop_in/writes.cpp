@@ -62,15 +62,20 @@ void take_meaning(Along& call, const Tensor& self, std::optional<Name> reduce = 
                kSlower);
 }
 
+// Whether we reduce it in float32. Of PyTorch's kernels only the scatters do, so no other is left
+// such a call for being faster.
+bool widens(const Along& call, const Tensor& self) {
+  return call.options.update.rounds() && at::isReducedFloatingType(self.scalar_type());
+}
+
 // For the calls that PyTorch's scatter reduces, with the same result as ours.
 void leave_if_scatter_is_faster(Along& call, const Tensor& self) {
   const core::Update& update = call.options.update;
   call.require(update.looks_first() || !takes_single_elements(call, self), kSlower);
   if (!call.serves() || !at::isReducedFloatingType(self.scalar_type())) return;
-  const bool rounds = call.options.accumulate_dtype.has_value();
   const core::Thresholds& t = cpu::thresholds();
   const int64_t selected = c10::multiply_integers(call.shape);
-  call.require(call.inner() >= (rounds ? t.least_precise_row : 2) ||
+  call.require(call.inner() >= (widens(call, self) ? t.least_precise_row : 2) ||
                    selected <= t.block_positions ||
                    self.numel() / selected >= t.most_copied_per_selected,
                kSlower);
@@ -96,9 +101,9 @@ Along lower_index_add(const Tensor& self, int64_t dim, const Tensor& index, cons
       self.is_floating_point() || self.is_complex() || alpha.isIntegral(/*includeBool=*/false),
       kRefused);
   // For a vector PyTorch has a plain loop, and we would take a row at a time.
-  call.require(self.dim() > 1 || call.options.accumulate_dtype ||
-                   index.numel() <= cpu::thresholds().block_positions,
-               kSlower);
+  call.require(
+      self.dim() > 1 || widens(call, self) || index.numel() <= cpu::thresholds().block_positions,
+      kSlower);
   const Tensor factor = as_element(call, self, alpha);
   if (!call.serves()) return call;
   if (siblings::keeps_alpha(self.scalar_type())) {
@@ -148,9 +153,6 @@ Along lower_index_reduce(const Tensor& self, int64_t dim, const Tensor& index, c
   Along call = by_vector(self, dim, index, /*takes_int32=*/true);
   take_source(call, self, source, /*exactly=*/true);
   take_meaning<kIndexReduce>(call, self, reduce, include_self);
-  call.require(!call.options.accumulate_dtype || self.dim() > 1 ||
-                   index.numel() <= cpu::thresholds().block_positions,
-               kSlower);
   return call;
 }
 
@@ -170,7 +172,7 @@ Along scatter_of_value(const Tensor& self, int64_t dim, const Tensor& index, con
   call.own_source(as_element(call, self, value));
   take_meaning<kScatter>(call, self, reduce);
   // PyTorch may keep the number itself in float32.
-  call.require(!call.options.accumulate_dtype, kDtype);
+  call.require(!widens(call, self), kDtype);
   return call;
 }
 

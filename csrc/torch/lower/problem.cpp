@@ -64,7 +64,9 @@ Description::Description(const Tensor& self, const Tensor& values, const Options
     return number_of(parts == 2 ? c10::toRealValueType(dtype) : dtype);
   };
   problem.number = part_of(self.scalar_type());
-  if (options.accumulate_dtype) problem.precise = part_of(*options.accumulate_dtype);
+  if (const auto precise = precise_dtype(self.scalar_type(), update, options.accumulate_dtype)) {
+    problem.precise = part_of(*precise);
+  }
   // One addition, rounded by way of a type with twice the precision, is the plain one.
   if (problem.precise && size_of(*problem.precise) >= 4 && !target.npu && update.unique &&
       update.combine == core::Combine::Sum && !whole &&

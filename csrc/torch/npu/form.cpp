@@ -29,9 +29,10 @@ void check_dtypes(const Arguments& a) {
   TORCH_CHECK_NOT_IMPLEMENTED(takes_dtype(a.self.scalar_type(), options), "input has dtype ",
                               a.self.scalar_type(), ", which an NPU cannot ", verb,
                               "; expected an integer, bfloat16, float16 or float32");
-  TORCH_CHECK_NOT_IMPLEMENTED(options.accumulate_dtype.value_or(at::kFloat) == at::kFloat,
-                              "accumulate_dtype is ", *options.accumulate_dtype,
-                              ", which an NPU cannot add; expected float32");
+  const auto precise =
+      precise_dtype(a.self.scalar_type(), options.update, options.accumulate_dtype);
+  TORCH_CHECK_NOT_IMPLEMENTED(precise.value_or(at::kFloat) == at::kFloat, "accumulate_dtype is ",
+                              *precise, ", which an NPU cannot add; expected float32");
 }
 
 bool is_fill(const Arguments& a) {

@@ -156,15 +156,13 @@ PyObject* meaning(PyObject* /*module*/, PyObject* args) {
   if (!PyArg_ParseTuple(args, "sO!z", &name, &THPDtypeType, &dtype, &reduce)) return nullptr;
   const siblings::Call call{.rule = siblings::rule_of(name),
                             .dtype = dtype->scalar_type,
-                            .reduce = reduce ? Reduce(reduce) : std::nullopt,
-                            .compiled = true};
+                            .reduce = reduce ? Reduce(reduce) : std::nullopt};
   Options options;
   if (translate(call, options) != drop_in::kServed) Py_RETURN_NONE;
   const core::Update& update = options.update;
   const auto flag = [](bool holds) { return holds ? Py_True : Py_False; };
   return Py_BuildValue(
-      "{sz sz sO sO sO}", "reduce", update.overwrites() ? nullptr : name_of(update.combine),
-      "accumulate_dtype", options.accumulate_dtype ? "float32" : nullptr, "wraps",
+      "{sz sO sO sO}", "reduce", update.overwrites() ? nullptr : name_of(update.combine), "wraps",
       flag(update.outside != core::Outside::Refuse), "skip_out_of_bounds", flag(update.skips()),
       "keeps_alpha", flag(siblings::keeps_alpha(call.dtype)));
   END_HANDLE_TH_ERRORS

@@ -8,15 +8,6 @@ namespace pypto::siblings {
 
 using drop_in::Verdict;
 
-// When a reduction of 16-bit floats that rounds is made in float32.
-enum class Widens {
-  Never,
-  Always,
-  // PyTorch's kernel rounds each step of a sum or a product, and Inductor's does not. A mean is
-  // always widened, since PyTorch's count, too, stops growing where its 16-bit sum does.
-  AsWhatItReplaces,
-};
-
 // PyTorch's name for a reduction, which is empty for a call that names none.
 struct Spelling {
   std::string_view name;
@@ -26,7 +17,6 @@ struct Spelling {
 struct Rule {
   std::string_view name;
   core::Outside outside;
-  Widens widens;
   // Whether it takes complex numbers and bool.
   bool takes_all_numbers;
   std::initializer_list<Spelling> reductions;
@@ -35,22 +25,21 @@ struct Rule {
 inline const Rule& rule_of(std::string_view name) {
   using enum core::Combine;
   using enum core::Outside;
-  using enum Widens;
   // clang-format off
   static const Rule kRules[] = {
-      {"index_put",          Wrap,   Never,            true,  {{"", Overwrite}, {"sum", Sum}}},
-      {"index_add",          Refuse, Always,           true,  {{"", Sum}}},
-      {"index_copy",         Refuse, Never,            true,  {{"", Overwrite}}},
-      {"index_fill",         Wrap,   Never,            true,  {{"", Overwrite}}},
-      {"index_reduce",       Refuse, AsWhatItReplaces, false,
+      {"index_put",          Wrap,   true,  {{"", Overwrite}, {"sum", Sum}}},
+      {"index_add",          Refuse, true,  {{"", Sum}}},
+      {"index_copy",         Refuse, true,  {{"", Overwrite}}},
+      {"index_fill",         Wrap,   true,  {{"", Overwrite}}},
+      {"index_reduce",       Refuse, false,
        {{"prod", Product}, {"mean", Mean}, {"amax", Max}, {"amin", Min}}},
-      {"scatter",            Refuse, Always,           true,
+      {"scatter",            Refuse, true,
        {{"", Overwrite}, {"add", Sum}, {"multiply", Product}}},
-      {"scatter_add",        Refuse, Always,           true,  {{"", Sum}}},
-      {"scatter_reduce",     Refuse, Always,           true,
+      {"scatter_add",        Refuse, true,  {{"", Sum}}},
+      {"scatter_reduce",     Refuse, true,
        {{"sum", Sum}, {"prod", Product}, {"mean", Mean}, {"amax", Max}, {"amin", Min}}},
       // A token that has no row is passed over. scale_grad_by_freq is a mean.
-      {"embedding_backward", Skip,   AsWhatItReplaces, false, {{"", Sum}, {"mean", Mean}}},
+      {"embedding_backward", Skip,   false, {{"", Sum}, {"mean", Mean}}},
   };
   // clang-format on
   const Rule* const found = std::ranges::find(kRules, name, &Rule::name);
@@ -63,8 +52,6 @@ struct Call {
   at::ScalarType dtype;
   std::optional<std::string_view> reduce = std::nullopt;
   bool include_self = true;
-  // We replace Inductor's code, and not PyTorch's kernel.
-  bool compiled = false;
 };
 
 // Sets the options, unless the call is to be left for PyTorch to refuse.
@@ -82,12 +69,6 @@ inline Verdict translate(const Call& call, Options& options) {
     return drop_in::kDtype;
 
   options.update = {.combine = combine, .outside = rule.outside, .include_self = call.include_self};
-  const bool widens = rule.widens == Widens::Always || (rule.widens == Widens::AsWhatItReplaces &&
-                                                        (call.compiled || combine == Mean));
-  if (widens && !compares && combine != Overwrite &&
-      (call.dtype == at::kHalf || call.dtype == at::kBFloat16)) {
-    options.accumulate_dtype = at::kFloat;
-  }
   return drop_in::kServed;
 }
 

@@ -20,13 +20,15 @@ from ..legality import READS, Rules, is_within, needed_by_forward
 from ..sizes import Size, expression, is_contiguous, usual
 from ..views import aten, operand, value
 from .capture import FLOATS, Capture, Selection
-from .expressions import NARROW, Access, Expr, cone
+from .expressions import NARROW, Access, Expr, computed_in, cone
 from .widths import NotCaptured
 
 if TYPE_CHECKING:
     from .schedule import Loop
 
 _OPTIONS = {"indices", "values", "reduce", "include_self", "accumulate_dtype", "wraps"}
+# Marks a write whose accumulate_dtype is ours, and asks only for an accurate sum.
+IN_STRETCHES = "pypto_in_stretches"
 # Narrower rows are written in the positions' own order, on one thread: a sort would cost more.
 _SORTED_BYTES = 16
 # Several indices are not sorted, so wider rows are left to the operator's threads.
@@ -88,6 +90,8 @@ class Write(Sink):
     include_self: bool
     # Each step of the reduction is rounded to 16 bits.
     rounds: bool
+    # Its sum is a part of one that PyTorch makes in blocks, and must keep as many digits.
+    in_stretches: bool
     # What every old value is, if that is one number.
     filling: Expr | None
     # The selected rows of the result go on into an input of the graph.
@@ -152,11 +156,14 @@ def _as_write(capture: Capture, rules: Rules, node: Node) -> Write:
     tensor, values, reduce = value(table), given["values"], given.get("reduce")
     if unknown := given.keys() - _OPTIONS:
         raise NotCaptured(f"it has {', '.join(sorted(unknown))}")
-    wide = given.get("accumulate_dtype")
+    in_stretches = IN_STRETCHES in node.meta
+    dtype = None if in_stretches else given.get("accumulate_dtype")
+    dtype = dtype or computed_in(tensor.dtype)
+    wide = reduce in ("sum", "prod", "mean") and dtype != tensor.dtype
     if tensor.dtype not in FLOATS or value(values).dtype != tensor.dtype or not tensor.is_cpu:
         raise NotCaptured(f"it writes {tensor.dtype} on {tensor.device}")
-    if wide and (wide != torch.float32 or tensor.dtype not in NARROW):
-        raise NotCaptured(f"it sums in {wide}")
+    if wide and dtype != computed_in(tensor.dtype):
+        raise NotCaptured(f"it sums in {dtype}")
     found = capture.select(table, given["indices"], given.get("wraps", True))
     shape = capture.row_shape(table, found.dims)
     if value(values).dim() > len(shape):
@@ -168,7 +175,7 @@ def _as_write(capture: Capture, rules: Rules, node: Node) -> Write:
     if not 0 < usual(rows) < 2**31 and not (filling and usual(rows) == 0 != expression(rows)):
         raise NotCaptured("its table is empty, or has 2^31 rows")
     include_self, row_bytes = given.get("include_self", True), codes.numel() * tensor.itemsize
-    needs_segments = reduce == "mean" or not include_self or in_place or bool(wide)
+    needs_segments = reduce == "mean" or not include_self or in_place or wide or in_stretches
     if len(found.dims) > 1 and (needs_segments or row_bytes > _SERIAL_BYTES):
         raise NotCaptured("it has several indices, and needs a sort")
     return Write(
@@ -179,6 +186,7 @@ def _as_write(capture: Capture, rules: Rules, node: Node) -> Write:
         reduce=reduce,
         include_self=include_self,
         rounds=tensor.dtype in NARROW and not wide,
+        in_stretches=in_stretches,
         filling=filling,
         in_place=in_place,
         index=given["indices"][found.dim],
@@ -205,7 +213,9 @@ def find_writes(
 
     def pays(write: Write) -> bool:
         size = usual(write.domain) * write.width * value(write.node).itemsize
-        return _computes(write) or (write.is_sorted and size >= _WORTH_COMPILING)
+        return (
+            _computes(write) or write.in_stretches or (write.is_sorted and size >= _WORTH_COMPILING)
+        )
 
     first_index: dict[Any, Node] = {}
     for write in found.values():
