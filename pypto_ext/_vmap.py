@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._selection import on_meta, select
+from ._selection import may_mean_masks, on_meta, select, stand_in, with_bytes_replaced
 from ._unstable import schema_of
 
 Dim = int | None
@@ -94,9 +94,18 @@ def _put(
     rows_dim, scale_dim = (*dims[5:7], None, None)[:2]
     extras = dict(zip(_DERIVATION, _samples([rows, scale], [rows_dim, scale_dim]), strict=True))
     extras = {**options, **{key: extras[key] for key in extras if key in options}}
-    put(sample, _samples(indices, index_dims), on_meta(values, values_dim), *how, **extras)
+    samples = _samples(indices, index_dims)
+    put(sample, samples, on_meta(values, values_dim), *how, **extras)
     options.update(tile_shape=None, view_shape=None)
     strict, skip = options.pop("strict", False), options.get("skip_out_of_bounds", False)
+    if size and not (strict or skip) and may_mean_masks(sample, samples):
+        reduce = "sum" if True in how else next(filter(None, how), None)
+        own = (input_dim, index_dims, values_dim, None, rows_dim, scale_dim)
+        found, found_dims = _as_positions(info, own, input, indices, values, reduce, rows, scale)
+        index_dims = with_bytes_replaced(index_dims, found_dims, samples)
+        indices = with_bytes_replaced(indices, found, samples)
+    # The batch could give a uint8 index the shape of a mask.
+    indices = [i if i is None or i.dtype != torch.uint8 else i.short() for i in indices]
     if rows is not None and (strict or any(dim is not None for dim in (*index_dims, rows_dim))):
         rows, rows_dim = _batch_first(rows, rows_dim, size), 0
         if any(index is not None and index.dtype == torch.bool for index in indices):
@@ -131,6 +140,36 @@ def _put(
             options["values_scale"] = scale.flatten(dim, dim + 1)
     result = put(call.input, entries, source, *how, **options)
     return result, None if in_place else call.input_dim
+
+
+def _as_positions(
+    info: Any,
+    dims: tuple[Any, ...],
+    input: Tensor,
+    indices: OptionalTensors,
+    values: Tensor,
+    reduce: str | None,
+    rows: Tensor | None,
+    scale: Tensor | None,
+) -> tuple[list[Tensor], list[Dim]]:
+    """Whether a uint8 index could be a mask is a question about each sample."""
+    input, values = stand_in(input, input.device, dims[0]), stand_in(values, input.device, dims[2])
+    scale = None if scale is None else stand_in(scale, input.device, dims[5])
+    tensors, own = [*indices, rows], [*dims[1], dims[4]]
+
+    def of_sample(number: int) -> list[Tensor]:
+        *entries, index = (
+            each if each is None or dim is None else each.select(dim, number)
+            for each, dim in zip(tensors, own, strict=True)
+        )
+        return torch.ops.pypto._as_positions(input, entries, values, reduce, index, scale)
+
+    if all(dim is None for dim in own):
+        found = of_sample(0)
+        return found, [None] * len(found)
+    samples = [*map(of_sample, range(info.batch_size))]
+    found = [torch.stack(each) for each in zip(*samples, strict=True)]
+    return found, [0] * len(found)
 
 
 def _end_to_end(rows: Tensor, size: int, strict: bool, skip: bool) -> Tensor:
@@ -179,6 +218,7 @@ def _register_update(name: str) -> None:
     torch.library.register_vmap(twin, rule)
 
 
+torch.library.register_vmap("pypto::_as_positions", _as_positions)
 for _name in ("index_put_", "index_put"):
     torch.library.register_vmap(f"pypto::{_name}", functools.partial(_put, _name))
     _register_update(_name.replace("put", "update"))

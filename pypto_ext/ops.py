@@ -128,8 +128,9 @@ def index_put_(
         input: shape `[m, n, *rest]`. May be a DTensor.
         indices: one entry for each leading dimension: an integer tensor, a bool mask, or None for
             the whole dimension. The tensors broadcast together, say to `[t]`. A bare tensor is
-            one entry. uint8 entries are positions, not masks. NumPy arrays, integers, `:` and
-            `...` do as well. Or what `prepare` has returned.
+            one entry. uint8 entries are positions, and are refused if they could be a mask. NumPy
+            arrays, integers, `:` and `...` do as well.
+            Or what `prepare` has returned.
         values: a number, an array, or a tensor of input's dtype that broadcasts to the shape of
             `input[indices]`: `[t, n, *rest]` for one index, `[t, *rest]` for two.
         accumulate: add to the places instead of overwriting them.

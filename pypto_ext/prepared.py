@@ -120,7 +120,7 @@ def _copy(name: str, index: Tensor | None) -> Tensor:
     if index is None or index.dtype == torch.bool or index.is_floating_point():
         found = None if index is None else f"a tensor of {index.dtype}"
         raise TypeError(f"{name} holds {found}; expected integer tensors")
-    # No call is to warn that it looks like a mask.
+    # These are positions, so no call is to ask whether it is a mask.
     return index.to(torch.int16) if index.dtype == torch.uint8 else index.clone()
 
 

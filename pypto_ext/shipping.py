@@ -53,7 +53,7 @@ def _index_update_backward(
     """Lists each mask first, since the kernel would count it, and no trace knows the count."""
     shape, listed = input.shape, list[Tensor | None]()
     for index in indices:
-        if index is None or index.dtype not in (torch.bool, torch.uint8):
+        if index is None or index.dtype != torch.bool:
             listed.append(index)
             continue
         if index.dim() == 0:

@@ -77,8 +77,6 @@ class _Call:
             if indices:
                 _ops._check_bounds(self.sizes, indices, *flags, first)
             if (rows := self.given[ROWS]) is not None and self.batch:
-                # The strict check would warn of nothing, so a uint8 one must not warn otherwise.
-                rows = rows.int() if rows.dtype == torch.uint8 else rows
                 shape = self.padded(VALUES).shape[: self.dim + 1]
                 entries = [*[None] * self.dim, rows]
                 _ops._check_bounds(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from .._selection import on_meta
+from .._selection import may_mean_masks, on_meta, stand_in, with_bytes_replaced
 from .._unstable import (
     FunctionalTensor,
     by_name,
@@ -76,6 +76,24 @@ def _check(given: dict[str, Any], in_place: bool) -> None:
         _ops.index_update.default(shapes.pop("self"), **shapes)
 
 
+def _as_positions(table: DTensor, given: dict[str, Any]) -> list[Tensor | None]:
+    """Whether a uint8 index could be a mask is a question about the whole call."""
+    indices = given["indices"]
+    if given["strict"] or given["skip_out_of_bounds"] or not may_mean_masks(table, indices):
+        return indices
+    everywhere = [Replicate()] * table.device_mesh.ndim
+    whole, rows = tree_map_only(
+        Tensor, lambda each: local_part(each, table, everywhere), (indices, given["values_index"])
+    )
+    input, values, scale = tree_map_only(
+        Tensor,
+        lambda each: stand_in(each, table.device),
+        (table, given["values"], given["values_scale"]),
+    )
+    found = _ops._as_positions(input, whole, values, given["reduce"], rows, scale)
+    return with_bytes_replaced(indices, found, indices)
+
+
 def _update(op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> DTensor | None:
     given, in_place = _named(op, args, keywords), schema_of(op).is_mutable
     _check(given, in_place)
@@ -83,6 +101,7 @@ def _update(op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> DTensor |
     table = _as_table(given.pop("self"), like)
     if table.device_mesh.get_coordinate() is None:
         return None if in_place else table.clone()  # type: ignore[return-value]
+    given["indices"] = _as_positions(table, given)
     placing = Placing(table, given.pop("indices"), [given.pop(name) for name in _OPERANDS])
     shard, arguments = shard_of(table), placing.arguments(given)
     if not in_place:

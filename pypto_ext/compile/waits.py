@@ -14,24 +14,12 @@ import torch
 from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from .._selection import may_mean_masks
 from .._unstable import MissingName, by_name, privateuse1_name, tree_leaves, wrap
 from ..npu import devices
 
 _ops = torch.ops.pypto
 _CHECKS = (_ops._checked_copy.default, _ops._index_of_pointers.default)
-
-
-def _looks_like_a_mask(indices: Sequence[Tensor | None], shape: Sequence[Any]) -> bool:
-    """Then its entries are read, for a warning. No index is a real mask."""
-    return any(
-        index is not None
-        and index.dtype == torch.uint8
-        and 0 < index.dim() <= len(shape) - dim
-        and not any(
-            statically_known_true(a != b) for a, b in zip(index.shape, shape[dim:], strict=False)
-        )
-        for dim, index in enumerate(indices)
-    )
 
 
 def _has_our_kernel(device: torch.device) -> bool:
@@ -78,7 +66,7 @@ def waits(op: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
     if "wanted" in given:
         return False
     is_checked = given.get("strict", False) or torch.uint64 in dtypes
-    return is_checked or _looks_like_a_mask(given["indices"], given.get("sizes") or table.shape)
+    return is_checked or ("values" in given and may_mean_masks(table, given["indices"]))
 
 
 def _node_waits(node: fx.Node) -> bool:

@@ -1,7 +1,6 @@
 """The promises about results, on every device."""
 
 import math
-import warnings
 
 import pytest
 import torch
@@ -14,7 +13,7 @@ from tests.generators import calls
 from tests.oracle import assert_same, bits, oracle
 
 T = torch.tensor
-pytestmark = pytest.mark.filterwarnings("ignore:.*(is uint8|ComplexHalf|quantize)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(ComplexHalf|quantize)")
 
 
 @pytest.mark.parametrize(
@@ -180,24 +179,3 @@ def test_overwriting_takes_dtypes_that_cannot_add(dtype):
 def test_an_index_that_is_a_negative_view(device):
     index = torch._neg_view(T([1]).to(device))
     assert pypto.index_put_(torch.zeros(3).to(device), index, 1).tolist() == [0, 0, 1]
-
-
-@pytest.mark.parametrize("put", [pypto.index_put_, torch.ops.pypto.index_put_])
-def test_a_warning_made_an_error_comes_before_the_write(put):
-    x = torch.zeros(2)
-    with warnings.catch_warnings(), pytest.raises(UserWarning, match="is uint8"):
-        warnings.simplefilter("error")
-        put(x, [T([1, 0], dtype=torch.uint8)], T(1.0))
-    assert not x.any()
-
-
-def test_uint8_indices_are_positions(device, recwarn):
-    x = torch.zeros(3, device=device)
-    index = T([1, 0, 1], dtype=torch.uint8).to(device)
-    with pytest.warns(UserWarning, match=r"\.bool\(\)"):
-        assert pypto.index_put(x, index, 1, True).tolist() == [1, 2, 0]
-    recwarn.clear()
-    pypto.index_put(x, index, torch.ones_like(x), strict=True)
-    pypto.index_put(x, index[:2], 1)
-    pypto.index_put(x, T([2, 0, 1], dtype=torch.uint8), 1)
-    assert not recwarn.list

@@ -14,6 +14,7 @@ import warnings
 import torch
 
 import pypto_ext as pypto
+from pypto_ext._selection import may_mean_masks
 from pypto_ext.dtypes import INDEX_DTYPES, VALUE_DTYPES
 from tests import reach
 from tests.oracle import WORDS, assert_same, oracle_, selection
@@ -144,6 +145,9 @@ def draw_indices(rng, shape, options, longest):
         wild = "many" if skip else rng.random() < 0.06
         dtype = usual or rng.choice(INDEX_DTYPES)
         indices.append(draw_index(rng, own, shape[dim], dtype, not (strict or skip), wild))
+    # test_byte_masks.py draws those that could be a mask.
+    if not (strict or skip) and may_mean_masks(torch.empty(shape, device="meta"), indices):
+        return [i if i is None or i.dtype != torch.uint8 else i.short() for i in indices]
     return indices
 
 

@@ -134,7 +134,8 @@ void FlatCall::find_places() {
   }
   const Index& first = selection_.indices.front();
   const bool overwritten = update.overwrites() && !update.unique;
-  // A derivative must not warn of uint8 indices again, nor wait for a device to check uint64 ones.
+  // A derivative must not take a uint8 index for a mask, nor wait for a device to check a uint64
+  // one.
   const auto is_checked = [&](const Tensor& index) {
     return !self.is_cpu() && index.scalar_type() == at::kUInt64;
   };

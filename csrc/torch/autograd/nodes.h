@@ -14,7 +14,7 @@ using torch::autograd::variable_list;
 // Derivatives have shapes of their own, so only the options that affect the result carry over.
 Options derivative_options(const Options& options);
 
-// The same indices in a form that raises no second warning about uint8.
+// The same indices in a form that is never taken for a uint8 mask.
 Indices derivative_indices(const Indices& indices);
 
 class IndexNode : public torch::autograd::Node {

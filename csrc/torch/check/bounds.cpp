@@ -42,7 +42,6 @@ void raise_if(const std::optional<BadIndex>& bad, const char* name, bool strict)
 // For code that splits one call into others, and so has to check the original itself.
 void check_bounds_operator(c10::IntArrayRef sizes, const Indices& indices, bool strict,
                            bool skip_out_of_bounds, int64_t first_position, std::string name) {
-  if (!strict) warn_if_masklike(sizes, indices);
   const core::Update update =
       update_from_flags(/*accumulate=*/false, strict, skip_out_of_bounds, /*unique_indices=*/false);
   if (update.skips()) return;
@@ -102,28 +101,6 @@ void raise_bad_index(const Arguments& a, const Selection<int64_t>& selection) {
 
 void raise_changed_index() {
   TORCH_CHECK_INDEX(false, "an index was out of bounds, and has changed since it was read");
-}
-
-void set_warn(Warn warn) { issue_warning = warn; }
-
-void warn_if_masklike(c10::IntArrayRef sizes, const Indices& indices) {
-  size_t dim = 0;
-  for (size_t i = 0; i < indices.size(); ++i) {
-    const Tensor& index = index_at(indices, i);
-    if (!index.defined()) {
-      ++dim;
-      continue;
-    }
-    const size_t rank = index.scalar_type() == at::kByte && !index.is_nested() ? index.dim() : 0;
-    if (rank > 0 && dim + rank <= sizes.size() && index.sizes() == sizes.slice(dim, rank) &&
-        index.numel() > 0 && unexpanded(index).max().item<uint8_t>() <= 1) {
-      issue_warning(c10::str("indices[", i,
-                             "] is uint8, has the shape of a mask and holds only 0 and 1. "
-                             "pypto reads it as positions, where PyTorch would read a mask. "
-                             "Use .bool() for a mask, or .long() for positions."));
-    }
-    dim += index.scalar_type() == at::kBool ? index.dim() : 1;
-  }
 }
 
 TORCH_LIBRARY_FRAGMENT(pypto, m) {

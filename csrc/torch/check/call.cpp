@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "check/bounds.h"
+#include "check/byte_masks.h"
 #include "check/derived.h"
 #include "check/strict.h"
 #include "core/plan/tiles.h"
@@ -224,12 +224,12 @@ Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, c
   return selection;
 }
 
+namespace {
+
 template <class Int>
-Selection<Int> check_call(const Arguments& a, MaskCounter count, bool warn) {
+Selection<Int> check_shapes(const Arguments& a, MaskCounter count) {
   const Options& options = a.options;
-  check_tensors<Int>(a);
   if (options.strict) check_contract<Int>(a);
-  if (warn && !options.strict) warn_if_masklike(a.self.sizes(), a.indices);
   const auto sizes = sizes_of<Int>(a.self);
   Selection<Int> selection = check_indices<Int>(sizes, a.indices, options.update, count);
   if (options.derives()) {
@@ -244,6 +244,20 @@ Selection<Int> check_call(const Arguments& a, MaskCounter count, bool warn) {
   check_reduction(a.self.scalar_type(), options);
   core::check_tile_options(options.tile(), options.view_shape, std::ssize(selection.shape));
   return selection;
+}
+
+}  // namespace
+
+template <class Int>
+Selection<Int> check_call(const Arguments& a, MaskCounter count, bool reads_bytes) {
+  check_tensors<Int>(a);
+  if (!may_mean_masks(a)) return check_shapes<Int>(a, count);
+  if (reads_bytes) refuse_masks(a);
+  try {
+    return check_shapes<Int>(a, count);
+  } catch (c10::Error& error) {
+    TORCH_RETHROW(error, kBytesArePositions);
+  }
 }
 
 void refuse_overlap(const Arguments& a, const Selection<int64_t>& selection) {

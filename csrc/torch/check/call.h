@@ -51,11 +51,11 @@ template <class Int>
 PYPTO_API Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices,
                                        core::Update update, MaskCounter count);
 
-// Checks the whole call, except that a strict tile fits a buffer (see strict.h). `warn` allows a
-// look at uint8 indices, for the warning that may explain a shape error.
+// Checks the whole call, except that a strict tile fits a buffer (see strict.h). With `reads_bytes`
+// it may read uint8 indices, and so wait for their device (see byte_masks.h).
 template <class Int>
 PYPTO_API Selection<Int> check_call(const Arguments& arguments, MaskCounter count,
-                                    bool warn = false);
+                                    bool reads_bytes = false);
 
 // Raises where PyTorch would for an operand that shares memory with input.
 void refuse_overlap(const Arguments& arguments, const Selection<int64_t>& selection);

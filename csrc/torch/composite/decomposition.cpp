@@ -10,6 +10,7 @@
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
 
+#include "check/byte_masks.h"
 #include "dtypes.h"
 #include "lower/operands.h"
 #include "registration.h"
@@ -351,6 +352,9 @@ class Decomposition {
 };
 
 Tensor decomposed(c10::DispatchKeySet /*keys*/, const Arguments& a) {
+  TORCH_CHECK_INDEX(!may_mean_masks(a),
+                    "a uint8 index may have the shape of a mask, and an exported program cannot "
+                    "check which is meant; expected .bool() for a mask, or .long() for positions");
   const Selection<SymInt> selection = check_call<SymInt>(a, count_unknown);
   Decomposition call(a, selection);
   if (call.has_nothing_to_write()) return a.self.clone();

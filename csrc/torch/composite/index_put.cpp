@@ -84,10 +84,8 @@ void index_put_foreign_(const Arguments& a) {
     npu::unflagged(a.self).copy_(npu::flipped_like(plain, a.self));
     return;
   }
-  // Counting a mask would wait for the device, and PyTorch checks what depends on the count. So
-  // would the warning about uint8, which a call that skips does without.
-  const Selection<int64_t> selection =
-      check_call<int64_t>(a, count_unknown, /*warn=*/!a.options.update.skips());
+  // Counting a mask would wait for the device, and PyTorch checks what depends on the count.
+  const Selection<int64_t> selection = check_call<int64_t>(a, count_unknown, /*reads_bytes=*/true);
   check_strict_tile(a, selection);
   refuse_overlap(a, selection);
   if (needs_our_check(a, selection)) {

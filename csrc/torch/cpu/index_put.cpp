@@ -95,7 +95,7 @@ void index_put_cpu_(c10::DispatchKeySet /*keys*/, const Arguments& a) { put_(a);
 }  // namespace
 
 void put_(const Arguments& a) {
-  Selection<int64_t> selection = check_call<int64_t>(a, count_mask, /*warn=*/true);
+  Selection<int64_t> selection = check_call<int64_t>(a, count_mask, /*reads_bytes=*/true);
   check_strict_tile(a, selection);
   if (!run(a, selection)) raise_bad_index(a, selection);
 }

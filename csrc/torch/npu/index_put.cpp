@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "check/bounds.h"
+#include "check/byte_masks.h"
 #include "composite/foreign.h"
 #include "find_operator.h"
 #include "lower/operands.h"
@@ -78,22 +79,12 @@ Outcome launch_on_plain_copies(Operands operands, const Options& options,
   return outcome;
 }
 
-bool has_uint8_index(const Indices& indices) {
-  for (size_t i = 0; i < indices.size(); ++i) {
-    const Tensor& index = index_at(indices, i);
-    if (index.defined() && index.scalar_type() == at::kByte) return true;
-  }
-  return false;
-}
-
 void index_put_npu_(c10::DispatchKeySet /*keys*/, const Arguments& a) {
   const std::optional<core::Target> target = target_of(a.self);
   if (!target) return index_put_foreign_(a);
-  // The warning about uint8 waits for the device, which a call that skips must never do.
-  const bool warn = !a.options.update.skips() && has_uint8_index(a.indices);
-  refuse_capture(warn && is_capturing(a.self));
+  refuse_capture(may_mean_masks(a) && is_capturing(a.self));
   Masks masks(a);
-  const Selection<int64_t> selection = check_call<int64_t>(a, masks, warn);
+  const Selection<int64_t> selection = check_call<int64_t>(a, masks, /*reads_bytes=*/true);
   check_dtypes(a);
   const Outcome outcome = run(a, selection, masks, *target);
   if (outcome == Outcome::BadIndex) raise_bad_index(a, selection);

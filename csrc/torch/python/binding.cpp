@@ -6,6 +6,7 @@
 
 #include "autograd/node_type.h"
 #include "check/bounds.h"
+#include "check/byte_masks.h"
 #include "private_names.h"
 #include "siblings/rules.h"
 
@@ -138,6 +139,16 @@ PyObject* arrange(PyObject* /*module*/, PyObject* args) {
   END_HANDLE_TH_ERRORS
 }
 
+// may_mean_masks(input, indices), for a call with neither strict nor skip_out_of_bounds.
+PyObject* could_be_masks(PyObject* /*module*/, PyObject* args) {
+  HANDLE_TH_ERRORS
+  PyObject *input = nullptr, *indices = nullptr;
+  if (!PyArg_ParseTuple(args, "O!O", THPVariableClass, &input, &indices)) return nullptr;
+  const Tensor& table = THPVariable_Unpack(input);
+  return PyBool_FromLong(may_mean_masks({table, any_indices(indices), table, {}}));
+  END_HANDLE_TH_ERRORS
+}
+
 // takes_over(indices, fills): see judge_indices.
 PyObject* takes_over(PyObject* /*module*/, PyObject* args) {
   HANDLE_TH_ERRORS
@@ -200,7 +211,6 @@ PyModuleDef definition = {
 }  // namespace pypto
 
 PyMODINIT_FUNC PyInit__binding() {
-  pypto::set_warn(pypto::warn_in_python);
   pypto::give_the_node_a_class();
   return PyModule_Create(&pypto::definition);
 }
