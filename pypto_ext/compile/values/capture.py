@@ -22,14 +22,14 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from ..._unstable import by_name
+from ..._unstable import by_name, tree_leaves
 from .. import views, writes
 from ..builder import CAST
 from ..legality import PUT_BACKWARD, READS, Rules, may_read_table
 from ..siblings import is_plain
 from ..sizes import Size, all_same, expression, same, usual
 from ..views import aten, operand, value
-from .expressions import NARROW, Access, Expr, Expressions, computed_in
+from .expressions import NARROW, Access, Expr, Expressions, computed_in, cone
 from .pointwise import FORMULAS, LOGIC, TESTS
 from .rows import Rows
 from .widths import NotCaptured, Widths
@@ -52,6 +52,8 @@ _ALONG: dict[Any, str] = {
     aten.split.Tensor: "dim",
     aten.split_with_sizes.default: "dim",
 }
+# The names of their arguments that say where.
+_CUTS = ("index", "start", "end", "split_size", "split_sizes")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -259,6 +261,9 @@ class Capture:
         own = 2 * (row.codes.dim() - 1 - row.dim)
         if len(node.all_input_nodes) > 1 or any(given["pad"][own : own + 2]):
             raise NotCaptured("it pads the positions, or by a dynamic size")
+        pairs = zip(given["pad"][::2], given["pad"][1::2], reversed(row.codes.shape), strict=False)
+        for before, after, length in pairs:
+            self.made.widths.check_cuts(length, [before, after])
         filling = int(self._filled(given.get("value", 0), value(node).dtype))
         self._shape(value(node), row.dim, row.domain)
         return Row(aten.constant_pad_nd(row.codes, given["pad"], filling), row.dim, row.domain)
@@ -272,6 +277,8 @@ class Capture:
         wide, made = computed_in(dtype), self.made
         terms = self.rows.map(lambda x: made.cast(x, wide), row.codes)
         sums = self.rows.sum([terms], axes, wide)
+        # PyTorch's sum starts from 0.0, so it is never -0.0.
+        sums = self.rows.map(lambda x: made.apply("add", wide, x, made.constant(0, wide)), sums)
         if node.target is aten.mean.dim:
             count = made.count(row.codes.numel() // sums.numel(), wide)
             sums = self.rows.map(lambda x: made.apply("div", wide, x, count), sums)
@@ -315,10 +322,26 @@ class Capture:
         ]
         args, keywords = map_arg((node.args, node.kwargs), argument)
         target: Any = node.target
+        self._check_cuts(node, by_name(target, args, keywords), axes[0])
         codes = target(*args, **keywords)
         if [list(each.shape) for each in ([codes] if _is_tensor(node) else codes)] != shapes:
             raise NotCaptured("it cuts a dynamic width unevenly")
         return Row(codes, last, domain)
+
+    def _check_cuts(self, node: Node, numbers: dict[str, Any], axis: int) -> None:
+        """`numbers` are the node's arguments as the operator will get them."""
+        if node.target in (aten.cat.default, aten.flip.default):
+            return
+        widths, given = self.made.widths, by_name(node.target, node.args, node.kwargs)
+        length = numbers["self"].shape[axis]
+        step = given.get("step", 1)
+        if isinstance(step, Node) or (
+            widths.is_dynamic(length) and ("index" in given or step != 1)
+        ):
+            raise NotCaptured("it takes single columns, which a dynamic width would move")
+        cuts = tree_leaves([given.get(name) for name in _CUTS])
+        sizes: Any = [value(each) if isinstance(each, Node) else each for each in cuts]
+        widths.check_cuts(length, [each for each in sizes if each is not None])
 
     def _operand(self, given: Any, dim: int, rank: int, domain: Size, dtype: torch.dtype) -> Tensor:
         if _is_tensor(given):
@@ -392,7 +415,8 @@ class Capture:
         if integer is None:
             raise NotCaptured("its index differs within a row")
         vector = next((each for each in views.path_to(index) if self._holds(each, integer)), None)
-        if vector:
+        # An integer that is the same for all positions may be that of vectors of any length.
+        if vector and self.made.position in cone([integer]):
             self.vectors.setdefault(integer, vector)
         return self.made.entry(integer, table, own, wraps)
 

@@ -28,6 +28,8 @@ _STEPS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "greater", "amin":
 _IDENTITIES = {"prod": "1", "amax": "-INFINITY", "amin": "INFINITY"}
 # The totals of a longer row are in memory whatever is unrolled.
 _IN_REGISTERS = 128
+# So many terms are added in the totals before those are carried into float64.
+_STRETCH = 32
 # A worker thread may have a small one.
 _ON_THE_STACK = 8192
 
@@ -79,6 +81,28 @@ class Code:
         statements.add([task for sink in sinks for task in self._tasks(sink, statements)])
         return statements.lines
 
+    def _declare(self, name: str, kind: str, lanes: str, write: Write) -> str:
+        if lanes.isdigit() and write.width <= _ON_THE_STACK:
+            return f"alignas(kVectorBytes) {kind} {name}[{lanes}];"
+        self._scratch.append(f"std::vector<{kind}> {name}_room({lanes});")
+        return f"{kind}* __restrict const {name} = {name}_room.data();"
+
+    def _carry(self, write: Write) -> list[str]:
+        """What follows each position."""
+        if not write.in_stretches:
+            return []
+        kind, lines = TYPES[value(write.node).dtype], []
+        for number, piece in enumerate(write.pieces):
+            totals, lanes = self._totals(write, number), self._memory.number(piece.lanes)
+            body = [
+                f"auto sum = cast<double>(load<1>(n, {totals} + k));",
+                f"if (i - begin >= {_STRETCH}) sum += load<1>(n, {totals}_carried + k);",
+                f"store<1>({totals}_carried + k, sum);",
+                f"store<1>({totals} + k, splat(n, {kind}(0)));",
+            ]
+            lines += over_lanes(lanes, kind, body, write.width <= _IN_REGISTERS)
+        return [f"if ((i - begin) % {_STRETCH} == {_STRETCH - 1}) {{", *lines, "}"]
+
     def _around_segment(self, write: Write) -> tuple[list[str], list[str]]:
         memory, kind = self._memory, TYPES[computed_in(value(write.node).dtype)]
         identity = f"splat(n, {kind}({_IDENTITIES.get(write.reduce or '', '-0.0')}))"
@@ -95,11 +119,11 @@ class Code:
                 last = f"{last} / splat(n, {kind}(end - begin + {int(write.include_self)}))"
             if not write.include_self:
                 last = f"end > begin ? {last} : {old}"
-            if lanes.isdigit() and write.width <= _ON_THE_STACK:
-                before.append(f"alignas(kVectorBytes) {kind} {totals}[{lanes}];")
-            else:
-                self._scratch.append(f"std::vector<{kind}> {totals}_room({lanes});")
-                before.append(f"{kind}* __restrict const {totals} = {totals}_room.data();")
+            before.append(self._declare(totals, kind, lanes, write))
+            if write.in_stretches:
+                before.append(self._declare(f"{totals}_carried", "double", lanes, write))
+                carried = f"cast<{kind}>(load<1>(n, {totals}_carried + k) + cast<double>({last}))"
+                last = f"end - begin >= {_STRETCH} ? {carried} : {last}"
             target = self._at(memory.result_row(write, "place"), piece)
             before += over_lanes(lanes, kind, [f"store<1>({totals} + k, {first});"], unrolls)
             after += over_lanes(lanes, kind, [f"store<{piece.step}>({target}, {last});"], unrolls)
@@ -126,7 +150,8 @@ class Code:
             f"const int64_t begin = {starts}[place], end = {starts}[place + 1];",
         ]
         for sinks in self._turns():
-            ends = [self._around_segment(each) for each in sinks if isinstance(each, Write)]
+            writes = [each for each in sinks if isinstance(each, Write)]
+            ends = [*map(self._around_segment, writes)]
             lines += [
                 "{",
                 *(line for before, _ in ends for line in before),
@@ -134,6 +159,7 @@ class Code:
                 "[[maybe_unused]] const int64_t position = order[i];",
                 *self._memory.requests(sinks),
                 *self._position(sinks),
+                *(line for write in writes for line in self._carry(write)),
                 "}",
                 *(line for _, after in ends for line in after),
                 "}",

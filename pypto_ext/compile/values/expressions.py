@@ -115,10 +115,10 @@ class Expressions:
         return self.cast(self.apply("add", wide, scaled, self.constant(rest, wide)), dtype)
 
     def apply(self, op: str, dtype: torch.dtype, *args: Expr) -> Expr:
-        """Adding a zero changes only the sign of another."""
-        neutral = {"add": 0, "mul": 1}.get(op)
+        # Adding 0.0 would change -0.0.
+        neutral = {"add": -0.0, "mul": 1}.get(op)
         for one, other in (args, args[::-1]) if neutral is not None else ():
-            if other.op == "constant" and other.data == neutral:
+            if other is self.constant(neutral, other.dtype):
                 return one
         return self.make(op, dtype, *(sorted(args, key=_number) if neutral is not None else args))
 

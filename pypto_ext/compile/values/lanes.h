@@ -14,6 +14,7 @@
 #endif
 
 #include <algorithm>
+#include <cfenv>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -467,8 +468,17 @@ struct Share {
 template <class Body>
 void on_threads(bool may_use_threads, int64_t work, Body body) {
   if (!may_use_threads || work < 64 * 1024) return body(Share{0, 1});
+  // Flushing denormals is a mode of one thread. A worker keeps the mode that it started in.
+  std::fenv_t callers;
+  std::fegetenv(&callers);
 #pragma omp parallel
-  body(Share{omp_get_thread_num(), omp_get_num_threads()});
+  {
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&callers);
+    body(Share{omp_get_thread_num(), omp_get_num_threads()});
+    std::fesetenv(&own);
+  }
 }
 
 }  // namespace pypto_lanes

@@ -8,8 +8,9 @@ With A = cat(x[i], y[j], e), W cut into the same blocks, and S(i, G) the sum of 
     G.sum(0)          = S(i, G).sum(0)
 
 Each only reorders the sum inside a matrix product, or over the positions, which float32 and float64
-can afford. A row that no position selects is masked out of the second and third, since zero times a
-NaN in it would be NaN.
+can afford. PyTorch makes those sums in blocks, and one row may have any number of positions. So S
+is summed in float64, or in short stretches whose totals are. A row that no position selects is
+masked out of the second and third, since zero times a NaN in it would be NaN.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from ..sizes import all_same, same
 from ..views import aten, operand, value
 from .capture import Capture
 from .expressions import Expr, cone
+from .sinks import IN_STRETCHES
 from .widths import NotCaptured
 
 _WIDE = (torch.float32, torch.float64)
@@ -66,7 +68,11 @@ class Linear:
             if rule is None or value(node).dtype not in _WIDE or node in self._capture.captured:
                 continue
             build = Builder(node)
-            if found := rule(build, node):
+            try:
+                found = rule(build, node)
+            except NotCaptured:
+                continue
+            if found:
                 node.replace_all_uses_with(build.laid_out_as(found, value(node)))
                 changed = True
         return changed
@@ -113,24 +119,25 @@ class Linear:
             return build(aten.index.Tensor, table, [index])
         return build(aten.embedding.default, table, index)
 
-    def _summed(self, build: Builder, rows: Node, entry: Expr) -> Node:
-        """S, for a matrix or a vector."""
+    def _summed(self, build: Builder, rows: Node, entry: Expr, **options: Any) -> Node:
         bounds, index = self._capture.made.bounds[entry], self._capture.vectors[entry.args[0]]
         shape = [build.size(bounds.table, bounds.dim), *build.sizes(rows)[1:]]
         zeros = build(
             aten.full.default, shape, 0, dtype=value(rows).dtype, device=value(rows).device
         )
-        options = {"reduce": "sum", "wraps": bounds.wraps}
+        options.update(reduce="sum", wraps=bounds.wraps)
         return build(writes.WRITE, *writes.arguments(zeros, [index], rows, **options))
 
     def _sum_of(self, build: Builder, rows: Node, entry: Expr) -> Node:
+        """S, for a matrix or a vector."""
         while rows.target is aten.permute.default and operand(rows).target is aten.permute.default:
             if not rows.args[1] == operand(rows).args[1] == [1, 0]:
                 break
             rows = operand(operand(rows))
         key = (rows, entry, build.anchor in self._early)
         if key not in self._made:
-            self._made[key] = self._summed(build, rows, entry)
+            self._made[key] = self._summed(build, rows, entry, accumulate_dtype=torch.float64)
+            self._made[key].meta[IN_STRETCHES] = True
         return self._made[key]
 
     def _masked(self, build: Builder, table: Node, entry: Expr) -> Node:
@@ -181,15 +188,10 @@ class Linear:
             return None
         if not self._splits or len(given["indices"]) != 1 or value(values).dim() < 2:
             return None
-        try:
-            with without_modes():
-                found = self._capture.select(table, given["indices"], given.get("wraps", True))
-                lines = self._capture.rows.lines(
-                    self._capture.along(values, 0, found.domain).flatten()
-                )
-                filling = self._capture.filling(table)
-        except NotCaptured:
-            return None
+        with without_modes():
+            found = self._capture.select(table, given["indices"], given.get("wraps", True))
+            lines = self._capture.rows.lines(self._capture.along(values, 0, found.domain).flatten())
+            filling = self._capture.filling(table)
         (_, (load,)), (entry,) = lines[0], found.entries
         if (
             len(lines) > 1

@@ -30,7 +30,12 @@ def _of_floats(name: str) -> Formula:
 
 
 def _test(name: str, swapped: bool = False) -> Formula:
-    return lambda made, *args: made.make(name, torch.bool, *args[:: -1 if swapped else 1])
+    def formula(made: Expressions, a: Expr, b: Expr) -> Expr:
+        # True is -1 in a lane, and so the less.
+        is_reversed = swapped != (a.dtype == torch.bool)
+        return made.make(name, torch.bool, *((b, a) if is_reversed else (a, b)))
+
+    return formula
 
 
 def _number(made: Expressions, like: Expr, number: Any) -> Expr:

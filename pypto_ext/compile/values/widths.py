@@ -3,10 +3,14 @@
 Codes need a fixed shape, so a large number stands for one dynamic size W of a graph. Offsets and
 numbers of lanes are only ever added and scaled, so each reads back as a * W + b. That is clear
 while every b is small, and right while W is never unrolled: it must be a row's last axis.
+
+Where a cut falls must not depend on how large W is. So a dynamic size is a multiple of W, and is
+cut only at multiples.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from ..sizes import Size, expression
@@ -50,10 +54,23 @@ class Widths:
             if count[0] and size != 1:
                 raise NotCaptured("a dynamic size is not the last of its row")
             times, rest = self.form(size)
+            if times and rest:
+                raise NotCaptured("a row joins a dynamic width and a fixed one")
             count = (count[0] * rest + count[1] * times, count[1] * rest)
         if self.form(count[0] * _STAND_IN + count[1]) != count:
             raise NotCaptured("a row is long, beside one whose width is dynamic")
         return shape
+
+    def is_dynamic(self, number: int) -> bool:
+        return self.form(number)[0] != 0
+
+    def check_cuts(self, length: int, cuts: Sequence[Size]) -> None:
+        """For an axis whose size is that number."""
+        for cut in cuts:
+            times, rest = linear_form(cut, self.symbol) or (1, 1)
+            # A slice that has no end is traced with this one.
+            if rest != sys.maxsize and (rest if self.is_dynamic(length) else times):
+                raise NotCaptured("where it cuts a row depends on a dynamic width")
 
     def form(self, number: int) -> tuple[int, int]:
         times = 0 if self.symbol is None else round(number / _STAND_IN)
