@@ -72,7 +72,9 @@ NAMES = {
 
 # The functions that `wrap` may replace, for the rest of the process.
 WRAPPED = {
-    "can_auto_functionalize": "torch._higher_order_ops.auto_functionalize:can_auto_functionalize",
+    "describe_for_cache": "torch._inductor.codecache:FxGraphHashDetails.__init__",
+    "read_program": "torch._export.serde.serialize:ExportedProgramDeserializer.deserialize",
+    "run_compiled_graph": "torch._inductor.output_code:CompiledFxGraph.__call__",
     "onnx_table": "torch.onnx._internal.exporter._decomp:create_onnx_friendly_decomposition_table",
     "reinplace": "torch._inductor.fx_passes.post_grad:reinplace_inplaceable_ops",
     # From torch 2.10, and before it.
@@ -111,7 +113,8 @@ def module_of(wrapped: str) -> str:
 def wrap(name: str, make: Callable[[Any], Any]) -> None:
     """Puts `make(PyTorch's function)` in its place."""
     theirs = _find(WRAPPED[name])
-    setattr(_find(module_of(name)), WRAPPED[name].partition(":")[2], make(theirs))
+    owner, _, attribute = WRAPPED[name].partition(":")[2].rpartition(".")
+    setattr(_find(f"{module_of(name)}:{owner}"), attribute, make(theirs))
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -139,6 +142,11 @@ def shard_of(dtensor: Any) -> torch.Tensor:
 def hide_what_it_wraps(wrapper: Callable[..., Any]) -> None:
     """Older releases of Dynamo would call that in the wrapper's stead."""
     vars(wrapper).pop("_torchdynamo_orig_callable", None)
+
+
+def decomposed_from(node: torch.fx.Node) -> Any:
+    """The program's own operator, with all of its overloads, of which the node is a part."""
+    return getattr(node.meta.get("original_aten"), "overloadpacket", None)
 
 
 def starts_backward(node: torch.fx.Node) -> bool:

@@ -31,7 +31,12 @@ def inductor_options(*, linear_first: bool = True) -> dict[str, Any]:
     from .compile import fusion, pipeline, tracing
 
     tracing.join_compiler()
-    return pipeline.joint_passes(fusion.Settings(linear_first=linear_first), takes_over=True)
+    options = pipeline.passes(fusion.Settings(linear_first=linear_first), takes_over=True)
+    # Inductor adds the flags of the instruction set that it chooses and records. Its default would
+    # let the compiler use all else that the building machine has.
+    if getattr(_unstable.inductor_config.cpp, "march", "") is None:
+        options["cpp.march"] = ""
+    return options
 
 
 def _index_update(*args: Any, **options: Any) -> Tensor:

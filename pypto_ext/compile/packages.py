@@ -2,18 +2,41 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 
+from .._unstable import decomposed_from
 from . import siblings
+from .views import aten
+
+# Inductor has made each of these an index or an index_put by the time that we see it.
+_REFUSING = (aten.index_select, aten.index_add, aten.index_add_, aten.index_copy, aten.index_copy_)
 
 
-def _as_our_write(node: Node) -> Graph | None:
+def refuses_negatives(node: Node) -> bool:
+    return decomposed_from(node) in _REFUSING
+
+
+def _index_select(input: Tensor, indices: Any) -> Tensor | None:
+    return siblings.index_select(input, len(indices) - 1, indices[-1])
+
+
+def _decomposition(node: Node) -> siblings.Decomposition | None:
+    if node.target is aten.index.Tensor and refuses_negatives(node):
+        return _index_select
+    if node.target is aten.index_put.default and refuses_negatives(node):
+        return functools.partial(siblings.index_put, wraps=False)
+    return siblings.WRITES.get(node.target)
+
+
+def _as_ours(node: Node, decompose: siblings.Decomposition) -> Graph | None:
     """What the backend would have decomposed it into. It takes the node's operands."""
-    decompose, found = siblings.WRITES[node.target], []
+    found = []
 
     def call(*operands: Any) -> Any:
         given = dict(zip(node.all_input_nodes, operands, strict=True))
@@ -25,10 +48,11 @@ def _as_our_write(node: Node) -> Graph | None:
     return None if found[0] is None else traced.graph
 
 
-def take_over_writes(graph: Graph) -> None:
+def take_over(graph: Graph) -> None:
     """Needs the fake mode."""
-    for node in [node for node in graph.nodes if node.target in siblings.WRITES]:
-        if (own := _as_our_write(node)) is None:
+    for node in list(graph.nodes):
+        decompose = _decomposition(node)
+        if decompose is None or (own := _as_ours(node, decompose)) is None:
             continue
         copies = dict(zip(own.find_nodes(op="placeholder"), node.all_input_nodes, strict=True))
         with graph.inserting_before(node):

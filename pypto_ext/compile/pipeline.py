@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -21,14 +20,9 @@ from .._unstable import (
     inductor_decompositions,
 )
 from .._unstable import inductor_config as config
-from . import fusion, packages, siblings, tracing
+from . import errors, fusion, packages, siblings, tracing
+from .checks import check_indices
 from .legality import note_clones
-
-_BAD_INDEX = re.compile(r"index -?\d+ is out of bounds for dimension")
-
-
-class BadIndex(IndexError, RuntimeError):
-    """PyTorch's indexed operators raise one or the other, and a program may catch either."""
 
 
 class _Pass(CustomGraphPass):
@@ -53,23 +47,28 @@ class _Pass(CustomGraphPass):
         return None if None in names else ("pypto", self._name, *names)
 
 
-def _fuse(settings: fusion.Settings, takes_over: bool, graph: fx.Graph) -> None:
+def _on_fakes(change: Callable[[fx.Graph], None], graph: fx.Graph) -> None:
     if mode := detect_fake_mode([node.meta.get("val") for node in graph.nodes]):
         with mode, enable_python_dispatcher():
-            if takes_over:
-                packages.take_over_writes(graph)
-            fusion.fuse(graph, settings)
+            change(graph)
 
 
-def joint_passes(settings: fusion.Settings, takes_over: bool = False) -> dict[str, Any]:
+def passes(settings: fusion.Settings, takes_over: bool = False) -> dict[str, Any]:
     """Patches for Inductor's config. `takes_over` is for graphs without our decompositions."""
+    errors.install()
     fuse = functools.partial(_fuse, settings, takes_over)
-    return {
-        "joint_custom_pre_pass": _Pass("clones", note_clones, config.joint_custom_pre_pass),
-        "joint_custom_post_pass": _Pass(
-            f"{settings} {takes_over}", fuse, config.joint_custom_post_pass
-        ),
+    ours: dict[str, tuple[str, Callable[[fx.Graph], None]]] = {
+        "joint_custom_pre_pass": ("clones", note_clones),
+        "joint_custom_post_pass": (f"{settings} {takes_over}", functools.partial(_on_fakes, fuse)),
+        "post_grad_custom_post_pass": ("checks", functools.partial(_on_fakes, check_indices)),
     }
+    return {hook: _Pass(*each, getattr(config, hook)) for hook, each in ours.items()}
+
+
+def _fuse(settings: fusion.Settings, takes_over: bool, graph: fx.Graph) -> None:
+    if takes_over:
+        packages.take_over(graph)
+    fusion.fuse(graph, settings)
 
 
 class Decompositions(dict[Any, siblings.Decomposition]):
@@ -81,18 +80,10 @@ class Decompositions(dict[Any, siblings.Decomposition]):
         return Decompositions, ()
 
 
-def _with_either_error(compiled: Callable[..., Any]) -> Callable[..., Any]:
+def _owning_the_sorts(compiled: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(compiled)
     def run(*args: Any) -> Any:
-        try:
-            return compiled(*args)
-        except IndexError as error:
-            raise BadIndex(*error.args).with_traceback(error.__traceback__) from None
-        except RuntimeError as error:
-            # Inductor's bindings raise this for anything that a generated loop throws.
-            if not _BAD_INDEX.match(str(error)):
-                raise
-            raise BadIndex(*error.args).with_traceback(error.__traceback__) from None
+        return compiled(*args)
 
     weakref.finalize(run, torch.ops.pypto._forget_segments).atexit = False
     hide_what_it_wraps(run)
@@ -110,7 +101,7 @@ def compile_graph(
         # Dynamo compiles again if the number of threads changes.
         threads = config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()
         serial = threads == 1 and not config.cpp.dynamic_threads
-        patches.update(joint_passes(fusion.Settings(not serial, linear_first, keeps_sorts=True)))
+        patches.update(passes(fusion.Settings(not serial, linear_first, keeps_sorts=True)))
         decompositions = Decompositions()
     if serial:
         # The backward graph is compiled later, when there may be more.
@@ -120,4 +111,4 @@ def compile_graph(
         compiled: Any = compile_fx(
             module, inputs, config_patches=patches, decompositions=decompositions
         )
-    return _with_either_error(compiled)
+    return _owning_the_sorts(compiled)

@@ -63,6 +63,7 @@ def _write(
     reduce: str | None = None,
     include_self: bool = True,
     alpha: Any = 1,
+    wraps: bool = True,
 ) -> Tensor | None:
     if (how := binding.meaning(name, input.dtype, reduce)) is None:
         return None
@@ -70,7 +71,7 @@ def _write(
         source, alpha = source * alpha, 1
     if source.dtype != input.dtype or isinstance(alpha, complex):
         return None
-    how.update(include_self=include_self, alpha=alpha)
+    how.update(include_self=include_self, alpha=alpha, wraps=wraps and how["wraps"])
     result = writes.WRITE(*writes.arguments(input, indices, source, **how))
     return result if name in ("index_put", "index_fill") else result.contiguous()
 
@@ -145,8 +146,12 @@ def _scatter(
     return _write(name, input, indices, source, reduce, include_self)
 
 
-def _index_put(
-    input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+def index_put(
+    input: Tensor,
+    indices: Sequence[Tensor | None],
+    values: Tensor,
+    accumulate: bool = False,
+    wraps: bool = True,
 ) -> Tensor | None:
     """The program's own calls are ours already. These come from derivatives."""
     tensors = [index for index in indices if index is not None]
@@ -156,7 +161,8 @@ def _index_put(
         _takes(input, index, values) for index in tensors
     ):
         return None
-    return _write("index_put", input, indices, values, "sum" if accumulate else None)
+    reduce = "sum" if accumulate else None
+    return _write("index_put", input, indices, values, reduce, wraps=wraps)
 
 
 def _embedding_backward(
@@ -172,7 +178,7 @@ def _embedding_backward(
     return _write("embedding_backward", table, [index], source, reduce, not by_frequency)
 
 
-def _index_select(input: Tensor, dim: int, index: Tensor) -> Tensor | None:
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor | None:
     """Inductor would make this `input[index]`, and forget that it refuses negative entries."""
     if not _takes(input, index, input) or index.dim() != 1 or input.is_complex():
         return None
@@ -188,7 +194,7 @@ WRITES: dict[Any, Decomposition] = {
     aten.index_copy.default: functools.partial(_by_vector, "index_copy"),
     aten.index_fill.int_Scalar: _index_fill,
     aten.index_fill.int_Tensor: _index_fill,
-    aten.index_put.default: _index_put,
+    aten.index_put.default: index_put,
     aten.index_reduce.default: functools.partial(_by_vector, "index_reduce"),
     aten.scatter.reduce: functools.partial(_scatter, "scatter"),
     aten.scatter.src: functools.partial(_scatter, "scatter"),
@@ -209,5 +215,5 @@ def _first_of(ours: Decomposition, theirs: Decomposition | None) -> Decompositio
 
 
 def added_to(table: dict[Any, Decomposition]) -> dict[Any, Decomposition]:
-    all_ours = {**WRITES, aten.index_select.default: _index_select}
+    all_ours = {**WRITES, aten.index_select.default: index_select}
     return {**table, **{op: _first_of(ours, table.get(op)) for op, ours in all_ours.items()}}

@@ -122,7 +122,7 @@ def without_codegen(graphs, serial=False):
     """The backend up to where Inductor would write code. It adds each graph to the list."""
 
     def fused(module):
-        with torch._inductor.config.patch(pipeline.joint_passes(fusion.Settings(not serial))):
+        with torch._inductor.config.patch(pipeline.passes(fusion.Settings(not serial))):
             return joint_graph_passes(module)
 
     def partition(joint, inputs, **options):

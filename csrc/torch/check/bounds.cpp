@@ -7,7 +7,7 @@
 namespace pypto {
 namespace {
 
-Warn issue_warning = [](const std::string& message) { TORCH_WARN(message); };
+thread_local std::string last_bad_index;
 
 std::optional<BadIndex> first_bad_entry(const Index& index, int64_t size,
                                         c10::IntArrayRef position_shape, core::Outside outside) {
@@ -34,9 +34,12 @@ std::optional<BadIndex> first_bad_entry(const Index& index, int64_t size,
 }
 
 void raise_if(const std::optional<BadIndex>& bad, const char* name, bool strict) {
-  TORCH_CHECK_INDEX(!bad, "index ", bad->value, " is out of bounds for dimension ", bad->dim,
-                    " with size ", bad->size, " (", name, ", position ", bad->position, ")",
-                    strict ? c10::str("; strict: expected a value in [0, ", bad->size, ")") : "");
+  if (!bad) return;
+  last_bad_index =
+      c10::str("index ", bad->value, " is out of bounds for dimension ", bad->dim, " with size ",
+               bad->size, " (", name, ", position ", bad->position, ")",
+               strict ? c10::str("; strict: expected a value in [0, ", bad->size, ")") : "");
+  TORCH_CHECK_INDEX(false, last_bad_index);
 }
 
 // For code that splits one call into others, and so has to check the original itself.
@@ -98,6 +101,8 @@ void raise_bad_index(const Arguments& a, const Selection<int64_t>& selection) {
   raise_if(bad, "indices", a.options.strict);
   raise_changed_index();
 }
+
+std::string take_bad_index() { return std::exchange(last_bad_index, {}); }
 
 void raise_changed_index() {
   TORCH_CHECK_INDEX(false, "an index was out of bounds, and has changed since it was read");

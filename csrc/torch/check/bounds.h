@@ -33,12 +33,7 @@ bool has_bad_index(const Arguments& arguments, const Selection<int64_t>& selecti
 // The same, once a second look has found none.
 [[noreturn]] PYPTO_API void raise_changed_index();
 
-// Replaces TORCH_WARN. Python installs its own, since PyTorch holds warnings back until the call
-// has written, or under torch.ops only prints them.
-using Warn = void (*)(const std::string& message);
-PYPTO_API void set_warn(Warn warn);
-
-// Warns of a uint8 index that PyTorch would have read as a mask.
-void warn_if_masklike(c10::IntArrayRef sizes, const Indices& indices);
+// The message of the last bad index on this thread since this was last asked, or else "".
+PYPTO_API std::string take_bad_index();
 
 }  // namespace pypto

@@ -179,11 +179,8 @@ PyObject* meaning(PyObject* /*module*/, PyObject* args) {
   END_HANDLE_TH_ERRORS
 }
 
-void warn_in_python(const std::string& message) {
-  const pybind11::gil_scoped_acquire locked;
-  if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), /*stack_level=*/2) != 0) {
-    throw pybind11::error_already_set();
-  }
+PyObject* last_bad_index(PyObject* /*module*/, PyObject* /*none*/) {
+  return PyUnicode_FromString(take_bad_index().c_str());
 }
 
 // AOTAutograd takes a node with no Python class for a user's autograd.Function, and then returns a
@@ -201,6 +198,8 @@ PyMethodDef method(const char* name) {
 PyMethodDef methods[] = {method<true>("try_index_put_"),
                          method<false>("try_index_put"),
                          {"arrange", arrange, METH_VARARGS, nullptr},
+                         {"may_mean_masks", could_be_masks, METH_VARARGS, nullptr},
+                         {"take_bad_index", last_bad_index, METH_NOARGS, nullptr},
                          {"takes_over", takes_over, METH_VARARGS, nullptr},
                          {"meaning", meaning, METH_VARARGS, nullptr},
                          {}};
