@@ -33,6 +33,7 @@ NAMES = {
     "register_pytree_node": "torch.utils._pytree:register_pytree_node",
     # Graphs.
     "OutputType": "torch._functorch._aot_autograd.schemas:OutputType",
+    "ProxyMode": "torch.fx.experimental.proxy_tensor:ProxyTorchDispatchMode",
     "TracingContext": "torch._guards:TracingContext",
     "unsafe_index_put": "torch:ops.aten._unsafe_index_put.default",
     "unsafe_view": "torch:ops.aten._unsafe_view.default",
@@ -106,8 +107,8 @@ def __getattr__(name: str) -> Any:
     return _find(NAMES[name])
 
 
-def module_of(wrapped: str) -> str:
-    return WRAPPED[wrapped].partition(":")[0]
+def module_of(name: str) -> str:
+    return {**NAMES, **WRAPPED}[name].partition(":")[0]
 
 
 def wrap(name: str, make: Callable[[Any], Any]) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from . import _group_kernels, _native, _unstable
 from ._builder import recipe
+from .compile import writes
 
 _ops = torch.ops.pypto
 
@@ -75,23 +76,25 @@ def _index_update_backward(
     return of_input.view(shape) if wanted[0] else of_input, *others
 
 
-def _put_in_view(*args: Any) -> Tensor:
-    raise NotImplementedError(
-        "input is unfolded or overlaps itself, and a write into that has no form in ATen's core "
-        "operators; write into its base instead"
-    )
-
-
 def _table(update: Callable[..., Tensor]) -> dict[Any, Callable[..., Any]]:
     def put(
         input: Tensor, indices: Any, values: Tensor, accumulate: bool = False, **options: Any
     ) -> Tensor:
         return update(input, indices, values, "sum" if accumulate else None, **options)
 
+    def put_in_view(*args: Any) -> Tensor:
+        given = _unstable.by_name(writes.WRITE, args, {})
+        if given["dtype"]:
+            raise NotImplementedError(
+                "input is unfolded or overlaps itself, and a write into that has no form in ATen's "
+                "core operators; write into its base instead"
+            )
+        return update(given["base"], **writes.as_options(given))
+
     return {
         _ops.index_put.default: put,
         _ops.index_update.default: update,
-        _ops._put_in_view.default: _put_in_view,
+        _ops._put_in_view.default: put_in_view,
         _ops._index_put_backward.default: _ops._decomposed_put_backward.default.decompose,
         _ops._index_update_backward.default: _index_update_backward,
         **_group_kernels.FOR_EXPORT,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from .._unstable import (
     tree_map_only,
     without_modes,
 )
-from ..compile import tracing
+from ..compile import cache_key, tracing
 from . import call
 from .placing import Placing, local_part, redistributed, wrap
 
@@ -110,7 +109,7 @@ def _update(op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> DTensor |
         # See pypto_ext.compile for why a write is traced so.
         shard.copy_(_ops._shard_update(shard, *arguments))
     else:
-        _ops._shard_update_(shard, *arguments)
+        _ops._shard_write_(shard, *arguments)
     return None
 
 
@@ -139,9 +138,7 @@ def _gradients(op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
 def _join_compiler() -> None:
     """A graph holds its rank's sizes and offsets, but a DTensor's cache key is that of any rank."""
     tracing.join_compiler()
-    config = torch.compiler.config
-    others = re.sub(r"\+pypto_rank\d+", "", config.cache_key_tag)
-    config.cache_key_tag = f"{others}+pypto_rank{torch.distributed.get_rank()}"
+    cache_key.parts["rank"] = torch.distributed.get_rank()
 
 
 def _describe_update(shard: Tensor, *rest: Any) -> Tensor:
@@ -149,8 +146,14 @@ def _describe_update(shard: Tensor, *rest: Any) -> Tensor:
     return torch.empty_like(shard)
 
 
-def _describe_update_(shard: Tensor, *rest: Any) -> None:
+def _describe_write_(shard: Tensor, *rest: Any) -> None:
     _join_compiler()
+
+
+def _shard_update_(shard: Tensor, *rest: Any) -> Tensor:
+    """A compiler may put it in the place of _shard_update, whose readers then need its result."""
+    _ops._shard_write_(shard, *rest)
+    return shard
 
 
 def _describe_gradients(grad: Tensor, wanted: list[bool], shard: Tensor, *rest: Any) -> Any:
@@ -165,7 +168,8 @@ def register() -> None:
         "SymInt[] sizes, str layout)"
     )
     for schema, kernel, describe in [
-        (f"_shard_update_(Tensor(a!) shard, {rest} -> ()", call.update_, _describe_update_),
+        (f"_shard_write_(Tensor(a!) shard, {rest} -> ()", call.update_, _describe_write_),
+        (f"_shard_update_(Tensor(a!) shard, {rest} -> Tensor(a!)", _shard_update_, _shard_update_),
         (f"_shard_update(Tensor shard, {rest} -> Tensor", call.update, _describe_update),
         (
             f"_shard_gradients(Tensor grad, bool[3] wanted, Tensor shard, {rest} "

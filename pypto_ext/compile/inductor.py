@@ -1,7 +1,7 @@
 """Our place in Inductor: the pass in `in_place`, and the code for a write that it finds.
 
-Inductor's names are looked up before anything is changed. If one is missing, writes stay as
-they were traced: right, and a copy.
+Inductor's names are looked up before anything is changed. If one is missing, compiling raises: left
+to itself, Inductor can misplace a returned view of an input that was updated.
 """
 
 from __future__ import annotations
@@ -33,7 +33,6 @@ from .._unstable import (
     name_of_box,
     realize_input,
     register_lowering,
-    schema_of,
     tree_leaves,
     with_strides,
     wrap,
@@ -42,8 +41,6 @@ from . import in_place, views, writes
 from .legality import STORED
 from .sizes import expression
 from .values import lowering
-
-_library = torch.library.Library("pypto", "FRAGMENT")
 
 
 def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
@@ -111,9 +108,7 @@ def _aliasing_outputs(graph: Graph) -> set[int]:
 
 def _lower_shard_write(shard: TensorBox, *args: Any) -> TensorBox:
     mark_mutated(V.graph, shard.get_name())
-    fallback_handler(torch.ops.pypto._shard_update_.default, add_to_fallback_set=False)(
-        shard, *args
-    )
+    fallback_handler(torch.ops.pypto._shard_write_.default, add_to_fallback_set=False)(shard, *args)
     return shard
 
 
@@ -121,12 +116,7 @@ def _lower_shard_write(shard: TensorBox, *args: Any) -> TensorBox:
 def _allow_shards_in_place() -> None:
     """Inductor's own pass is enough for a DTensor's shard, which is a whole input of the graph."""
     functional = torch.ops.pypto._shard_update.default
-    _library.define(
-        "_shard_write_(Tensor(a!) shard,"
-        + str(schema_of(functional)).split(" shard,")[1].replace("-> Tensor", "-> Tensor(a!)")
-    )
-    _library.impl("_shard_write_", lambda shard, *args: shard, "Meta")
-    write = torch.ops.pypto._shard_write_.default
+    write = torch.ops.pypto._shard_update_.default
     register_lowering(write, type_promotion_kind=None)(_lower_shard_write)
 
     def is_alone(node: Node) -> bool:

@@ -3,58 +3,61 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import importlib
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from .. import _native, _unstable
+from .. import _unstable
+from . import cache_key, writes
 
 _library = torch.library.Library("pypto", "IMPL")
 
 
 @functools.cache
-def _cache_tag() -> str:
-    digest = hashlib.sha256(_native.build_dir.name.encode())
-    package = Path(__file__).parent.parent
-    for path in sorted(
-        [
-            *package.glob("compile/**/*.py"),
-            *package.glob("compile/**/*.h"),
-            *package.glob("_sharded/*.py"),
-        ]
-    ):
-        digest.update(path.read_bytes())
-    return f"+pypto_ext-{digest.hexdigest()[:12]}"
+def _join_inductor() -> None:
+    importlib.import_module(".inductor", __package__).install()
+    try:
+        importlib.import_module(".waits", __package__).install()
+    except _unstable.MissingName as error:
+        loss = "A call that waits for a GPU will make the capture of a CUDA graph fail"
+        warnings.warn(f"{error}. {loss}.", stacklevel=1)
 
 
-# Each of these modules, and what is lost if it cannot be installed.
-_IN_INDUCTOR = {
-    "inductor": "Compiled writes are right, but copy the tensor that they update.",
-    "waits": "A call that waits for a GPU will make the capture of a CUDA graph fail.",
-}
+def _record(
+    mode: Any, op: Any, types: Sequence[type], args: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """Puts the operator of compiled graphs into one, in the place of a public functional one.
+
+    Ascend's npugraph_ex and torchair make a node work in place by adding `_` to its name, and its
+    readers then get what that operator returns. The public ones return nothing, and ours has a twin
+    that returns its input. Exported programs, and a user's own traces, keep the public names.
+    """
+    if _unstable.TracingContext.try_get() and not torch.compiler.is_exporting():
+        given = _unstable.by_name(op, args, options)
+        if given.pop("accumulate", False):
+            given["reduce"] = "sum"
+        op, args, options = writes.WRITE, tuple(writes.arguments(given.pop("self"), **given)), {}
+    return mode.__torch_dispatch__(op, types, args, options)
 
 
 @functools.cache
-def _join_inductor() -> None:
-    for name, loss in _IN_INDUCTOR.items():
-        try:
-            importlib.import_module(f".{name}", __package__).install()
-        except _unstable.MissingName as error:
-            warnings.warn(f"{error}. {loss}", stacklevel=1)
+def _join_tracer() -> None:
+    for name in ("index_put", "index_update"):
+        torch.library.register_torch_dispatch(
+            f"pypto::{name}", _unstable.ProxyMode, _record, lib=_library
+        )
 
 
 def join_compiler() -> None:
-    # Its caches outlive a release of this package, and know nothing of how it is traced.
-    config = torch.compiler.config
-    if _cache_tag() not in config.cache_key_tag:
-        config.cache_key_tag += _cache_tag()
-    if _unstable.module_of("reinplace") in sys.modules:
+    if _unstable.module_of("ProxyMode") in sys.modules:
+        _join_tracer()
+    if _unstable.module_of("describe_for_cache") in sys.modules:
+        cache_key.install()
+    if _unstable.module_of("compile_fx") in sys.modules:
         _join_inductor()
 
 

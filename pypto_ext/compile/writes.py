@@ -49,7 +49,11 @@ def position(node: Node, name: str) -> int:
 
 def options_of(node: Node) -> dict[str, Any]:
     """`indices`, `values` and the options that are not as usual, as `rest` takes them."""
-    given = by_name(node.target, node.args, node.kwargs)
+    return as_options(by_name(node.target, node.args, node.kwargs))
+
+
+def as_options(given: dict[str, Any]) -> dict[str, Any]:
+    """The same, from the arguments of any of the writes, by name."""
     given["reduce"] = "sum" if given.get("accumulate") else given.get("reduce") or None
     if isinstance(dtype := given.get("accumulate_dtype"), str):
         given["accumulate_dtype"] = getattr(torch, dtype) if dtype else None

@@ -1,7 +1,7 @@
 """Inductor's code updates an input in place, and is right without our pass too."""
 
-import contextlib
 import random
+import re
 
 import programs
 import pytest
@@ -9,7 +9,7 @@ import torch
 from torch._inductor import metrics
 
 import pypto_ext as pypto
-from tests.support import allocated, python
+from tests.support import allocated, builds_packages, python
 
 T = torch.tensor
 KINDS = ["select", "slice", "transpose", "reshape", "diagonal", "split", "other view"]
@@ -123,37 +123,23 @@ def test_a_users_own_pass_does_not_displace_ours():
 
 
 PROGRAM = """
-import warnings, torch, pypto_ext
-from torch._inductor import compile_fx
+import torch, pypto_ext
 {setup}
 a = torch.zeros(2, 2, 2)
 write = torch.compile(lambda x, i: pypto_ext.index_put_(x[1], i, 7))
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    write(a[1], torch.tensor([0]))
+write(a[1], torch.tensor([0]))
 assert a.nonzero().tolist() == [[1, 1, 0]]
 print({shown})
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ir.NonOwningLayout", "lowering.register_lowering"])
+@pytest.mark.parametrize("name", ["NonOwningLayout", "register_lowering"])
 @pytest.mark.sweep(2)
-def test_without_one_of_inductors_names_it_is_still_right(name):
-    # Inductor needs the name itself, so it is hidden only while our module is read.
-    setup = f"""
-from pypto_ext.compile import tracing
-join = tracing._join_inductor
-def without():
-    kept = torch._inductor.{name}
-    del torch._inductor.{name}
-    join()
-    torch._inductor.{name} = kept
-tracing._join_inductor = without
-"""
-    script = PROGRAM.format(setup=setup, shown="[str(warning.message) for warning in caught]")
-    printed = python("-c", script, env={"TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"}).stdout
-    assert "right, but copy the tensor" in printed
+def test_without_one_of_inductors_names_compiling_raises(name):
+    setup = f"pypto_ext._unstable.NAMES[{name!r}] += '_renamed'"
+    done = python("-c", PROGRAM.format(setup=setup, shown=""), check=False)
+    assert done.returncode and re.search(f"pypto_ext needs .*{name}_renamed", done.stderr)
 
 
 @pytest.mark.slow
@@ -164,8 +150,31 @@ def test_code_cached_by_another_release_is_not_used(tmp_path):
         script = PROGRAM.format(setup=setup, shown=shown)
         return int(python("-c", script, env={"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}).stdout)
 
-    other = "pypto_ext.compile.tracing._cache_tag = lambda: ''"
+    other = "pypto_ext.compile.cache_key.digest = lambda: ''"
     assert [hits(other), hits(""), hits("")] == [0, 0, 1]
+
+
+BACKWARD_ON_A_THREAD = """
+import threading, torch, pypto_ext
+pypto_ext.compile.cache_key.digest = lambda: "{release}"
+x, i = torch.ones(3, 4, requires_grad=True), torch.tensor([1, 1, 0])
+result = torch.compile(lambda x: pypto_ext.index_put(x, i, x[i] * x, True), backend="{backend}")(x)
+thread = threading.Thread(target=result.sum().backward)
+thread.start(), thread.join()
+assert x.grad is not None
+print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("backend", ["inductor", "pypto"])
+def test_nor_is_a_backward_graph_that_another_thread_compiled(tmp_path, backend):
+    def hits(release):
+        script = BACKWARD_ON_A_THREAD.format(release=release, backend=backend)
+        return int(python("-c", script, env={"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}).stdout)
+
+    assert [hits("old"), hits("new"), hits("new")] == [0, 0, 2]
 
 
 class Cache(torch.nn.Module):
@@ -195,6 +204,7 @@ def test_a_decomposed_program_has_only_the_functional_form():
 
 @pytest.mark.slow
 @pytest.mark.long
+@builds_packages
 def test_a_package_from_aotinductor(tmp_path):
     path = torch._inductor.aoti_compile_and_package(exported(), package_path=f"{tmp_path}/a.pt2")
     package, module = torch._inductor.aoti_load_package(path), Cache()

@@ -6,12 +6,14 @@ import re
 
 import pytest
 import torch
+from torch._dynamo.backends.common import aot_autograd
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pypto_ext as pypto
 from pypto_ext import _unstable as names
+from pypto_ext.compile import cache_key
 from tests.generators.folds import without_codegen
 from tests.support import ROOT, allocated, message, python
 
@@ -290,6 +292,47 @@ assert module.can_auto_functionalize(put)
 @pytest.mark.slow
 def test_importing_replaces_nothing_until_a_program_is_loaded():
     python("-c", UNTOUCHED)
+
+
+@checks("ProxyMode")
+def test_only_a_compilers_trace_gets_our_private_operator():
+    graphs, call = [], (torch.zeros(2), T([1]))
+
+    def function(x, index):
+        return pypto.index_put(x, index, 7)
+
+    keep = aot_autograd(fw_compiler=lambda module, _: graphs.append(module) or module)
+    assert torch.compile(function, backend=keep)(*call).tolist() == [0, 7]
+    found = [re.findall(r"pypto\.(\w+)", each.code) for each in (*graphs, make_fx(function)(*call))]
+    assert found == [["_put_in_view"], ["index_put"]]
+
+
+@checks("describe_for_cache")
+def test_our_digest_is_in_inductors_cache_key(monkeypatch):
+    from torch._inductor.codecache import compiled_fx_graph_hash
+
+    cache_key.install()
+    module, keys = make_fx(lambda x: x + 1)(T(1)), []
+    for release in ("old", "new", "old"):
+        monkeypatch.setattr(cache_key, "digest", lambda release=release: release)
+        keys.append(compiled_fx_graph_hash(module, [T(1)], {}, [])[0])
+    assert keys[0] == keys[2] != keys[1]
+
+
+@checks("run_compiled_graph")
+@pytest.mark.slow
+def test_every_compiled_graph_is_run_through_one_method():
+    with pytest.raises(RuntimeError, match="out of bounds") as caught:
+        torch.compile(lambda x, i: x[i], backend="pypto")(torch.zeros(2), T([2]))
+    assert isinstance(caught.value, IndexError)
+
+
+def test_a_decomposed_node_names_the_programs_operator():
+    table = {aten.index_select.default: lambda x, dim, index: x[index]}
+    with torch.fx.traceback.preserve_node_meta():
+        module = make_fx(lambda x, i: x.index_select(0, i), table)(torch.zeros(2), T([1]))
+    (node,) = module.graph.find_nodes(op="call_function", target=aten.index.Tensor)
+    assert names.decomposed_from(node) is aten.index_select
 
 
 @checks("onnx_table")

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.fx.passes.reinplace import _maybe_get_inplace_op
 
 import pypto_ext as pypto
 from tests.generators import calls
@@ -251,6 +252,14 @@ def check_errors(line, square):
         pypto.index_put_(torch.zeros(9), own, 1)
     with pytest.raises(NotImplementedError, match="expected Shard or Replicate"):
         pypto.index_put_(DTensor.from_local(torch.zeros(2), line, [Partial()]), [0], 1)
+    mask = T([0, 1, 1, 0, 0], dtype=torch.uint8)
+    for each in (mask, spread(mask, line, [Shard(0)])):
+        with pytest.raises(IndexError, match=r"\.bool\(\).*\.long\(\)"):
+            pypto.index_put_(table, each, 1)
+        positions = pypto.index_put(table, each, torch.arange(5.0)[:, None])
+        assert positions.full_tensor()[:, 0].tolist() == [4, 2, 0, 0, 0]
+    # A compiler that makes this work in place keeps its readers.
+    assert _maybe_get_inplace_op(torch.ops.pypto._shard_update.default)._schema.returns
     assert not table.full_tensor().any()
     with torch.no_grad():
         pypto.index_put_(torch.nn.Parameter(table), [4], 1)

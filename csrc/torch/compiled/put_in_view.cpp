@@ -21,7 +21,7 @@
 namespace pypto {
 namespace {
 
-// A dtype is passed by its name in Python, since torch 2.7's AOTInductor passes the wrong one.
+// A dtype is passed by its name in Python, which is empty for None.
 at::ScalarType dtype_named(const std::string& name) {
   const auto found = c10::getStringToDtypeMap().find(name);
   TORCH_CHECK(found != c10::getStringToDtypeMap().end(), "there is no dtype ", name);
@@ -132,6 +132,27 @@ Tensor put_in_copy(const Tensor& base, c10::SymIntArrayRef base_strides, c10::Sy
   return result;
 }
 
+// put_in_copy's twin, which compilers find by its name and its arguments. See compile/tracing.py.
+const Tensor& put_in_base_(const Tensor& base, c10::SymIntArrayRef base_strides,
+                           c10::SymIntArrayRef sizes, c10::SymIntArrayRef strides,
+                           c10::SymInt byte_offset, std::string dtype, auto... rest) {
+  if (!dtype.empty() && base.sym_strides() != base_strides) {
+    return base.copy_(put_in_copy(base, base_strides, sizes, strides, byte_offset, dtype, rest...));
+  }
+  put_in_view_(base, sizes, strides, byte_offset, dtype, rest..., std::nullopt);
+  return base;
+}
+
+template <class... Rest>
+auto twin_of(Tensor (* /*functional*/)(const Tensor&, c10::SymIntArrayRef, c10::SymIntArrayRef,
+                                       c10::SymIntArrayRef, c10::SymInt, std::string, Rest...)) {
+  return &put_in_base_<Rest...>;
+}
+
+void describe_base(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  torch::jit::drop(*stack, op.schema().arguments().size() - 1);
+}
+
 void describe_nothing(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   torch::jit::drop(*stack, op.schema().arguments().size());
 }
@@ -178,6 +199,8 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
       "Tensor? values_index, Tensor? values_scale, bool wraps, bool values_wrap, Scalar alpha=1";
   m.def(("_put_in_view_(Tensor(a!) base, " + rest + ", Tensor? view=None) -> ()").c_str());
   m.def(("_put_in_view(Tensor base, SymInt[] base_strides, " + rest + ") -> Tensor").c_str());
+  m.def(("_put_in_view_.base(Tensor(a!) base, SymInt[] base_strides, " + rest + ") -> Tensor(a!)")
+            .c_str());
   const auto add = [&](const char* name, DispatchKey key, auto kernel) {
     m.impl(name, torch::dispatch(key, std::move(kernel)));
   };
@@ -185,7 +208,10 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
   add("_put_in_view_", DispatchKey::Meta, CppFunction::makeFromBoxedFunction<describe_nothing>());
   for (const auto key : {DispatchKey::Autograd, DispatchKey::Conjugate, DispatchKey::Negative}) {
     add("_put_in_view_", key, CppFunction::makeFallthrough());
+    add("_put_in_view_.base", key, CppFunction::makeFallthrough());
   }
+  add("_put_in_view_.base", DispatchKey::CompositeExplicitAutograd, twin_of(put_in_copy));
+  add("_put_in_view_.base", DispatchKey::Meta, CppFunction::makeFromBoxedFunction<describe_base>());
   add("_put_in_view", DispatchKey::CompositeExplicitAutograd, TORCH_FN(put_in_copy));
   add("_put_in_view", DispatchKey::Meta, CppFunction::makeFromBoxedFunction<describe_copy>());
 }
