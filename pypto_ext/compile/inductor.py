@@ -132,8 +132,17 @@ def _allow_shards_in_place() -> None:
 
 
 def _can_call_a_write() -> bool:
-    """Torch 2.7's C++ wrapper fails on an operator that returns nothing, except ahead of time."""
-    return torch.__version__ >= "2.8" or not inductor_config.cpp_wrapper or V.aot_compilation
+    """Torch 2.7's C++ wrapper fails on an operator that returns nothing."""
+    return torch.__version__ >= "2.8" or not inductor_config.cpp_wrapper
+
+
+def _refuse_a_careless_package() -> None:
+    if V.aot_compilation and torch.__version__ < "2.8":
+        raise NotImplementedError(
+            f"a package built with torch {torch.__version__} would carry on after a bad index, and "
+            "misread accumulate_dtype; expected torch 2.8 or newer, or a program that has been "
+            "through run_decompositions(pypto_ext.decompositions())"
+        )
 
 
 def _with_our_pass(theirs: Any) -> Any:
@@ -142,6 +151,7 @@ def _with_our_pass(theirs: Any) -> Any:
         (graph,) = (value for value in (*args, *keywords.values()) if isinstance(value, Graph))
         if not any(getattr(node.target, "namespace", "") == "pypto" for node in graph.nodes):
             return theirs(*args, **keywords)
+        _refuse_a_careless_package()
         if hasattr(torch.ops.pypto, "_shard_update"):
             _allow_shards_in_place()
         aliasing_outputs = _aliasing_outputs(graph)

@@ -203,6 +203,13 @@ def test_a_decomposed_program_has_only_the_functional_form():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ >= "2.8", reason="its packages report errors")
+def test_torch_2_7_builds_no_package(tmp_path):
+    with pytest.raises(Exception, match=r"expected torch 2\.8"):
+        torch._inductor.aoti_compile_and_package(exported(), package_path=f"{tmp_path}/a.pt2")
+
+
+@pytest.mark.slow
 @pytest.mark.long
 @builds_packages
 def test_a_package_from_aotinductor(tmp_path):
@@ -214,7 +221,7 @@ def test_a_package_from_aotinductor(tmp_path):
         assert torch.equal(package(ours[layer], index, values), module(eager[layer], index, values))
         assert torch.equal(ours, eager)
     assert allocated(lambda: package(ours[0], index, values)) < 1024
-    # A package raises RuntimeError for every exception, and in torch 2.7 only prints it.
-    with pytest.raises(RuntimeError) if torch.__version__ >= "2.8" else contextlib.nullcontext():
+    # A package raises RuntimeError for every exception.
+    with pytest.raises(RuntimeError):
         package(ours[0], T([0, 512]), values)
     assert torch.equal(ours, eager)

@@ -1,5 +1,6 @@
 """Graphs that hold their own gradients, as force fields are compiled and shipped."""
 
+import re
 import zipfile
 
 import pytest
@@ -10,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import pypto_ext as pypto
 from tests.compile.test_values import assert_near, attention, gated, graph
 from tests.generators import calls
-from tests.support import allocated, python
+from tests.support import allocated, builds_packages, python, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -64,6 +65,7 @@ class Layers(torch.nn.Module):
 
 
 @pytest.mark.long
+@builds_packages
 def test_a_package_holds_the_loops(tmp_path):
     edges = {0: torch.export.Dim("edges", min=1000)}
     first, second = ([each.detach() for each in graph(edges=count)] for count in (5000, 20_000))
@@ -82,6 +84,27 @@ def test_a_package_holds_the_loops(tmp_path):
     second[3][7] = 99
     with pytest.raises(RuntimeError):
         package(*second)
+
+
+@pytest.mark.long
+@builds_packages
+@pytest.mark.skipif(
+    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="it needs AVX2 or more"
+)
+def test_a_package_has_the_instruction_set_that_inductor_chose(tmp_path):
+    """Any processor with AVX2 has a wider one than the baseline, and some than AVX2."""
+    program = torch.export.export(Layers(), tuple(each.detach() for each in graph()))
+    is_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    chosen = {"cpp.simdlen": 256 if is_avx512 else 1}
+    path = torch._inductor.aoti_compile_and_package(
+        program,
+        package_path=str(tmp_path / "layers.pt2"),
+        inductor_configs={**pypto.inductor_options(), **chosen},
+    )
+    with zipfile.ZipFile(path) as files:
+        (library,) = (files.extract(n, tmp_path) for n in files.namelist() if n.endswith(".so"))
+    code = run("objdump", "-d", library).stdout
+    assert ("%ymm" in code) == is_avx512 and not re.search(r"%zmm|%k[0-7]|mm(1[6-9]|[23]\d)", code)
 
 
 def test_the_options_serve_stock_inductor_too():

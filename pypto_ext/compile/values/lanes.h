@@ -29,9 +29,10 @@
 
 namespace pypto_lanes {
 
-#if defined(__AVX512F__)
+// Inductor names the instruction set that it has chosen. The compiler may know of a wider one.
+#if defined(CPU_CAPABILITY_AVX512)
 constexpr int kVectorBytes = 64;
-#elif defined(__AVX2__)
+#elif defined(CPU_CAPABILITY_AVX2)
 constexpr int kVectorBytes = 32;
 #else
 constexpr int kVectorBytes = 16;
@@ -227,7 +228,7 @@ PYPTO_FUNCTION V fma(V a, V b, V c) {
   if constexpr (std::is_same_v<V, Lanes<double, 4>>) return _mm256_fmadd_pd(a, b, c);
   if constexpr (std::is_same_v<V, Lanes<float, 4>>) return _mm_fmadd_ps(a, b, c);
 #endif
-#if defined(__AVX512F__)
+#if defined(CPU_CAPABILITY_AVX512)
   if constexpr (std::is_same_v<V, Lanes<float, 16>>) return _mm512_fmadd_ps(a, b, c);
   if constexpr (std::is_same_v<V, Lanes<double, 8>>) return _mm512_fmadd_pd(a, b, c);
 #endif
