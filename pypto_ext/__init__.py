@@ -26,7 +26,7 @@ from .tiling import get_vec_tile_shapes, set_vec_tile_shapes, vec_tile_shapes
 __version__ = "0.1.0"
 
 # Each waits for the program to import what it is for. docs/install.md lists what they change.
-after_import(_unstable.EXPORT_READER, compile.format1.allow)
+after_import(_unstable.module_of("read_program"), compile.format1.join_reader)
 after_import(_unstable.module_of("onnx_table"), shipping.join_onnx)
 after_import("torch.distributed.tensor", _sharded.join)
 

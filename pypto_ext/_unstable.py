@@ -83,8 +83,6 @@ WRAPPED = {
     "first_unsafe_node": "torch._inductor.compile_fx:get_first_incompatible_cudagraph_node",
 }
 
-# No exported program is loaded without this.
-EXPORT_READER = "torch._export.serde.serialize"
 DYNAMO = "torch._dynamo"
 _RESULTS_KEY = "user_visible_output_idxs"
 

@@ -275,20 +275,14 @@ def test_inductor_asks_which_nodes_a_cuda_graph_cannot_hold():
 
 
 UNTOUCHED = """
-import sys, torch
-import torch._higher_order_ops.auto_functionalize
-module = sys.modules["torch._higher_order_ops.auto_functionalize"]
-before = module.can_auto_functionalize
-import pypto_ext
-put = torch.ops.pypto.index_put_.default
-assert module.can_auto_functionalize is before and not before(put)
-assert not {"torch._inductor.ir", "torch.distributed.tensor"} & set(sys.modules)
-torch.export.load("tests/released/format1/torch2.7/input-decomposed.pt2")
-assert module.can_auto_functionalize(put)
+import sys, torch, pypto_ext
+assert not {"torch._inductor.ir", "torch.distributed.tensor", "sympy"} & set(sys.modules)
+program = torch.export.load("tests/released/format1/torch2.7/input-decomposed.pt2")
+assert "pypto.index_put.default" in program.graph_module.code
 """
 
 
-@checks("can_auto_functionalize")
+@checks("read_program")
 @pytest.mark.slow
 def test_importing_replaces_nothing_until_a_program_is_loaded():
     python("-c", UNTOUCHED)
