@@ -5,7 +5,6 @@ It needs the `bench` extra. The first step compiles for a few minutes, and later
 
 from __future__ import annotations
 
-import functools
 import time
 from typing import Any
 
@@ -17,7 +16,6 @@ from ase.calculators.calculator import Calculator
 from ase.neighborlist import neighbor_list
 from ase.optimize import LBFGS
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
 
 
 class CompiledSevenNet(Calculator):
@@ -25,7 +23,7 @@ class CompiledSevenNet(Calculator):
 
     def __init__(self) -> None:
         super().__init__()
-        # TorchScript would fix the number of edges.
+        # TorchScript cannot be traced.
         e3nn.set_optimization_defaults(jit_mode="eager")
         from sevenn.util import load_checkpoint
 
@@ -33,12 +31,13 @@ class CompiledSevenNet(Calculator):
         self.model.set_is_batch_data(False)
         self.model.delete_module_by_key("force_output")
         self.model.eval_type_map = False
-        self.compiled: Any = None
+        # One graph then has the energy and its gradient.
+        torch._dynamo.config.trace_autograd_ops = True
+        self.compiled = torch.compile(self.energy_and_forces, backend="pypto", fullgraph=True)
 
     def energy_and_forces(
         self, kinds: Tensor, positions: Tensor, first: Tensor, second: Tensor, shifts: Tensor
     ) -> tuple[Tensor, Tensor]:
-        positions = positions.detach().requires_grad_()
         vectors = positions[second] - positions[first] + shifts
         graph = {"x": kinds, "edge_index": torch.stack([first, second]), "edge_vec": vectors}
         energy = self.model(graph)["inferred_total_energy"]
@@ -49,16 +48,10 @@ class CompiledSevenNet(Calculator):
         first, second, cells = neighbor_list("ijS", atoms, self.model.cutoff)
         kinds = torch.tensor([self.model.type_map[number] for number in atoms.numbers])
         edges = torch.tensor(first), torch.tensor(second), torch.tensor(cells @ atoms.cell).float()
-        arguments = (kinds, torch.tensor(atoms.positions).float(), *edges)
-        if self.compiled is None:
-            for each in edges:
-                torch._dynamo.mark_dynamic(each, 0)
-            # One graph then has the energy and its gradient. make_fx takes no bound method.
-            function = functools.partial(self.energy_and_forces)
-            trace = make_fx(function, tracing_mode="symbolic", _allow_non_fake_inputs=True)
-            self.compiled = torch.compile(trace(*arguments), backend="pypto")
-        with torch.no_grad():
-            energy, forces = self.compiled(*arguments)
+        for each in edges:
+            torch._dynamo.maybe_mark_dynamic(each, 0)
+        arguments = (kinds, torch.tensor(atoms.positions).float().requires_grad_(), *edges)
+        energy, forces = self.compiled(*arguments)
         self.results = {"energy": energy.item(), "forces": forces.double().numpy()}
 
 
