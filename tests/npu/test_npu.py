@@ -154,7 +154,8 @@ def means(sim, sums, count, error):
         ),
         mock.patch("pypto_ext.npu.interpreter._division_error", lambda bits: error),
     ):
-        return pypto.index_put(sums[None].to(sim), [0], -0.0, reduce="mean")[0]
+        mean = {"reduce": "mean", "accumulate_dtype": sums.dtype}
+        return pypto.index_put(sums[None].to(sim), [0], -0.0, **mean)[0]
 
 
 @pytest.mark.parametrize("error", [-1, 0, 1])

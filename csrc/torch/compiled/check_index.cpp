@@ -1,7 +1,10 @@
 // The check that goes ahead of each index that Inductor's own code uses. See compile/checks.py.
 #include <torch/library.h>
 
+#include <atomic>
+
 #include "check/bounds.h"
+#include "core/plan/shares.h"
 #include "cpu/index_put.h"
 #include "cpu/machine.h"
 #include "dtypes.h"
@@ -13,19 +16,26 @@ namespace {
 
 bool is_inside(const Tensor& index, int64_t size, core::Outside outside) {
   const Tensor flat = index.dim() == 1 ? index : unexpanded(index).reshape(-1);
-  core::Entries entries{.data = static_cast<const char*>(flat.const_data_ptr()),
-                        .step = flat.stride(0) * flat.element_size(),
-                        .type = number_of(flat.scalar_type()),
-                        .size = size,
-                        .stride = 1,
-                        .outside = outside};
-  int64_t places[core::kBlockCapacity];
-  for (int64_t left = flat.numel(); left > 0; left -= core::kBlockCapacity) {
-    const int64_t count = std::min(left, core::kBlockCapacity);
-    if (!cpu::lone_machine().kernels.locate(entries, count, /*first=*/true, places)) return false;
-    entries.data += count * entries.step;
-  }
-  return true;
+  const core::Entries all{.data = static_cast<const char*>(flat.const_data_ptr()),
+                          .step = flat.stride(0) * flat.element_size(),
+                          .type = number_of(flat.scalar_type()),
+                          .size = size,
+                          .stride = 1,
+                          .outside = outside};
+  const core::Machine here = cpu::machine();
+  const int64_t threads = core::threads_for(flat.numel(), flat.element_size(), here.target);
+  std::atomic<bool> inside = true;
+  here.runtime.parallel(threads, [&](int64_t thread) {
+    const core::Range share = core::even_part(flat.numel(), threads, thread);
+    int64_t places[core::kBlockCapacity];
+    for (int64_t first = share.begin; first < share.end; first += core::kBlockCapacity) {
+      core::Entries block = all;
+      block.data += first * all.step;
+      const int64_t count = std::min(share.end - first, core::kBlockCapacity);
+      if (!here.kernels.locate(block, count, /*first=*/true, places)) inside = false;
+    }
+  });
+  return inside;
 }
 
 // Returns a zero.
