@@ -35,6 +35,5 @@ def _with_our_part(theirs: Any) -> Any:
     return describe
 
 
-@functools.cache
 def install() -> None:
     _unstable.wrap("describe_for_cache", _with_our_part)

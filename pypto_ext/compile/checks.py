@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from .._unstable import by_name
+from .._unstable import by_name, decomposed_from
 from .builder import Builder
 from .packages import refuses_negatives
 from .sizes import expression, same
@@ -26,12 +26,16 @@ _ALONG = (
     *(aten.gather, aten.scatter, aten.scatter_add, aten.scatter_reduce),
     *(aten.scatter_, aten.scatter_add_, aten.scatter_reduce_),
 )
+# These make indices that are in range, which a check would only force into memory.
+_OWN_INDICES = (aten.grid_sampler_2d, aten.roll)
 
 
 def _indices(node: Node) -> Iterator[tuple[Node, int, bool]]:
     """Each integer index, its dimension, and whether PyTorch wraps its negative entries."""
     kind = getattr(node.target, "overloadpacket", None)
     if kind is not aten.embedding and kind not in (*_LISTED, *_ALONG):
+        return
+    if decomposed_from(node) in _OWN_INDICES:
         return
     given = by_name(node.target, node.args, node.kwargs)
     if kind is aten.embedding:

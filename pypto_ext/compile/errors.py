@@ -35,7 +35,6 @@ def _with_either_error(theirs: Any) -> Any:
     return run
 
 
-@functools.cache
 def install() -> None:
     """A backward graph runs outside the function that a backend returns, so all are wrapped."""
     wrap("run_compiled_graph", _with_either_error)

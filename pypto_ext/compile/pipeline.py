@@ -20,7 +20,7 @@ from .._unstable import (
     inductor_decompositions,
 )
 from .._unstable import inductor_config as config
-from . import errors, fusion, packages, siblings, tracing
+from . import fusion, packages, siblings, tracing
 from .checks import check_indices
 from .legality import note_clones
 
@@ -55,7 +55,6 @@ def _on_fakes(change: Callable[[fx.Graph], None], graph: fx.Graph) -> None:
 
 def passes(settings: fusion.Settings, takes_over: bool = False) -> dict[str, Any]:
     """Patches for Inductor's config. `takes_over` is for graphs without our decompositions."""
-    errors.install()
     fuse = functools.partial(_fuse, settings, takes_over)
     ours: dict[str, tuple[str, Callable[[fx.Graph], None]]] = {
         "joint_custom_pre_pass": ("clones", note_clones),

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from .. import _unstable
-from . import cache_key, writes
+from .._after_import import after_import
+from . import cache_key, errors, writes
 
 _library = torch.library.Library("pypto", "IMPL")
 
@@ -52,11 +53,17 @@ def _join_tracer() -> None:
         )
 
 
+@functools.cache
+def _join_caches() -> None:
+    """A graph that is found in a cache is never traced, so these cannot wait for that."""
+    after_import(_unstable.module_of("describe_for_cache"), cache_key.install)
+    after_import(_unstable.module_of("run_compiled_graph"), errors.install)
+
+
 def join_compiler() -> None:
+    _join_caches()
     if _unstable.module_of("ProxyMode") in sys.modules:
         _join_tracer()
-    if _unstable.module_of("describe_for_cache") in sys.modules:
-        cache_key.install()
     if _unstable.module_of("compile_fx") in sys.modules:
         _join_inductor()
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: F401  (for the statements)
+import torch.nn.functional as F
 
 import pypto_ext as pypto
 from tests.generators import calls
@@ -60,6 +60,18 @@ def test_an_input_is_not_updated_from_a_bad_read():
     assert not out.any()
 
 
+def test_an_operators_own_indices_are_not_checked():
+    def function(x, grid):
+        return F.grid_sample(x.roll(2, 2), grid, align_corners=False)
+
+    arguments = torch.randn(1, 2, 5, 5), torch.randn(1, 4, 4, 2)
+    compiled = torch.compile(function, backend="pypto")
+    torch.testing.assert_close(compiled(*arguments), function(*arguments))
+    with torch.profiler.profile() as profile:
+        compiled(*arguments)
+    assert not [event.name for event in profile.events() if "pypto::" in event.name]
+
+
 def messages(x, s, d):
     # A computed index is checked by the loop itself, and not by its sort.
     return torch.zeros_like(x).index_add(0, d, (x[s] * x.detach()[d - s // ROWS * 99]).tanh())
@@ -70,7 +82,7 @@ def reads(x, s, d):
 
 
 @pytest.mark.parametrize("wrapper", [False, True])
-@pytest.mark.parametrize("function", [messages, reads])
+@pytest.mark.parametrize("function", [reads, messages])
 @pytest.mark.sweep(3)
 def test_on_the_first_call_and_in_the_backward_pass(function, wrapper):
     compiled = torch.compile(function, backend="pypto", options={"cpp_wrapper": wrapper})

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pypto_ext as pypto
 from pypto_ext import _unstable as names
-from pypto_ext.compile import cache_key
+from pypto_ext.compile import cache_key, tracing
 from tests.generators.folds import without_codegen
 from tests.support import ROOT, allocated, message, python
 
@@ -305,7 +305,7 @@ def test_only_a_compilers_trace_gets_our_private_operator():
 def test_our_digest_is_in_inductors_cache_key(monkeypatch):
     from torch._inductor.codecache import compiled_fx_graph_hash
 
-    cache_key.install()
+    tracing.join_compiler()
     module, keys = make_fx(lambda x: x + 1)(T(1)), []
     for release in ("old", "new", "old"):
         monkeypatch.setattr(cache_key, "digest", lambda release=release: release)

@@ -14,9 +14,11 @@
 namespace pypto::core {
 namespace {
 
-// A vector of 16-bit floats takes two registers.
+// A vector of 16-bit floats takes two registers, and a turn is best near kChunkBytes.
 template <class T>
-constexpr int kRegisters = kIsFloat16<T> ? 4 : 8;
+constexpr int kRegisters = !kIsFloat16<T> ? 8
+                           : kVector < 64 ? 6
+                                          : 4;
 
 // A vector has at least 16 bytes, so that no comparison becomes a branch.
 template <class T, int Bytes>
@@ -161,7 +163,9 @@ void reduce_chunk(const SegmentRows& call, const Chunk& chunk) {
         auto term = Part::read(in + offset(k));
         if constexpr (How == Loop::WeightedSegments) term *= factor;
         if constexpr (How == Loop::MultipliedSegments) term *= Part::read(by + offset(k));
-        if constexpr (How == Loop::Segments && kIsFloat16<T>) term = term.times(alpha);
+        if constexpr (How == Loop::Segments && kIsFloat16<T>) {
+          if (alpha != 1) term = term.times(alpha);
+        }
         totals[k] = R::step(totals[k], term);
       }
     } while (++i < count && !Singly && places[i] == place);
