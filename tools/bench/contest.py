@@ -35,6 +35,8 @@ class Contest:
     # PyTorch's gradients give a share to values that were overwritten or left out. Then only the
     # first of the results is compared.
     same_gradients: bool = True
+    # What gives the right result, where PyTorch's way would round a 16-bit sum at each step.
+    exact: Way | None = None
 
 
 def _flat(result: Any) -> Tensor:
@@ -44,19 +46,19 @@ def _flat(result: Any) -> Tensor:
 
 
 def _check(contest: Contest) -> None:
-    def result(name: str) -> Tensor:
+    def result(way: Way) -> Tensor:
         table = contest.table
         copy = torch.empty_strided(table.shape, table.stride(), dtype=table.dtype)
         size = copy.untyped_storage().nbytes() // table.itemsize
         copy.as_strided([size], [1]).copy_(table.as_strided([size], [1]))
-        found = contest.ways[name](copy, 0)
+        found = way(copy, 0)
         return _flat(found if contest.same_gradients else found[0])
 
     torch.set_num_threads(1)
-    expected = result("pytorch")
+    expected = result(contest.exact or contest.ways["pytorch"])
     torch.set_num_threads(2)
     with pypto_ext.enabled(operators=None if contest.drop_in else []):
-        error = (result("pypto") - expected).norm()
+        error = (result(contest.ways["pypto"]) - expected).norm()
     if not error <= contest.tolerance * expected.norm():
         raise AssertionError(f"a wrong result on {contest.name}")
 

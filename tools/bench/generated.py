@@ -266,6 +266,16 @@ def _as_way(call: Draw, spelling: Spelling, values: Tensor, grads: dict[Any, Ten
     return step
 
 
+def _in_float32(way: Way) -> Way:
+    def rounded_once(x: Tensor, n: int) -> Any:
+        found = way(x.float(), n)
+        return (
+            [each.to(x.dtype) for each in found] if isinstance(found, list) else found.to(x.dtype)
+        )
+
+    return rounded_once
+
+
 def make(seed: int) -> Contest:
     call = draw(seed)
     torch.manual_seed(seed)
@@ -291,6 +301,7 @@ def make(seed: int) -> Contest:
         )
     grads: dict[Any, Tensor] = {}
     ways = {name: _as_way(call, each, values, grads) for name, each in spellings.items()}
+    exact = _in_float32(_as_way(call, spellings["pytorch"], values.float(), grads))
     plain = call.form in ("vector", "pair") and table.is_contiguous() and call.dtype != "float16"
     if call.operator in ("put", "add") and plain and "numba" not in peers.missing():
         if not call.backward and set(call.options) <= {"unique_indices"}:
@@ -299,16 +310,15 @@ def make(seed: int) -> Contest:
             ways["numba"] = numba_loops.way(
                 table, sets, values, call.reduce == "sum", len(call.outer)
             )
-    # PyTorch reduces some 16-bit calls in float32, where a serial loop rounds at every step.
-    rounds = call.operator in ("reduce", "gathered") or "one value" in call.options
     return Contest(
         f"{seed} {call}",
         table,
         ways,
         sets=len(sets),
         drop_in=call.operator not in _OURS,
-        tolerance=(0.5 if rounds else 0.02) if "16" in call.dtype else 1e-4,
+        tolerance=0.02 if "16" in call.dtype else 1e-4,
         same_gradients=not (call.backward and call.operator in ("put", "reduce")),
+        exact=exact if "float16" in call.dtype else None,
     )
 
 

@@ -71,10 +71,14 @@ SPELLINGS: dict[str, Spelling] = {
 
 
 def _check(spelling: Spelling, x: Tensor, *rest: Tensor) -> None:
-    """PyTorch's index_copy_ lets any repeat win unless it has one thread."""
+    """PyTorch's index_copy_ lets any repeat win unless it has one thread.
+
+    Some of its kernels round a 16-bit sum at each step, so those run in float32.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    expected = spelling(x.clone(), *rest)
+    wide = [each.float() if each.itemsize == 2 else each for each in (x.clone(), *rest)]
+    expected = spelling(*wide).to(x.dtype)
     torch.set_num_threads(threads)
     with pypto_ext.enabled():
         result = spelling(x.clone(), *rest)

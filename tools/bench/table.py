@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import statistics
 from typing import Any
 
@@ -25,13 +26,19 @@ def _result_of(case: Case, peer: peers.Peer) -> Tensor:
 
 
 def check_results(case: Case, contenders: dict[str, peers.Peer]) -> None:
-    """Ours must equal PyTorch's on one thread, bit for bit. Peers may add in another order."""
+    """Ours must equal PyTorch's on one thread, bit for bit, with 16-bit sums made in float32.
+
+    Peers may add in another order.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    expected = _result_of(case, peers.pytorch(case)).clone()
+    theirs = ours = _result_of(case, peers.pytorch(case)).clone()
+    if case.workload.accumulate and theirs.is_floating_point() and theirs.itemsize < 4:
+        wide = dataclasses.replace(case, table=theirs.float(), values=case.values.float())
+        ours = _result_of(wide, peers.pytorch(wide)).to(theirs.dtype)
     torch.set_num_threads(threads)
     for name, peer in contenders.items():
-        result = _result_of(case, peer)
+        result, expected = _result_of(case, peer), ours if name == "pypto" else theirs
         if torch.equal(result, expected):
             continue
         error = (result.float() - expected.float()).norm() / expected.float().norm()
