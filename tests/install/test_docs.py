@@ -5,8 +5,9 @@ import shlex
 import sys
 
 import pytest
+import torch
 
-from tests.support import LOOPBACK, ROOT, python, run
+from tests.support import LOOPBACK, ROOT, builds_packages, python, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -16,11 +17,14 @@ def blocks(page, language):
 
 
 def runnable(language):
-    # The long ones build a package with AOTInductor.
+    traces_gradients = hasattr(torch._dynamo.config, "trace_autograd_ops")
     marks = {
         "ascend": [pytest.mark.sim],
-        "shipping": [pytest.mark.long],
-        "force_fields": [pytest.mark.long],
+        "shipping": [pytest.mark.long, builds_packages],
+        "force_fields": [
+            pytest.mark.long,
+            pytest.mark.skipif(not traces_gradients, reason="too old"),
+        ],
     }
     return [
         pytest.param(page, marks=marks.get(page.stem, []), id=page.stem)
