@@ -42,17 +42,17 @@ class _Kernel(ExternKernel):
     def codegen(self, wrapper: Any) -> None:
         strides = [each.get_stride() for each in self.inputs]
         source, _, types, numbers = self._program.bind("kernel", self.constant_args, strides, True)
-        if source not in wrapper.src_to_kernel:
-            name = wrapper.src_to_kernel[source] = f"cpp_pypto_loop_{wrapper.next_kernel_suffix()}"
+        # Torch 2.7's packages take every kernel in the wrapper's own table for a GPU's.
+        names = vars(wrapper).setdefault("pypto_loops", {})
+        if source not in names:
+            name = names[source] = f"cpp_pypto_loop_{wrapper.next_kernel_suffix()}"
             own, declaration, *_ = self._program.bind(name, self.constant_args, strides, True)
             in_python = f"async_compile.cpp_pybinding({types!r}, r'''\n{source}''')"
             body = own if V.graph.cpp_wrapper else in_python
             wrapper.define_kernel(name, body, gpu=False, cpp_definition=f"{declaration};\n")
         args = [each.codegen_reference() for each in self.inputs]
         args += [wrapper.codegen_sizevar(each) for each in numbers]
-        wrapper.generate_kernel_call(
-            wrapper.src_to_kernel[source], args, triton=False, arg_types=types
-        )
+        wrapper.generate_kernel_call(names[source], args, triton=False, arg_types=types)
 
 
 def _lower(text: str, inputs: list[Any], sizes: list[Any]) -> list[Any]:
