@@ -78,6 +78,10 @@ WRAPPED = {
     "run_compiled_graph": "torch._inductor.output_code:CompiledFxGraph.__call__",
     "onnx_table": "torch.onnx._internal.exporter._decomp:create_onnx_friendly_decomposition_table",
     "reinplace": "torch._inductor.fx_passes.post_grad:reinplace_inplaceable_ops",
+    "write_package_call": (
+        "torch._inductor.codegen.cpp_wrapper_cpu:"
+        "CppWrapperCpu.generate_fallback_kernel_with_runtime_lookup_aot"
+    ),
     # From torch 2.10, and before it.
     "node_is_unsafe": "torch._inductor.utils:_fx_node_is_input_dependent_cudagraph_unsafe",
     "first_unsafe_node": "torch._inductor.compile_fx:get_first_incompatible_cudagraph_node",

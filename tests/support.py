@@ -10,7 +10,6 @@ from tests.oracle import assert_same
 
 ROOT = Path(__file__).parent.parent
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-builds_packages = pytest.mark.skipif(torch.__version__ < "2.8", reason="we refuse to build one")
 
 
 def run(*command, env=None, cwd=ROOT, check=True, timeout=900):

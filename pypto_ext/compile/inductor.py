@@ -132,26 +132,43 @@ def _allow_shards_in_place() -> None:
 
 
 def _can_call_a_write() -> bool:
-    """Torch 2.7's C++ wrapper fails on an operator that returns nothing."""
-    return torch.__version__ >= "2.8" or not inductor_config.cpp_wrapper
+    """Torch 2.7's C++ wrapper fails on an operator that returns nothing, except ahead of time."""
+    return torch.__version__ >= "2.8" or not inductor_config.cpp_wrapper or V.aot_compilation
 
 
-def _refuse_a_careless_package() -> None:
-    if V.aot_compilation and torch.__version__ < "2.8":
-        raise NotImplementedError(
-            f"a package built with torch {torch.__version__} would carry on after a bad index, and "
-            "misread accumulate_dtype; expected torch 2.8 or newer, or a program that has been "
-            "through run_decompositions(pypto_ext.decompositions())"
-        )
+def _refuse_dtypes(graph: Graph) -> None:
+    """Before torch 2.12, a package passes an operator another dtype than the one that it names."""
+    for node in graph.nodes if V.aot_compilation and torch.__version__ < "2.12" else ():
+        names_one = any(isinstance(a, torch.dtype) for a in (*node.args, *node.kwargs.values()))
+        if names_one and _is_ours(node):
+            raise NotImplementedError(
+                f"a package built with torch {torch.__version__} would misread accumulate_dtype "
+                f"in {node.target}; expected torch 2.12 or newer, or accumulate_dtype=None"
+            )
+
+
+def _with_errors_checked(theirs: Any) -> Any:
+    """Before torch 2.13, a package prints an operator's exception and carries on."""
+
+    @functools.wraps(theirs)
+    def write_call(wrapper: Any, *args: Any, **keywords: Any) -> None:
+        theirs(wrapper, *args, **keywords)
+        if (call := str(wrapper.lines[-1])).startswith("aoti_torch_proxy_executor_call_function("):
+            wrapper.lines[-1] = f"AOTI_TORCH_ERROR_CODE_CHECK({call.removesuffix(';')});"
+
+    return write_call
+
+
+def _is_ours(node: Node) -> bool:
+    return getattr(node.target, "namespace", "") == "pypto"
 
 
 def _with_our_pass(theirs: Any) -> Any:
     @functools.wraps(theirs)
     def ours(*args: Any, **keywords: Any) -> Any:
         (graph,) = (value for value in (*args, *keywords.values()) if isinstance(value, Graph))
-        if not any(getattr(node.target, "namespace", "") == "pypto" for node in graph.nodes):
+        if not any(map(_is_ours, graph.nodes)):
             return theirs(*args, **keywords)
-        _refuse_a_careless_package()
         if hasattr(torch.ops.pypto, "_shard_update"):
             _allow_shards_in_place()
         aliasing_outputs = _aliasing_outputs(graph)
@@ -161,6 +178,7 @@ def _with_our_pass(theirs: Any) -> Any:
         result = theirs(*args, **keywords)
         with V.fake_mode, enable_python_dispatcher():
             in_place.carry_out(graph, aliasing_outputs)
+        _refuse_dtypes(graph)
         return result
 
     return ours
@@ -172,3 +190,5 @@ def install() -> None:
     register_lowering(STORED, type_promotion_kind=None)(_lower_stored)
     # Users set the pass hooks in Inductor's config for themselves, and none runs late enough.
     wrap("reinplace", _with_our_pass)
+    if torch.__version__ < "2.13":
+        wrap("write_package_call", _with_errors_checked)

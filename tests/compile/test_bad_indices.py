@@ -6,7 +6,6 @@ import torch.nn.functional as F
 
 import pypto_ext as pypto
 from tests.generators import calls
-from tests.support import builds_packages
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 ROWS, COUNT = 50, 20_000
@@ -105,9 +104,7 @@ class Siblings(torch.nn.Module):
         return sums.index_copy(0, copied, x[wrapped]), x.index_select(0, read).tanh()
 
 
-@pytest.mark.parametrize(
-    "route", ["options", pytest.param("package", marks=[pytest.mark.long, builds_packages])]
-)
+@pytest.mark.parametrize("route", ["options", pytest.param("package", marks=pytest.mark.long)])
 def test_with_our_options_the_siblings_refuse_negative_indices(route, tmp_path):
     x, indices = torch.randn(ROWS, 32), [torch.randint(ROWS, [COUNT]) for _ in range(5)]
     indices[-1] -= ROWS

@@ -9,7 +9,7 @@ import torch
 from torch._inductor import metrics
 
 import pypto_ext as pypto
-from tests.support import allocated, builds_packages, python
+from tests.support import allocated, python
 
 T = torch.tensor
 KINDS = ["select", "slice", "transpose", "reshape", "diagonal", "split", "other view"]
@@ -203,15 +203,24 @@ def test_a_decomposed_program_has_only_the_functional_form():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(torch.__version__ >= "2.8", reason="its packages report errors")
-def test_torch_2_7_builds_no_package(tmp_path):
-    with pytest.raises(Exception, match=r"expected torch 2\.8"):
-        torch._inductor.aoti_compile_and_package(exported(), package_path=f"{tmp_path}/a.pt2")
+@pytest.mark.long
+def test_a_package_reads_accumulate_dtype_or_is_refused(tmp_path):
+    class Precise(torch.nn.Module):
+        def forward(self, x, index, values):
+            return pypto.index_put(x, index, values, True, accumulate_dtype=torch.float64)
+
+    example = (T([2.0**24]), T([0, 0]), torch.ones(2))
+    program = torch.export.export(Precise(), example)
+    try:
+        path = torch._inductor.aoti_compile_and_package(program, package_path=f"{tmp_path}/a.pt2")
+    except Exception as error:
+        assert torch.__version__ < "2.12" and "would misread accumulate_dtype" in str(error)
+    else:
+        assert torch._inductor.aoti_load_package(path)(*example).item() == 2**24 + 2
 
 
 @pytest.mark.slow
 @pytest.mark.long
-@builds_packages
 def test_a_package_from_aotinductor(tmp_path):
     path = torch._inductor.aoti_compile_and_package(exported(), package_path=f"{tmp_path}/a.pt2")
     package, module = torch._inductor.aoti_load_package(path), Cache()

@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import pypto_ext as pypto
 from tests.compile.test_values import assert_near, attention, gated, graph
 from tests.generators import calls
-from tests.support import allocated, builds_packages, python, run
+from tests.support import allocated, python, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -65,9 +65,8 @@ class Layers(torch.nn.Module):
 
 
 @pytest.mark.long
-@builds_packages
 def test_a_package_holds_the_loops(tmp_path):
-    edges = {0: torch.export.Dim("edges", min=1000)}
+    edges = {0: torch.export.Dim("edges", min=1000, max=2**40)}
     first, second = ([each.detach() for each in graph(edges=count)] for count in (5000, 20_000))
     program = torch.export.export(Layers(), (*first,), dynamic_shapes=[{}, edges, {}, edges, edges])
     path = torch._inductor.aoti_compile_and_package(
@@ -87,9 +86,9 @@ def test_a_package_holds_the_loops(tmp_path):
 
 
 @pytest.mark.long
-@builds_packages
 @pytest.mark.skipif(
-    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="it needs AVX2 or more"
+    torch.__version__ < "2.13" or not torch.backends.cpu.get_cpu_capability().startswith("AVX"),
+    reason="it needs AVX2 or more, and Inductor's setting cpp.march",
 )
 def test_a_package_has_the_instruction_set_that_inductor_chose(tmp_path):
     """Any processor with AVX2 has a wider one than the baseline, and some than AVX2."""

@@ -313,6 +313,14 @@ def test_our_digest_is_in_inductors_cache_key(monkeypatch):
     assert keys[0] == keys[2] != keys[1]
 
 
+@checks("write_package_call")
+def test_a_packages_calls_are_written_by_one_method():
+    """test_a_package_from_aotinductor shows that a package then raises."""
+    source = inspect.getsource(names._find(names.WRAPPED["write_package_call"]))
+    assert "aoti_torch_proxy_executor_call_function(" in source
+    assert ("AOTI_TORCH_ERROR_CODE_CHECK" in source) == (torch.__version__ >= "2.13")
+
+
 @checks("run_compiled_graph")
 @pytest.mark.slow
 def test_every_compiled_graph_is_run_through_one_method():

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from tests.support import LOOPBACK, ROOT, builds_packages, python, run
+from tests.support import LOOPBACK, ROOT, python, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -20,7 +20,7 @@ def runnable(language):
     traces_gradients = hasattr(torch._dynamo.config, "trace_autograd_ops")
     marks = {
         "ascend": [pytest.mark.sim],
-        "shipping": [pytest.mark.long, builds_packages],
+        "shipping": [pytest.mark.long],
         "force_fields": [
             pytest.mark.long,
             pytest.mark.skipif(not traces_gradients, reason="too old"),

@@ -9,7 +9,7 @@ import torch
 
 import pypto_ext as pypto
 from pypto_ext._builder import recipe, store, toolchain
-from tests.support import ROOT, builds_packages, python, run
+from tests.support import ROOT, python, run
 
 pytestmark = pytest.mark.slow
 CSRC, TESTS = ROOT / "csrc", ROOT / "tests/cpp"
@@ -106,7 +106,6 @@ def test_a_boxed_call(tmp_path):
 
 
 @pytest.mark.long
-@builds_packages
 def test_a_package_from_aotinductor(tmp_path):
     class Sums(torch.nn.Module):
         def forward(self, x, index, values):
@@ -117,7 +116,7 @@ def test_a_package_from_aotinductor(tmp_path):
         torch.export.export(Sums(), example), package_path=f"{tmp_path}/sums.pt2"
     )
     program = with_torch(tmp_path, "package_test.cpp")
-    # Not every release's packages record where libtorch is.
+    # A package from torch 2.7 does not record where libtorch is.
     env = {"LD_LIBRARY_PATH": str(recipe.torch_library_folder())}
     assert run(program, pypto.library_path(), package, env=env).stdout == "3 0 6 "
 
