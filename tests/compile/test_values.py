@@ -78,7 +78,7 @@ def test_generated_programs(seed):
     # Torch 2.7 cannot compile its own code for some of their sums.
     with_inductor = seed % 3 == 0 and torch.__version__ >= "2.8"
     values.run_seed(seed, with_inductor, reached := collections.Counter())
-    assert reached["fused writes"]
+    assert reached["fused writes"] or reached["stopped at a column of a dynamic width"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

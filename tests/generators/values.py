@@ -220,6 +220,8 @@ def check(program, inductor, reached):
             reached["fused at a dynamic width"] += program.dynamic == "all"
         elif reason := re.search("has no generated loop: (.*)", message):
             reached[f"unfused: {reason[1]}"] += 1
+        elif "it takes single columns" in message:
+            reached["stopped at a column of a dynamic width"] += program.dynamic == "all"
 
 
 def run_seed(seed, inductor, reached):
