@@ -130,10 +130,12 @@ def _value(node: Node) -> Any:
 
 def migrate(root: GraphModule) -> None:
     for module in root.modules():
-        if isinstance(module, GraphModule):
-            for node in [*filter(_is_old_write, module.graph.nodes)]:
+        if isinstance(module, GraphModule) and (
+            old := [*filter(_is_old_write, module.graph.nodes)]
+        ):
+            for node in old:
                 _Rewrite(node).carry_out()
-                module.recompile()
+            module.recompile()
 
 
 def _migrating(theirs: Any) -> Any:
