@@ -38,7 +38,7 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $$(git ls-files '*.cpp' '*.h' '*.hpp')
-	PYPTO_EXT_CXXFLAGS=-Werror $(BIN)/python -c "import pypto_ext; pypto_ext._native.load_simulator()"
+	PYPTO_EXT_CXXFLAGS=-Werror $(BIN)/python -c "import pypto_ext; pypto_ext._runtime.native.load_simulator()"
 
 bench: .venv/has-bench
 	$(BIN)/python tools/benchmark.py

@@ -26,9 +26,9 @@ READY = [Path(name) for name in os.environ.get("PYPTO_EXT_SHIP", "").split(os.pa
 
 
 def load(name: str) -> ModuleType:
-    """A module of pypto_ext._builder, without the package's __init__, which needs a build."""
+    """A module of the builder, without the package's __init__, which needs a build."""
     package = sys.modules.setdefault("_pypto_builder", ModuleType("_pypto_builder"))
-    package.__path__ = [str(ROOT / "pypto_ext" / "_builder")]
+    package.__path__ = [str(ROOT / "pypto_ext" / "_runtime" / "builder")]
     return importlib.import_module(f"_pypto_builder.{name}")
 
 
@@ -86,6 +86,6 @@ class Wheel(bdist_wheel):
 setup(
     cmdclass={"build_py": BuildWithNativeCode, "bdist_wheel": Wheel},
     distclass=NativeDistribution,
-    package_data={"pypto_ext": ["py.typed", "compile/values/lanes.h"]},
+    package_data={"pypto_ext": ["py.typed", "compile/loops/lanes.h"]},
     include_package_data=False,
 )

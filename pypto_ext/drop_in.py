@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from . import _native  # noqa: F401  (defines the operators)
+from ._runtime import native  # noqa: F401  (defines the operators)
 
 
 class Count(NamedTuple):

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from . import _tracers, tiling
-from ._arguments import Indices, Values, as_derivation, as_operands, as_reduction
-from ._native import binding
+from . import tiling
+from ._dispatch import tracers
+from ._dispatch.arguments import Indices, Values, as_derivation, as_operands, as_reduction
+from ._runtime.native import binding
 from .prepared import Prepared
 
 _try_in_place = binding.try_index_put_
@@ -60,7 +61,7 @@ def _call(
     """Takes what the binding declines: other argument forms, subclasses, and tracing."""
     if not is_dynamo_compiling():
         wrapper = index_put_ if in_place else index_put
-        if (proxy := _tracers.record(wrapper, input, indices, values, *options)) is not None:
+        if (proxy := tracers.record(wrapper, input, indices, values, *options)) is not None:
             return proxy
     if isinstance(indices, Prepared):
         return _call_prepared(in_place, input, indices, values, options, tile_is_default)
@@ -171,7 +172,7 @@ def index_put_(
     try:
         return _call(True, *arguments) if _try_in_place(*arguments) is None else input
     except RuntimeError as error:
-        _tracers.refuse_a_trace(index_put_)
+        tracers.refuse_a_trace(index_put_)
         tiling.name_the_setting(error, tile)
         raise
 
@@ -204,10 +205,10 @@ def index_put(
         result = _try_functional(*arguments)
         return _call(False, *arguments) if result is None else result
     except RuntimeError as error:
-        _tracers.refuse_a_trace(index_put)
+        tracers.refuse_a_trace(index_put)
         tiling.name_the_setting(error, tile)
         raise
 
 
-_tracers.prepare(index_put_, in_place=True)
-_tracers.prepare(index_put, in_place=False)
+tracers.prepare(index_put_, in_place=True)
+tracers.prepare(index_put, in_place=False)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from . import tiling
-from ._arguments import Indices, Values, as_derivation, as_operands, as_reduction
+from ._dispatch.arguments import Indices, Values, as_derivation, as_operands, as_reduction
 from .prepared import Prepared
 
 NPU_TARGETS = ("a2", "a3", "950pr", "950dt")

@@ -1,4 +1,4 @@
-"""Indices that are checked and sorted once. See Note [Prepared indices] in csrc/torch/prepared."""
+"""Indices that are checked and sorted once. See Note [Prepared indices] in csrc/torch/segments."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._arguments import Indices, as_entries, as_values_index
-from ._unstable import GetAttrKey, register_pytree_node
+from ._dispatch.arguments import Indices, as_entries, as_values_index
+from ._runtime.unstable import GetAttrKey, register_pytree_node
 
 _ops = torch.ops.pypto
 

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _group_kernels, _native, _unstable
-from ._builder import recipe
+from ._dispatch import groups
+from ._runtime import native, unstable
+from ._runtime.builder import recipe
 from .compile import writes
 
 _ops = torch.ops.pypto
@@ -20,7 +21,7 @@ _ops = torch.ops.pypto
 
 def library_path() -> Path:
     """The shared library with our operators, built for the running torch. It needs no Python."""
-    return _native.build_dir / recipe.LIBRARY
+    return native.build_dir / recipe.LIBRARY
 
 
 def inductor_options(*, linear_first: bool = True) -> dict[str, Any]:
@@ -29,13 +30,14 @@ def inductor_options(*, linear_first: bool = True) -> dict[str, Any]:
     Args:
         linear_first: a linear layer on gathered rows may be applied to their table instead.
     """
-    from .compile import fusion, pipeline, tracing
+    from .compile import pipeline, tracing
+    from .compile.loops import fusion
 
     tracing.join_compiler()
     options = pipeline.passes(fusion.Settings(linear_first=linear_first), takes_over=True)
     # Inductor adds the flags of the instruction set that it chooses and records. Its default would
     # let the compiler use all else that the building machine has.
-    if getattr(_unstable.inductor_config.cpp, "march", "") is None:
+    if getattr(unstable.inductor_config.cpp, "march", "") is None:
         options["cpp.march"] = ""
     return options
 
@@ -83,7 +85,7 @@ def _table(update: Callable[..., Tensor]) -> dict[Any, Callable[..., Any]]:
         return update(input, indices, values, "sum" if accumulate else None, **options)
 
     def put_in_view(*args: Any) -> Tensor:
-        given = _unstable.by_name(writes.WRITE, args, {})
+        given = unstable.by_name(writes.WRITE, args, {})
         if given["dtype"]:
             raise NotImplementedError(
                 "input is unfolded or overlaps itself, and a write into that has no form in ATen's "
@@ -97,7 +99,7 @@ def _table(update: Callable[..., Tensor]) -> dict[Any, Callable[..., Any]]:
         _ops._put_in_view.default: put_in_view,
         _ops._index_put_backward.default: _ops._decomposed_put_backward.default.decompose,
         _ops._index_update_backward.default: _index_update_backward,
-        **_group_kernels.FOR_EXPORT,
+        **groups.FOR_EXPORT,
     }
 
 
@@ -129,5 +131,5 @@ def join_onnx() -> None:
         return make_table
 
     # The exporter then says that it cannot translate our operator.
-    with contextlib.suppress(_unstable.MissingName):
-        _unstable.wrap("onnx_table", with_ours)
+    with contextlib.suppress(unstable.MissingName):
+        unstable.wrap("onnx_table", with_ours)

@@ -6,8 +6,8 @@ import types
 
 import torch
 
-from . import _native
-from ._unstable import privateuse1_name, register_device_module
+from ._runtime import native
+from ._runtime.unstable import privateuse1_name, register_device_module
 from .npu import devices
 from .planning import NPU_TARGETS
 
@@ -56,7 +56,7 @@ def enable(target: str = "a2") -> torch.device:
         raise ImportError(
             f"the simulator needs Triton's interpreter ({error}); install pypto_ext's sim extra"
         ) from error
-    _native.load_simulator()
+    native.load_simulator()
     if owner != _NAME and not torch.ops.pypto._sim_slot_is_free():
         raise taken
     devices.install(Interpreter(target))

@@ -28,7 +28,7 @@ from bench import (
     workloads,
 )
 
-from pypto_ext._builder import system
+from pypto_ext._runtime.builder import system
 
 BY_NAME = {
     "siblings": siblings,

@@ -19,8 +19,8 @@ from torch_matrix import FOLDER, ROOT, environment
 
 BUILD = """
 import sys
-from pypto_ext import _native
-print(sys.implementation.cache_tag, _native.build_dir, _native.load_simulator(), sep="\\n")
+from pypto_ext._runtime import native
+print(sys.implementation.cache_tag, native.build_dir, native.load_simulator(), sep="\\n")
 """
 
 

@@ -25,7 +25,7 @@ x = torch.tensor([[1, 1, 1], [1, 1, 1], [0, 0, 0]], dtype=pypto.DT_INT32)
 values = torch.tensor([[0, 1, 0], [0, 2, 0]], dtype=pypto.DT_INT32)
 pypto.index_put_(x, (torch.tensor([1, 2]),), values, True)
 assert x.tolist() == [[1, 1, 1], [1, 2, 1], [0, 2, 0]]
-origin = "shipped build" if "_prebuilt" in pypto._native.build_dir.parts else "cache"
+origin = "shipped build" if "_prebuilt" in pypto._runtime.native.build_dir.parts else "cache"
 print(f"torch {torch.__version__}: right; import took {seconds:.3f} s, from the {origin}")
 """
 
@@ -54,7 +54,7 @@ def new_environment(folder: Path) -> Path:
 
 def new_cache(folder: Path) -> None:
     """It holds no build, but the checkout's objects, which are reused where the sources match."""
-    from pypto_ext._builder import recipe, store
+    from pypto_ext._runtime.builder import recipe, store
 
     for each in (recipe.core(), recipe.layer(), recipe.simulator()):
         if (work := store.work_dir(each)).exists():

@@ -19,7 +19,7 @@ from unittest import mock
 import torch
 from torch.utils import cpp_extension
 
-from pypto_ext._builder import recipe, store
+from pypto_ext._runtime.builder import recipe, store
 
 # The start of a 64-bit Mach-O file for arm64.
 ARM64 = bytes.fromhex("cffaedfe0c000001")

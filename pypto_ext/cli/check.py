@@ -14,7 +14,7 @@ import torch
 
 import pypto_ext
 
-from .. import _native
+from .._runtime import native
 from ..npu import devices
 from . import self_test, trials
 
@@ -109,7 +109,7 @@ def _check(name: str, full: bool) -> dict[str, Any]:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    print(f"pypto_ext {pypto_ext.__version__}, built in {_native.build_dir}")
+    print(f"pypto_ext {pypto_ext.__version__}, built in {native.build_dir}")
     print(f"Python {platform.python_version()} on {platform.machine()}, torch {torch.__version__}")
     vendors = {package: _version(package) for package in ("torch_npu", "triton-ascend")}
     print(", ".join(map(" ".join, vendors.items())))

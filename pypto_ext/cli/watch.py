@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from .. import _unstable, backend
-from .._after_import import after_import
+from .._runtime import unstable
+from .._runtime.after_import import after_import
+from ..compile import backend
 
 _note, _now = torch.ops.pypto._note_for_report, torch.ops.pypto._report_clock
 _WRITES = ("index_add", "index_copy", "index_put", "index_reduce", "scatter", "setitem")
@@ -31,7 +32,7 @@ def _timed(what: str, function: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             _note(what, start)
 
-    _unstable.hide_what_it_wraps(timed)
+    unstable.hide_what_it_wraps(timed)
     return timed
 
 
@@ -52,10 +53,10 @@ def time_compiled_graphs() -> None:
 
     def time_compiling() -> None:
         starts: list[int] = []
-        _unstable.on_compile_start(lambda *_: starts.append(_now()))
-        _unstable.on_compile_end(lambda *_: _note("compiling", starts.pop()))
+        unstable.on_compile_start(lambda *_: starts.append(_now()))
+        unstable.on_compile_end(lambda *_: _note("compiling", starts.pop()))
 
-    after_import(_unstable.DYNAMO, time_compiling)
-    stock = _unstable.InductorOptions
+    after_import(unstable.DYNAMO, time_compiling)
+    stock = unstable.InductorOptions
     stock.__call__ = _watching("inductor", stock.__call__)
     backend.compile_graph = _watching("backend", backend.compile_graph)

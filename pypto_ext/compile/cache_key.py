@@ -11,7 +11,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from .. import _native, _unstable
+from .._runtime import native, unstable
 
 # What a graph depends on beside our code, by name.
 parts: dict[str, Any] = {}
@@ -19,7 +19,7 @@ parts: dict[str, Any] = {}
 
 @functools.cache
 def digest() -> str:
-    contents = hashlib.sha256(_native.build_dir.name.encode())
+    contents = hashlib.sha256(native.build_dir.name.encode())
     package = Path(__file__).parent.parent
     for path in sorted([*package.rglob("*.py"), *package.glob("compile/**/*.h")]):
         contents.update(path.read_bytes())
@@ -36,4 +36,4 @@ def _with_our_part(theirs: Any) -> Any:
 
 
 def install() -> None:
-    _unstable.wrap("describe_for_cache", _with_our_part)
+    unstable.wrap("describe_for_cache", _with_our_part)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from .._unstable import by_name, decomposed_from
+from .._runtime.unstable import by_name, decomposed_from
 from .builder import Builder
 from .packages import refuses_negatives
 from .sizes import expression, same

@@ -6,8 +6,8 @@ import functools
 import re
 from typing import Any
 
-from .._native import binding
-from .._unstable import wrap
+from .._runtime.native import binding
+from .._runtime.unstable import wrap
 
 _BAD_INDEX = re.compile(r"index -?\d+ is out of bounds for dimension \d+ with size \d+.*position")
 

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.fx import Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from .._unstable import unsafe_view
+from .._runtime.unstable import unsafe_view
 from . import views, writes
 from .builder import Builder
-from .legality import PUT_BACKWARD, READS, Rules, is_within, may_read_table
+from .loops.legality import PUT_BACKWARD, READS, Rules, is_within, may_read_table
 from .siblings import is_plain
 from .sizes import all_same, is_contiguous, is_expanded_along, same, same_beside
 from .views import aten, operand, value

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node, map_arg
 
-from .. import _unstable
+from .._runtime import unstable
 from . import writes
 
 aten = torch.ops.aten
@@ -150,5 +150,5 @@ def _migrating(theirs: Any) -> Any:
 
 def join_reader() -> None:
     # PyTorch then refuses to run such a node, since the operator has a Functionalize kernel.
-    with contextlib.suppress(_unstable.MissingName):
-        _unstable.wrap("read_program", _migrating)
+    with contextlib.suppress(unstable.MissingName):
+        unstable.wrap("read_program", _migrating)

@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 
-from .._unstable import decomposed_from
+from .._runtime.unstable import decomposed_from
 from . import siblings
 from .views import aten
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from .._unstable import (
+from .._runtime.unstable import (
     CustomGraphPass,
     InductorOptions,
     compile_fx,
@@ -19,10 +19,11 @@ from .._unstable import (
     hide_what_it_wraps,
     inductor_decompositions,
 )
-from .._unstable import inductor_config as config
-from . import fusion, packages, siblings, tracing
+from .._runtime.unstable import inductor_config as config
+from . import packages, siblings, tracing
 from .checks import check_indices
-from .legality import note_clones
+from .loops import fusion
+from .loops.legality import note_clones
 
 
 class _Pass(CustomGraphPass):

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._native import binding
+from .._runtime.native import binding
 from . import writes
 from .sizes import is_expanded_along, may_be_same, same
 from .views import aten

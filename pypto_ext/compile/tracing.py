@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from .. import _unstable
-from .._after_import import after_import
+from .._runtime import unstable
+from .._runtime.after_import import after_import
 from . import cache_key, errors, writes
 
 _library = torch.library.Library("pypto", "IMPL")
@@ -20,10 +20,10 @@ _library = torch.library.Library("pypto", "IMPL")
 
 @functools.cache
 def _join_inductor() -> None:
-    importlib.import_module(".inductor", __package__).install()
+    importlib.import_module(".in_place.inductor", __package__).install()
     try:
         importlib.import_module(".waits", __package__).install()
-    except _unstable.MissingName as error:
+    except unstable.MissingName as error:
         loss = "A call that waits for a GPU will make the capture of a CUDA graph fail"
         warnings.warn(f"{error}. {loss}.", stacklevel=1)
 
@@ -37,8 +37,8 @@ def _record(
     readers then get what that operator returns. The public ones return nothing, and ours has a twin
     that returns its input. Exported programs, and a user's own traces, keep the public names.
     """
-    if _unstable.TracingContext.try_get() and not torch.compiler.is_exporting():
-        given = _unstable.by_name(op, args, options)
+    if unstable.TracingContext.try_get() and not torch.compiler.is_exporting():
+        given = unstable.by_name(op, args, options)
         if given.pop("accumulate", False):
             given["reduce"] = "sum"
         op, args, options = writes.WRITE, tuple(writes.arguments(given.pop("self"), **given)), {}
@@ -49,22 +49,22 @@ def _record(
 def _join_tracer() -> None:
     for name in ("index_put", "index_update"):
         torch.library.register_torch_dispatch(
-            f"pypto::{name}", _unstable.ProxyMode, _record, lib=_library
+            f"pypto::{name}", unstable.ProxyMode, _record, lib=_library
         )
 
 
 @functools.cache
 def _join_caches() -> None:
     """A graph that is found in a cache is never traced, so these cannot wait for that."""
-    after_import(_unstable.module_of("describe_for_cache"), cache_key.install)
-    after_import(_unstable.module_of("run_compiled_graph"), errors.install)
+    after_import(unstable.module_of("describe_for_cache"), cache_key.install)
+    after_import(unstable.module_of("run_compiled_graph"), errors.install)
 
 
 def join_compiler() -> None:
     _join_caches()
-    if _unstable.module_of("ProxyMode") in sys.modules:
+    if unstable.module_of("ProxyMode") in sys.modules:
         _join_tracer()
-    if _unstable.module_of("compile_fx") in sys.modules:
+    if unstable.module_of("compile_fx") in sys.modules:
         _join_inductor()
 
 
@@ -80,5 +80,5 @@ def watch() -> None:
     public = ("index_put_", "index_put", "index_update_", "index_update")
     for name in (*public, "_checked_copy", "_index_of_pointers"):
         torch.library.register_torch_dispatch(
-            f"pypto::{name}", _unstable.FakeTensorMode, _notice, lib=_library
+            f"pypto::{name}", unstable.FakeTensorMode, _notice, lib=_library
         )

@@ -12,7 +12,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.node import map_arg
 
-from .._unstable import unsafe_view
+from .._runtime.unstable import unsafe_view
 from .sizes import same
 
 aten = torch.ops.aten

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .._selection import may_mean_masks
-from .._unstable import MissingName, by_name, privateuse1_name, tree_leaves, wrap
+from .._dispatch.selection import may_mean_masks
+from .._runtime.unstable import MissingName, by_name, privateuse1_name, tree_leaves, wrap
 from ..npu import devices
 
 _ops = torch.ops.pypto
@@ -27,7 +27,7 @@ def _has_our_kernel(device: torch.device) -> bool:
 
 
 def _sharded_call_waits(layout: str, dtypes: list[torch.dtype]) -> bool:
-    from .._sharded.layout import Layout
+    from .._dispatch.sharded.layout import Layout
 
     given = Layout.read(layout)
     reads = torch.bool in dtypes or torch.uint8 in dtypes

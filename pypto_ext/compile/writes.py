@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from .._unstable import by_name, schema_of
+from .._runtime.unstable import by_name, schema_of
 
 _ops = torch.ops.pypto
 WRITE, WRITE_ = _ops._put_in_view.default, _ops._put_in_view_.default

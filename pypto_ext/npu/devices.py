@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from .._unstable import privateuse1_name
+from .._runtime.unstable import privateuse1_name
 
 
 class Target(NamedTuple):

@@ -164,7 +164,7 @@ STATEMENTS = {
 @pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
 @pytest.mark.parametrize("statement", STATEMENTS)
 def test_the_backend_keeps_the_meaning(statement):
-    from pypto_ext.backend import rewrite
+    from pypto_ext.compile.backend import rewrite
 
     def without_inductor(module, inputs):
         rewrite(module)

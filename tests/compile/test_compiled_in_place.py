@@ -137,7 +137,7 @@ print({shown})
 @pytest.mark.parametrize("name", ["NonOwningLayout", "register_lowering"])
 @pytest.mark.sweep(2)
 def test_without_one_of_inductors_names_compiling_raises(name):
-    setup = f"pypto_ext._unstable.NAMES[{name!r}] += '_renamed'"
+    setup = f"pypto_ext._runtime.unstable.NAMES[{name!r}] += '_renamed'"
     done = python("-c", PROGRAM.format(setup=setup, shown=""), check=False)
     assert done.returncode and re.search(f"pypto_ext needs .*{name}_renamed", done.stderr)
 

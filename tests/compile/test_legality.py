@@ -1,4 +1,4 @@
-"""Programs that a fold could change, each with its right answer. See compile/legality.py."""
+"""Programs that a fold could change, each with its right answer. See loops/legality.py."""
 
 import pytest
 import torch

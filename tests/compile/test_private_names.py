@@ -12,7 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pypto_ext as pypto
-from pypto_ext import _unstable as names
+from pypto_ext._runtime import unstable as names
 from pypto_ext.compile import cache_key, tracing
 from tests.generators.folds import without_codegen
 from tests.support import ROOT, allocated, message, python
@@ -51,7 +51,7 @@ def test_python_uses_them_in_one_module():
         for name in private_names(node)
         if isinstance(name, str) and re.fullmatch(r"torch[.:]?\S*\._[^_]\S*", name)
     }
-    assert found == {"_unstable.py"}
+    assert found == {"unstable.py"}
 
 
 def test_cpp_uses_them_in_one_header():
@@ -176,7 +176,7 @@ def returns_views(x, other, index):
 @pytest.mark.slow
 def test_inductor_says_which_results_are_views_of_inputs(monkeypatch):
     torch.compile(lambda x: pypto.index_put(x, T([0]), 1))(torch.zeros(1))
-    from pypto_ext.compile import inductor
+    from pypto_ext.compile.in_place import inductor
 
     found = []
     monkeypatch.setattr(
@@ -239,7 +239,7 @@ def test_lowering_a_write(monkeypatch):
         return pypto.index_put_(x[1], index, 7).sum(), pypto.index_put(whole, index, 3), part
 
     torch.compile(lambda x: pypto.index_put(x, T([0]), 1))(torch.zeros(1))
-    from pypto_ext.compile import inductor
+    from pypto_ext.compile.in_place import inductor
 
     called = set()
 
@@ -345,7 +345,7 @@ def test_the_onnx_exporter_asks_for_our_decompositions():
 
 WITHOUT_A_NAME = """
 import torch, torch.distributed as dist, pypto_ext
-pypto_ext._unstable.NAMES["without_modes"] += "_renamed"
+pypto_ext._runtime.unstable.NAMES["without_modes"] += "_renamed"
 from torch.distributed.tensor import Replicate, distribute_tensor, init_device_mesh
 dist.init_process_group("gloo", rank=0, world_size=1, store=dist.HashStore())
 table = distribute_tensor(torch.zeros(2), init_device_mesh("cpu", (1,)), [Replicate()])

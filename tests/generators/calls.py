@@ -14,7 +14,7 @@ import warnings
 import torch
 
 import pypto_ext as pypto
-from pypto_ext._selection import may_mean_masks
+from pypto_ext._dispatch.selection import may_mean_masks
 from pypto_ext.dtypes import INDEX_DTYPES, VALUE_DTYPES
 from tests import reach
 from tests.oracle import WORDS, assert_same, oracle_, selection

@@ -15,8 +15,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.fx_passes.joint_graph import joint_graph_passes
 
-from pypto_ext import backend
-from pypto_ext.compile import fusion, pipeline, views, writes
+from pypto_ext.compile import backend, pipeline, views, writes
+from pypto_ext.compile.loops import fusion
 from pypto_ext.compile.sizes import usual_bytes
 from tests.generators import calls
 

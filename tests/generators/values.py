@@ -12,7 +12,7 @@ import re
 
 import torch
 
-from pypto_ext.compile import fusion
+from pypto_ext.compile.loops import fusion
 from tests.generators import calls, command
 from tests.generators.folds import calls_in, without_codegen
 

@@ -14,12 +14,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from pypto_ext import _native
-from pypto_ext._builder import recipe, store
+from pypto_ext._runtime import native
+from pypto_ext._runtime.builder import recipe, store
 from tests.support import ROOT, python
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
-IMPORT = "import pypto_ext; print(pypto_ext._native.build_dir)"
+IMPORT = "import pypto_ext; print(pypto_ext._runtime.native.build_dir)"
 
 # Stands in for the compiler, so that these tests take seconds: it "links" the real libraries.
 COMPILER = """#!/bin/sh
@@ -41,7 +41,7 @@ def env(tmp_path):
     compiler.write_text(COMPILER)
     compiler.chmod(0o755)
     paths = {"PYPTO_EXT_CACHE": tmp_path / "cache", "CXX": compiler, "LOG": tmp_path / "log"}
-    return {name: str(path) for name, path in {**paths, "REAL": _native.build_dir}.items()}
+    return {name: str(path) for name, path in {**paths, "REAL": native.build_dir}.items()}
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_ranks_that_import_together_build_once(env):
 
 
 def test_the_build_shows_its_progress(obtain, capsys, monkeypatch):
-    monkeypatch.setattr("pypto_ext._builder.ninja._QUIET_SECONDS", 0.2)
+    monkeypatch.setattr("pypto_ext._runtime.builder.ninja._QUIET_SECONDS", 0.2)
     monkeypatch.setenv("PAUSE", "0.6")
     obtain()
     units, links = recipe.layer().steps()
@@ -108,7 +108,7 @@ def test_a_damaged_build_is_made_again(obtain, capsys, damage, name):
     folder = obtain()
     assert "is damaged" in capsys.readouterr().err
     for library in (recipe.LIBRARY, recipe.BINDING):
-        assert (folder / library).read_bytes() == (_native.build_dir / library).read_bytes()
+        assert (folder / library).read_bytes() == (native.build_dir / library).read_bytes()
 
 
 def test_the_import_survives_a_cache_that_is_all_cut_short(env, obtain, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pypto_ext as pypto
-from pypto_ext._builder import recipe, store, toolchain
+from pypto_ext._runtime.builder import recipe, store, toolchain
 from tests.support import ROOT, python, run
 
 pytestmark = pytest.mark.slow

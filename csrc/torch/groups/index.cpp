@@ -97,7 +97,7 @@ Tensor index_of_pointers(const Tensor& indptr, c10::SymInt given) {
 
 }  // namespace
 
-// pypto_ext/_group_kernels.py has the rest: shapes, vmap and other devices.
+// pypto_ext/_dispatch/groups.py has the rest: shapes, vmap and other devices.
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   const std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
   m.def("_checked(Tensor(a) index, int dim, SymInt size) -> Tensor(a)", tags);

@@ -159,7 +159,7 @@ Pair winners_autograd(const MaybeTensor& start, const Indices& indices, const Te
 
 }  // namespace
 
-// pypto_ext/_group_kernels.py has the rest: shapes, vmap and other devices.
+// pypto_ext/_dispatch/groups.py has the rest: shapes, vmap and other devices.
 TORCH_LIBRARY_FRAGMENT(pypto, m) {
   m.def(
       "_winners(Tensor? start, Tensor?[] indices, Tensor values, int dim, SymInt size, "

@@ -4,7 +4,7 @@
 #include "check/call.h"
 #include "core/cpu/job.h"
 #include "core/plan/target.h"
-#include "prepared/prepared.h"
+#include "segments/prepared.h"
 
 namespace pypto {
 

@@ -124,7 +124,7 @@ Indices any_indices(PyObject* object) {
   return indices;
 }
 
-// arrange(rank, indices) returns the fields of pypto_ext._selection.Selection.
+// arrange(rank, indices) returns the fields of Selection, in _dispatch/selection.py.
 PyObject* arrange(PyObject* /*module*/, PyObject* args) {
   HANDLE_TH_ERRORS
   long rank = 0;

@@ -67,8 +67,8 @@ class _TorchScatter:
 
 
 def _watch_imports() -> None:
-    path = os.path.join(_FOLDER, os.pardir, os.pardir, "_after_import.py")
-    spec: Any = importlib.util.spec_from_file_location("pypto_ext._after_import", path)
+    path = os.path.join(_FOLDER, os.pardir, os.pardir, "_runtime", "after_import.py")
+    spec: Any = importlib.util.spec_from_file_location("pypto_ext._runtime.after_import", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     module.after_import("torch", _import_ours)

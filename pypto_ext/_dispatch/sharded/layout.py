@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from .._unstable import without_modes
+from ..._runtime.unstable import without_modes
 
 # By rank and name. Ranks may be threads of one process, and each has a mesh of its own.
 _meshes: dict[tuple[int, str], DeviceMesh] = {}

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import torch
 from torch.fx import Node
 
-from .views import aten, is_input, is_view, operand
+from ..views import aten, is_input, is_view, operand
 
 _METADATA = {
     aten.sym_numel.default,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._native import binding
+from .._runtime.native import binding
 
 
 class Selection(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._unstable import stable_topological_sort
+from ..._runtime.unstable import stable_topological_sort
 from .. import views, writes
 from ..builder import Builder
 from ..sizes import Size, expression

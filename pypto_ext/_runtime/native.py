@@ -9,7 +9,7 @@ from types import ModuleType
 
 import torch
 
-from ._builder import recipe, store
+from .builder import recipe, store
 
 
 def _load(folder: Path) -> ModuleType:

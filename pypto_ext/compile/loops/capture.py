@@ -22,14 +22,14 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from ..._unstable import by_name, tree_leaves
+from ..._runtime.unstable import by_name, tree_leaves
 from .. import views, writes
 from ..builder import CAST
-from ..legality import PUT_BACKWARD, READS, Rules, may_read_table
 from ..siblings import is_plain
 from ..sizes import Size, all_same, expression, same, usual
 from ..views import aten, operand, value
 from .expressions import NARROW, Access, Expr, Expressions, computed_in, cone
+from .legality import PUT_BACKWARD, READS, Rules, may_read_table
 from .pointwise import FORMULAS, LOGIC, TESTS
 from .rows import Rows
 from .widths import NotCaptured, Widths

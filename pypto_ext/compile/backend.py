@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ._native import binding
-from ._unstable import FakeTensor
+from .._runtime.native import binding
+from .._runtime.unstable import FakeTensor
 
 _aten = torch.ops.aten
 _IN_PLACE = ("index_put_", torch.index_put_, _aten.index_put_, _aten.index_put_.default)
@@ -154,7 +154,7 @@ def compile_graph(
     options: dict[str, Any] | None = None,
 ) -> Any:
     """The backend. `mode` and `options` are torch.compile's, and go to Inductor."""
-    from .compile import pipeline
+    from . import pipeline
 
     rewrite(module)
     return pipeline.compile_graph(module, example_inputs, mode, options)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from .._unstable import (
+from ..._runtime.unstable import (
     ConcatKernel,
     InplaceableOp,
     MissingName,
@@ -37,10 +37,11 @@ from .._unstable import (
     with_strides,
     wrap,
 )
-from . import in_place, views, writes
-from .legality import STORED
-from .sizes import expression
-from .values import lowering
+from .. import views, writes
+from ..loops import lowering
+from ..loops.legality import STORED
+from ..sizes import expression
+from . import rewrite
 
 
 def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
@@ -101,7 +102,7 @@ def _aliasing_outputs(graph: Graph) -> set[int]:
         return aliasing_results(graph)
     except MissingName:
         # Only then could a result be mistaken for an input's view, or for a tensor of its own.
-        if in_place.updates_an_input(graph):
+        if rewrite.updates_an_input(graph):
             raise
         return set()
 
@@ -174,10 +175,10 @@ def _with_our_pass(theirs: Any) -> Any:
         aliasing_outputs = _aliasing_outputs(graph)
         with V.fake_mode, enable_python_dispatcher():
             if _can_call_a_write():
-                in_place.plan(graph, aliasing_outputs)
+                rewrite.plan(graph, aliasing_outputs)
         result = theirs(*args, **keywords)
         with V.fake_mode, enable_python_dispatcher():
-            in_place.carry_out(graph, aliasing_outputs)
+            rewrite.carry_out(graph, aliasing_outputs)
         _refuse_dtypes(graph)
         return result
 

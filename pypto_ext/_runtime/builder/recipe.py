@@ -65,7 +65,7 @@ class Recipe:
 
 def source_dir() -> Path:
     """The C++ sources: inside an installed package, or beside it in a checkout."""
-    package = Path(__file__).resolve().parent.parent
+    package = Path(__file__).resolve().parents[2]
     return package / "csrc" if (package / "csrc").is_dir() else package.parent / "csrc"
 
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 from torch.fx import Proxy
 
-from ._unstable import torchscript_trace
+from .._runtime.unstable import torchscript_trace
 
 
 def record(wrapper: Callable[..., Any], *arguments: Any) -> Any:

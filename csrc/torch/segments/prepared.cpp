@@ -1,4 +1,4 @@
-#include "prepared/prepared.h"
+#include "segments/prepared.h"
 
 #include <torch/library.h>
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from ... import _unstable
+from ..._runtime import unstable
 from ..sizes import Size, expression
 from .statements import TYPES
 from .widths import linear_form
@@ -197,7 +197,7 @@ def _run(program: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
         laid_out.append(tensor)
     source, _, types, numbers = code.bind("kernel", sizes, [t.stride() for t in laid_out], False)
     results = _results(program, inputs, sizes)
-    _unstable.load_cpp_kernel(types, source)(*laid_out, *results, *numbers)
+    unstable.load_cpp_kernel(types, source)(*laid_out, *results, *numbers)
     return results
 
 

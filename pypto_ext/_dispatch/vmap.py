@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._selection import may_mean_masks, on_meta, select, stand_in, with_bytes_replaced
-from ._unstable import schema_of
+from .._runtime.unstable import schema_of
+from .selection import may_mean_masks, on_meta, select, stand_in, with_bytes_replaced
 
 Dim = int | None
 OptionalTensors = Sequence[Tensor | None]

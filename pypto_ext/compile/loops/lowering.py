@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._unstable import (
+from ..._runtime.unstable import (
     ExternKernel,
     MutationOutput,
     NoneLayout,

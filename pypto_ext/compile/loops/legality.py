@@ -25,10 +25,10 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
-from .._unstable import starts_backward, without_fake_mode
-from . import views
-from .sizes import Size, expression, usual
-from .views import aten, operand, value
+from ..._runtime.unstable import starts_backward, without_fake_mode
+from .. import views
+from ..sizes import Size, expression, usual
+from ..views import aten, operand, value
 
 PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
 READS = {aten.index.Tensor, aten.gather.default, aten.embedding.default, PUT_BACKWARD}

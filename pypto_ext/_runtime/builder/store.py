@@ -14,7 +14,7 @@ from typing import IO
 from . import ninja, toolchain
 from .recipe import Recipe
 
-SHIPPED = Path(__file__).resolve().parent.parent / "_prebuilt"
+SHIPPED = Path(__file__).resolve().parents[2] / "_prebuilt"
 _CHECKSUMS = "checksums"
 
 

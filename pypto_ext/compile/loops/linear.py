@@ -22,14 +22,14 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, Node
 
-from ..._unstable import without_modes
+from ..._runtime.unstable import without_modes
 from .. import writes
 from ..builder import Builder
-from ..legality import is_within, needed_by_forward
 from ..sizes import all_same, same
 from ..views import aten, operand, value
 from .capture import Capture
 from .expressions import Expr, cone
+from .legality import is_within, needed_by_forward
 from .sinks import IN_STRETCHES
 from .widths import NotCaptured
 

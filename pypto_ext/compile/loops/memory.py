@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ..legality import is_within
 from ..views import value
 from .expressions import Expr, Expressions
 from .kernels import LIST_PADDING, Signature
+from .legality import is_within
 from .schedule import Loop, Schedule, is_kept
 from .sinks import Kept, Sink, Store, Write
 

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from torch.fx import Graph, Node
 
-from .._unstable import without_modes
-from . import folds, views, writes
+from ..._runtime.unstable import without_modes
+from .. import folds, views, writes
+from . import sinks
+from .capture import Capture, domains_of, name_of
 from .legality import READS, Rules
-from .values import sinks
-from .values.capture import Capture, domains_of, name_of
-from .values.linear import Linear
-from .values.rewrite import Rewrite
-from .values.widths import NotCaptured
+from .linear import Linear
+from .rewrite import Rewrite
+from .widths import NotCaptured
 
 log = logging.getLogger("pypto_ext.compile")
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._selection import pad_rank, select
+from ..selection import pad_rank, select
 from .layout import Layout, own_chunk, owners
 from .masks import ShardedMask
 from .route import Route

@@ -16,11 +16,11 @@ import torch
 from torch.fx import Graph, Node
 
 from .. import views, writes
-from ..legality import READS, Rules, is_within, needed_by_forward
 from ..sizes import Size, expression, is_contiguous, usual
 from ..views import aten, operand, value
 from .capture import FLOATS, Capture, Selection
 from .expressions import NARROW, Access, Expr, computed_in, cone
+from .legality import READS, Rules, is_within, needed_by_forward
 from .widths import NotCaptured
 
 if TYPE_CHECKING:

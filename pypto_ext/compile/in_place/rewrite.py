@@ -15,10 +15,11 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import has_side_effect, map_aggregate
 
-from .._unstable import unsafe_index_put
-from . import order, views, writes
-from .sizes import all_same, same
-from .views import aten, operand
+from ..._runtime.unstable import unsafe_index_put
+from .. import views, writes
+from ..sizes import all_same, same
+from ..views import aten, operand
+from . import order
 
 _STRIDED = (aten.as_strided.default, aten.as_strided_scatter.default)
 

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
-from .._selection import may_mean_masks, on_meta, stand_in, with_bytes_replaced
-from .._unstable import (
+from ..._runtime.unstable import (
     FunctionalTensor,
     by_name,
     schema_of,
@@ -19,7 +18,8 @@ from .._unstable import (
     tree_map_only,
     without_modes,
 )
-from ..compile import cache_key, tracing
+from ...compile import cache_key, tracing
+from ..selection import may_mean_masks, on_meta, stand_in, with_bytes_replaced
 from . import call
 from .placing import Placing, local_part, redistributed, wrap
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from .._selection import select
-from .._unstable import shard_of
+from ..._runtime.unstable import shard_of
+from ..selection import select
 from .call import is_one_mask
 from .layout import Layout, describe, own_chunk
 

@@ -1,0 +1,1 @@
+"""What the dispatcher calls in Python, and the reading of arguments that goes with it."""

@@ -1,0 +1,1 @@
+"""Building and loading the native code, and PyTorch's private names."""
