@@ -54,10 +54,6 @@ struct Sample {
   Range touched = {0, kHuge};
   // Neighbouring positions select places that are near each other.
   bool local = false;
-  // And mostly the very next one, as those of an arange do.
-  bool streaks = false;
-  // Two threads' shares of the positions were found to select one place.
-  bool shares_meet = false;
 };
 
 // The spans borrow from the caller, so that a small call allocates nothing.

@@ -53,9 +53,7 @@ struct Drawn {
     if (!problem.update.overwrites() && below(4) == 0) problem.precise = Number::Double;
     problem.sample = {.order = Order(below(3)),
                       .touched = {0, below(2) ? kHuge : std::max<int64_t>(size(), 1)},
-                      .local = below(3) == 0,
-                      .streaks = below(3) == 0,
-                      .shares_meet = below(3) == 0};
+                      .local = below(3) == 0};
     problem.values_step = 1;
     problem.self_overlap = wild && below(8) == 0;
     tile.resize(1 + below(std::min<size_t>(shape.size(), 4)));

@@ -91,7 +91,6 @@ def test_a_mask_without_data():
             "buckets",
         ),
         (lambda index: index.sort(descending=True).values, "segments"),
-        (lambda index: torch.arange(len(index)).roll(7), "ranges"),
         (lambda index: index * 0, "tables"),
         (lambda index: index.sort().values.to("meta"), "buckets"),
     ],

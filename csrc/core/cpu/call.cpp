@@ -25,9 +25,11 @@ CpuCall::CpuCall(const Problem& problem, const Operands& operands, const Machine
   if (schedule_.layout.columns == 0) return;
   lay_out_positions();
   problem_.in_line = grid_.sizes().size() == 1;
-  if (wants_sample(problem_, machine.target, schedule_)) look_at_indices();
+  if (wants_sample(problem_, machine.target, schedule_)) {
+    list_masks();
+    problem_.sample = sample_indices(job(0));
+  }
   complete(problem_, machine.target, schedule_);
-  if (schedule_.strategy != Strategy::Ranges) shares_.clear();
 }
 
 void CpuCall::lay_out_positions() {
@@ -90,20 +92,6 @@ void CpuCall::list_masks() {
   }
 }
 
-void CpuCall::look_at_indices() {
-  list_masks();
-  problem_.sample = sample_indices(job(0));
-  const std::optional<Survey> how = wants_survey(problem_, machine_.target, schedule_);
-  if (!how) return;
-  shares_ = survey(job(0), *how);
-  if (shares_.empty()) {
-    // Any other strategy will find the bad index too.
-    problem_.sample = {};
-  } else {
-    problem_.sample.shares_meet = !lie_apart(shares_);
-  }
-}
-
 Derivation CpuCall::derivation() const {
   const Update& update = problem_.update;
   if (!update.derives()) return {};
@@ -146,7 +134,6 @@ Job CpuCall::job(int64_t part, const Tally* tally) const {
           .element_steps = elementwise ? grid_.steps(count + kElements).data() : nullptr,
           .mask = {.data = static_cast<const uint8_t*>(first.data), .shape = first.shape},
           .strides_under_mask = first.input_strides,
-          .shares = shares_,
           .segments = operands_.segments,
           .tally = tally};
 }

@@ -67,7 +67,6 @@ class CpuCall {
  private:
   void lay_out_positions();
   void list_masks();
-  void look_at_indices();
   Derivation derivation() const;
   Job job(int64_t part, const Tally* tally = nullptr) const;
 
@@ -79,7 +78,6 @@ class CpuCall {
   Grid grid_;
   SmallArray<IndexOperand, 4> indices_;
   std::vector<Runtime::Buffer> offsets_of_masks_;
-  std::vector<Stretches> shares_;
 };
 
 }  // namespace pypto::core

@@ -29,7 +29,6 @@ enum class Path : uint8_t {
   HashedSieve,
   ShortLines,
   PartOfTable,
-  Streak,
   Overlapping,
   Crossed,
   MaskLines,
@@ -41,12 +40,11 @@ enum class Path : uint8_t {
 };
 
 inline constexpr const char* kPathNames[] = {
-    "elementwise",   "mask",           "shared_lists",   "separate_lists", "carried",
-    "parted_bucket", "several_passes", "no_tally",       "counts",         "hashed_counts",
-    "read",          "few_rows",       "gathered",       "staged",         "sieve",
-    "hashed_sieve",  "short_lines",    "part_of_table",  "streak",         "overlapping",
-    "crossed",       "mask_lines",     "staged_precise", "listed",         "prepared",
-    "counted",       "digits"};
+    "elementwise",    "mask",     "shared_lists", "separate_lists", "carried",     "parted_bucket",
+    "several_passes", "no_tally", "counts",       "hashed_counts",  "read",        "few_rows",
+    "gathered",       "staged",   "sieve",        "hashed_sieve",   "short_lines", "part_of_table",
+    "overlapping",    "crossed",  "mask_lines",   "staged_precise", "listed",      "prepared",
+    "counted",        "digits"};
 static_assert(std::size(kPathNames) == int(Path::Digits) + 1);
 
 class Census {

@@ -25,17 +25,6 @@ struct Derivation {
   const int64_t* factors_steps;
 };
 
-// Some positions in a row, and the least range that holds their places.
-struct Stretch {
-  Range positions;
-  Range places;
-  // 1 or -1 if they select each of those once, upwards or downwards. Otherwise 0.
-  int64_t step;
-};
-static_assert(sizeof(Stretch) * 3 <= kBytesPerStretch);
-
-using Stretches = std::vector<Stretch>;
-
 class Tally;
 
 struct Negation {
@@ -64,8 +53,6 @@ struct Job {
   // For Strategy::MaskFill: the mask, and input's strides along it.
   Mask mask;
   Sizes strides_under_mask;
-  // For Strategy::Ranges: all the positions in order, in as many shares as threads or more.
-  std::span<const Stretches> shares;
   // For indices that were prepared.
   const Segments* segments;
   // For an update that looks first, once it has. Every index has then been checked.

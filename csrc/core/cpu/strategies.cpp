@@ -64,26 +64,6 @@ bool by_columns(const Job& job) {
          });
 }
 
-//   each thread, for each of its stretches:
-//     write a streak of places as one long row, and any others by their indices
-//
-// The survey has checked the indices, and on threads that no place is in two shares.
-bool by_ranges(const Job& job) {
-  return run_writers(job, [&](int64_t thread, Writer& writer) {
-    const Range own = even_part(std::ssize(job.shares), job.schedule.threads, thread);
-    for (const Stretches& share : job.shares.subspan(own.begin, own.size())) {
-      for (const Stretch& stretch : share) {
-        if (stretch.step != 0) {
-          writer.write_streak(stretch);
-        } else if (!writer.write_positions(stretch.positions, all_columns(job))) {
-          return false;
-        }
-      }
-    }
-    return true;
-  });
-}
-
 //   each thread: fill under its even share of the mask
 bool fill_masked(const Job& job) {
   if (!job.problem.laid_out_alike || !job.problem.dense) {
@@ -111,7 +91,6 @@ bool run_strategy(const Job& job) {
     case Strategy::Positions: return by_positions(job);
     case Strategy::Buckets: return by_buckets(job);
     case Strategy::Segments: return by_segments(job);
-    case Strategy::Ranges: return by_ranges(job);
     case Strategy::MaskFill: break;
   }
   return fill_masked(job);

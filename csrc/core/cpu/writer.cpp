@@ -69,25 +69,6 @@ void Writer::write_derived(const Block& block, const Sources& sources, Range col
   });
 }
 
-void Writer::write_streak(const Stretch& streak) {
-  job_.note(Path::Streak);
-  const int64_t first = streak.step > 0 ? streak.places.begin : streak.places.end - 1;
-  for_each_piece(job_, {0, job_.layout().columns}, [&](const Piece& piece) {
-    Row row = piece.row;
-    if (row.length == 1) {
-      row.input_step = streak.step * job_.unit_bytes();
-      row.values_step = job_.values_unit();
-    }
-    row.length *= streak.positions.size();
-    rows_kernel(job_, row, Stores::Ordinary)(
-        {.base = input_ + piece.input_offset, .numbers = &first, .scale = job_.unit_bytes()},
-        {.base = job_.values + piece.values_offset,
-         .numbers = &streak.positions.begin,
-         .scale = job_.values_unit()},
-        /*count=*/1, row);
-  });
-}
-
 void Writer::flush(Range columns) {
   if (sums_) sums_->flush(columns);
 }

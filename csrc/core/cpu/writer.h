@@ -18,8 +18,6 @@ class Writer {
   void write_whole(Block& block, Range columns);
   // For an update that derives its values, and has no wider sums.
   void write_derived(const Block& block, const Sources& sources, Range columns);
-  // All columns of a stretch that has a step.
-  void write_streak(const Stretch& streak);
   // Must follow the last block that selects any of the places written so far.
   void flush(Range columns);
   // Reads, writes and flushes. Stops and returns false at a bad index.

@@ -168,14 +168,6 @@ int64_t sieve_slots(const Layout& layout) {
   return few_places || slots > std::numeric_limits<uint32_t>::max() ? 0 : slots;
 }
 
-int64_t stretch_bytes(const CpuSchedule& schedule, int64_t min_streak) {
-  if (min_streak == 0) return 0;
-  // Beside the whole streaks, each block may begin and end a stretch.
-  const int64_t positions = schedule.layout.positions;
-  const int64_t blocks = positions / std::min(schedule.block, schedule.view);
-  return (positions / min_streak + 4 * blocks) * kBytesPerStretch;
-}
-
 int64_t scratch_bytes(const CpuSchedule& schedule) {
   const Layout& layout = schedule.layout;
   const int64_t always =
@@ -187,7 +179,6 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
       return always + (schedule.listed ? layout.positions * kPlaceBytes : 0);
     case Strategy::Tables:
       return always + (1 + schedule.threads + schedule.widened) * table_pitch(schedule);
-    case Strategy::Ranges: return always + stretch_bytes(schedule, schedule.min_streak);
     case Strategy::Segments: return always + schedule.segment_bytes;
     case Strategy::Buckets:
       // The places, the sorted list, each sorter's counts, and four words for each bucket.

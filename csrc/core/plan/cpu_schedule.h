@@ -16,12 +16,11 @@ enum class Strategy {
   Positions,  // a read, or no place is selected twice: each thread writes its own positions
   Buckets,    // sort the positions stably by destination; each thread writes its own buckets
   Segments,   // see Note [Segments]: each thread reduces some segments
-  Ranges,     // the indices are in streaks: each thread writes some positions in a row
   MaskFill,   // one value under one mask: masked stores, and no positions at all
 };
 
-inline constexpr const char* kStrategyNames[] = {"serial",  "tables",   "columns", "positions",
-                                                 "buckets", "segments", "ranges",  "mask_fill"};
+inline constexpr const char* kStrategyNames[] = {"serial",  "tables",   "columns",  "positions",
+                                                 "buckets", "segments", "mask_fill"};
 static_assert(std::size(kStrategyNames) == int(Strategy::MaskFill) + 1);
 
 constexpr const char* name_of(Strategy strategy) { return kStrategyNames[int(strategy)]; }
@@ -89,8 +88,6 @@ struct CpuSchedule {
   bool widened = false;
   // What the tally takes of the promised scratch, from which a mean is exempt.
   int64_t tally_bytes = 0;
-  // For Ranges: so many consecutive places are written as one row. 0 if none are.
-  int64_t min_streak = 0;
   Tallying tallying = Tallying::None;
   // The threads that tally, each into counts of its own.
   int64_t talliers = 1;
@@ -101,9 +98,6 @@ struct CpuSchedule {
 // What it takes to find one such sum again.
 inline constexpr int64_t kBytesPerSlot = 40;
 
-// And to keep a stretch of Strategy::Ranges, in a list that grows by doubling.
-inline constexpr int64_t kBytesPerStretch = 120;
-
 // Note [Planning a call]
 //
 // The planner is pure, and reads no data. So the facts about the indices are gathered first, and
@@ -111,21 +105,12 @@ inline constexpr int64_t kBytesPerStretch = 120;
 //
 //   schedule = outline(problem): the layout, the tiles, and the threads that the work repays
 //   if wants_sample: problem.sample = what a few windows of positions suggest
-//   if wants_survey: problem.sample.shares_meet = what a pass over all indices finds
 //   complete(problem, schedule): the strategy and the loops
 //
 // pypto_ext.plan gathers the same facts, so what it reports is what would run.
 CpuSchedule outline(const Problem& problem, const Target& target);
 
 bool wants_sample(const Problem& problem, const Target& target, const CpuSchedule& outline);
-
-// How the positions would be cut for Strategy::Ranges.
-struct Survey {
-  int64_t shares;
-  int64_t min_streak;
-};
-std::optional<Survey> wants_survey(const Problem& problem, const Target& target,
-                                   const CpuSchedule& outline);
 
 void complete(const Problem& problem, const Target& target, CpuSchedule& schedule);
 
@@ -147,9 +132,6 @@ inline int64_t counts_per_sorter(const BucketRule& rule) {
 inline int64_t table_pitch(const CpuSchedule& schedule) {
   return round_up(schedule.table_bytes, kLine);
 }
-
-// The most that a survey allocates.
-int64_t stretch_bytes(const CpuSchedule& schedule, int64_t min_streak);
 
 // The most that the schedule allocates, apart from the slots' wider sums and a mean's counts.
 int64_t scratch_bytes(const CpuSchedule& schedule);

@@ -42,7 +42,7 @@ Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thres
   if (problem.update.reads) return Loop::Read;
   if (stores == Stores::Streamed) return Loop::Streamed;
   // Sorted places are a stream already, and one that repeats is best finished at once.
-  const bool streams = problem.sample.order != Order::Scattered || problem.sample.streaks;
+  const bool streams = problem.sample.order != Order::Scattered;
   // Rows that overlap in part must be finished one by one.
   const bool in_turns = row.takes_turns && !streams && !problem.self_overlap;
   return bytes >= thresholds.long_row_bytes && in_turns ? Loop::InTurns : Loop::Lines;

@@ -9,18 +9,6 @@
 namespace pypto::core {
 namespace {
 
-// Whether narrow rows at consecutive places join into long ones.
-bool rows_join(const Problem& problem, const CpuSchedule& schedule, const Load& load) {
-  const Layout& layout = schedule.layout;
-  const Axis& row = layout.row;
-  if (!problem.sample.streaks || !problem.values_step || problem.update.derives() ||
-      problem.precise || load.row_bytes >= kLine || schedule.tile.columns < row.size) {
-    return false;
-  }
-  return row.size == 1 || (layout.unit == times(row.size, row.input_stride) &&
-                           *problem.values_step == times(row.size, row.values_stride));
-}
-
 // Neither the order of the indices nor the part that they touch matters to these.
 bool has_one_way(const Problem& problem, const Layout& layout) {
   return layout.columns == 0 || problem.update.reads || problem.self_overlap ||
@@ -62,8 +50,8 @@ struct Suitability {
 
   // One place that cannot be parted by columns would leave the other threads idle.
   bool has_one_owner() const {
-    return problem.sample.order == Order::Constant && !problem.sample.shares_meet &&
-           layout.columns <= outline.column_group && !problem.precise;
+    return problem.sample.order == Order::Constant && layout.columns <= outline.column_group &&
+           !problem.precise;
   }
 
   bool mask_fill() const {
@@ -144,20 +132,6 @@ struct Suitability {
     return threads > 1 && load.place_cost / threads >= least;
   }
 
-  std::optional<Survey> ranges() const {
-    if (has_one_way(problem, layout) || a_widened_table()) return std::nullopt;
-    const int64_t min_streak = 2 * t.min_turns;
-    if (rows_join(problem, outline, load) &&
-        stretch_bytes(outline, min_streak) <= promised_scratch(problem, layout, 1, t)) {
-      // A streak goes at the speed of a copy, and not at that of narrow rows.
-      const int64_t copiers =
-          threads_for(times(layout.positions * layout.columns, problem.element_bytes()), target);
-      return Survey{.shares = std::min(std::max(copiers, outline.checkers), threads),
-                    .min_streak = min_streak};
-    }
-    return std::nullopt;
-  }
-
   // They need no sort, and give each thread some positions in a row.
   bool sorted_segments() const {
     const bool has_better = several_tables() || interleaved_columns() || positions() || columns();
@@ -183,12 +157,6 @@ bool wants_sample(const Problem& problem, const Target& target, const CpuSchedul
   if (has_one_way(problem, outline.layout)) return false;
   return outline.threads > 1 || outline.layout.positions >= t.min_sampled_positions ||
          sorting_pays(problem, measure(problem, outline.layout, t), target, outline);
-}
-
-std::optional<Survey> wants_survey(const Problem& problem, const Target& target,
-                                   const CpuSchedule& outline) {
-  const Load load = measure(problem, outline.layout, target.thresholds);
-  return Suitability{problem, load, target, outline}.ranges();
 }
 
 void choose_strategy(const Problem& problem, const Load& load, const Target& target,
@@ -235,15 +203,6 @@ void choose_strategy(const Problem& problem, const Load& load, const Target& tar
     if (problem.prepared && take_segments(true)) return true;
     if (suits.a_widened_table() && take(Strategy::Tables, 1)) return true;
     if (in_registers && take_segments(true)) return true;
-    if (const std::optional<Survey> survey = suits.ranges()) {
-      // Where shares meet, one thread's streaks beat a sort, unless each thread's part of that
-      // costs less.
-      const bool meet = problem.sample.shares_meet;
-      const bool alone = survey->min_streak > 0 && layout.strip_rank == 0 &&
-                         (threads - 1) * load.place_cost < target.thresholds.sort_cost;
-      schedule.min_streak = survey->min_streak;
-      if ((!meet || alone) && take(Strategy::Ranges, meet ? 1 : survey->shares)) return true;
-    }
     if (suits.sorted_segments() && take_segments(true)) return true;
     if (const int64_t tables = suits.several_tables(); tables && take(Strategy::Tables, tables))
       return true;
