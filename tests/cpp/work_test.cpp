@@ -31,10 +31,6 @@ Kernels counting_kernels() {
     work[running].indices += count;
     return kReal.locate(run, count, first, places);
   };
-  kernels.deal = [](const Deal& deal) {
-    work[running].indices += deal.count;
-    kReal.deal(deal);
-  };
   kernels.rows = [](Loop loop, Combine combine, Number number, int64_t bytes) -> RowsKernel {
     rows = kReal.rows(loop, combine, number, bytes);
     return [](Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
@@ -78,7 +74,7 @@ void work_is_linear_and_even(const char* name, Number number, int64_t rows, int6
                   int(threads), visits, busiest);
       // One line of one place is summed in order, and so by one thread.
       const double lines = std::ceil(width * size_of(number) / 64.0);
-      EXPECT(visits <= 5);
+      EXPECT(visits <= 4);
       EXPECT(busiest <= 1.25 + hottest / lines * threads);
     }
   }

@@ -1,18 +1,14 @@
 // Note [Buckets]
 //
-// Serial order matters only among the positions of one place. So the places are hashed into
-// buckets, each bucket is given to one thread, and that thread takes its positions in their first
-// order:
+// Serial order matters only among the positions of one place. So the sort can stop after one digit,
+// a hash of the place. Each such bucket is given to one thread, which takes its positions in their
+// first order:
 //
-//   count:  each sorter reads its even share of the positions, checks them, keeps their places, and
-//           counts them by bucket. A bad index ends the call here, with nothing written
+//   count:  the sorters check the positions, keep their places, and count them by bucket. A bad
+//           index ends the call here, with nothing written
 //   share:  the buckets are laid end to end and cut into equal work (bucket_shares)
-//   deal:   each sorter appends a record for each of its positions to that bucket's list. Within a
-//           list the sorters' stretches follow one another, so the sort is stable
+//   deal:   the sorters append a record for each position to its bucket's list
 //   write:  each thread writes its lists
-//
-// With places 5 2 5 7 | 2 5 for two sorters, and buckets {2, 7} and {5}, the lists of (place,
-// position) are (2,1) (7,3) | (2,4) and (5,0) (5,2) | (5,5).
 //
 // Each index is read once and sorted once, however many threads there are. BucketRule varies this
 // in two ways. If the lists are not `separate`, all of a thread's buckets share one, and values is
@@ -21,12 +17,15 @@
 #include "core/cpu/buckets.h"
 
 #include <atomic>
+#include <numeric>
 #include <utility>
 
 #include "core/cpu/lookup.h"
 #include "core/cpu/writer.h"
 #include "core/plan/shares.h"
+#include "core/prefetch.h"
 #include "core/record.h"
+#include "core/segments/dealer.h"
 
 namespace pypto::core {
 namespace {
@@ -40,18 +39,18 @@ class BucketSort {
         record_bytes_(record_bytes(rule_.carried_bytes)),
         scratch_(job.runtime().allocate(job.layout().positions * (kPlaceBytes + record_bytes_))),
         records_(scratch_.get() + job.layout().positions * kPlaceBytes),
-        counts_(rule_.sorters * counts_per_sorter(rule_)) {}
+        dealer_(rule_.sorters, buckets_, job.runtime()) {}
 
   bool run() {
     if (!count()) return false;
     std::vector<int64_t> totals(buckets_);
     for (int64_t sorter = 0; sorter < rule_.sorters; ++sorter) {
       for (int64_t bucket = 0; bucket < buckets_; ++bucket) {
-        totals[bucket] += counts(sorter)[bucket];
+        totals[bucket] += dealer_.counts(sorter)[bucket];
       }
     }
     const auto shares = bucket_shares(job_.schedule, totals);
-    lay_out_lists(shares);
+    join_lists(shares);
     deal();
     return run_writers(job_, [&](int64_t thread, Writer& writer) {
       for (const Share& share : shares[thread]) write(share, writer);
@@ -60,75 +59,82 @@ class BucketSort {
   }
 
  private:
-  uint32_t* counts(int64_t sorter) { return counts_.data() + sorter * counts_per_sorter(rule_); }
   int32_t* places() const { return reinterpret_cast<int32_t*>(scratch_.get()); }
-  BucketHash hash() const { return {.shift = rule_.shift, .bits = rule_.bits}; }
-  Range share_of(int64_t sorter) const {
-    return even_part(job_.layout().positions, rule_.sorters, sorter);
+
+  // Multiplying by 2^32 over the golden ratio spreads any arithmetic progression well.
+  auto bucket_of() const {
+    return [shift = rule_.shift, rest = 32 - rule_.bits](int32_t place) {
+      return (uint32_t(place) >> shift) * 2654435769u >> rest;
+    };
   }
 
   bool count() {
     std::atomic<bool> inside = true;
-    job_.runtime().parallel(rule_.sorters, [&](int64_t sorter) {
+    dealer_.count(job_.layout().positions, bucket_of(), [&](Range share, auto tally) {
       int64_t block[kBlockCapacity];
       const auto visit = [&](Range batch) {
         if (!locate(job_, batch, block) && !job_.problem.update.skips()) return false;
-        job_.kernels().count_buckets(block, batch.size(), hash(), places() + batch.begin,
-                                     counts(sorter));
+        std::copy_n(block, batch.size(), places() + batch.begin);
+        tally(places() + batch.begin, batch.size());
         return true;
       };
-      if (!for_each_batch(job_, share_of(sorter), job_.schedule.block, visit)) inside = false;
+      if (!for_each_batch(job_, share, job_.schedule.block, visit)) inside = false;
     });
     return inside;
   }
 
-  // Names each list after its first bucket, and turns the counts into each sorter's cursors.
-  void lay_out_lists(const std::vector<std::vector<Share>>& shares) {
-    list_of_bucket_.resize(buckets_ + 1);
-    for (int64_t bucket = 0; bucket <= buckets_; ++bucket) list_of_bucket_[bucket] = bucket;
-    if (!rule_.separate) {
-      for (const auto& of_thread : shares) {
-        for (const Share& share : of_thread) merge(share.buckets);
-      }
-    }
-    starts_.resize(buckets_ + 1);
-    uint32_t next = 0;
-    for (int64_t list = 0; list <= buckets_; ++list) {
-      starts_[list] = next;
-      for (int64_t sorter = 0; sorter < rule_.sorters; ++sorter) {
-        next += std::exchange(counts(sorter)[list], next);
-      }
+  // A list is named after its first bucket, which takes the counts of the others.
+  void join_lists(const std::vector<std::vector<Share>>& shares) {
+    if (rule_.separate) return;
+    list_of_bucket_.resize(buckets_);
+    std::iota(list_of_bucket_.begin(), list_of_bucket_.end(), 0);
+    for (const auto& of_thread : shares) {
+      for (const Share& share : of_thread) join(share.buckets);
     }
   }
 
-  void merge(Range buckets) {
+  void join(Range buckets) {
     for (int64_t bucket = buckets.begin + 1; bucket < buckets.end; ++bucket) {
       list_of_bucket_[bucket] = buckets.begin;
       for (int64_t sorter = 0; sorter < rule_.sorters; ++sorter) {
-        counts(sorter)[buckets.begin] += std::exchange(counts(sorter)[bucket], 0);
+        dealer_.counts(sorter)[buckets.begin] += std::exchange(dealer_.counts(sorter)[bucket], 0);
       }
     }
   }
 
-  void deal() {
-    job_.runtime().parallel(rule_.sorters, [&](int64_t sorter) {
-      const Range share = share_of(sorter);
-      const Deal call{.places = places(),
-                      .first = share.begin,
-                      .count = share.size(),
-                      .hash = hash(),
-                      .list_of_bucket = list_of_bucket_.data(),
-                      .cursors = counts(sorter),
-                      .records = records_,
-                      .values = job_.values,
-                      .values_step = job_.values_unit(),
-                      .carried_bytes = rule_.carried_bytes};
-      job_.kernels().deal(call);
+  // `rest(position)` is what follows the place in a record.
+  void deal_records(auto list_of, auto rest) const {
+    const auto put = [rest, places = places(), records = records_](int32_t slot, int64_t position) {
+      const auto second = rest(position);
+      char* const record = records + slot * record_bytes(sizeof(second));
+      prefetch_into_l1(record, kLine);
+      store(record, places[position]);
+      store(record + kPlaceBytes, second);
+    };
+    dealer_.deal(places(), job_.layout().positions, list_of, put);
+  }
+
+  void deal() const {
+    const auto itself = [](int64_t position) { return int32_t(position); };
+    const auto list_of = [lists = list_of_bucket_.data(), bucket = bucket_of()](int32_t place) {
+      return lists[bucket(place)];
+    };
+    if (!rule_.separate) return deal_records(list_of, itself);
+    if (rule_.carried_bytes == 0) return deal_records(bucket_of(), itself);
+    with_word(rule_.carried_bytes, [&]<class Word>(Word) {
+      deal_records(bucket_of(),
+                   [values = job_.values, step = job_.values_unit()](int64_t position) {
+                     return load<Word>(values + position * step);
+                   });
     });
   }
 
+  int64_t start_of(int64_t list) const {
+    return list == 0 ? 0 : dealer_.counts(rule_.sorters - 1)[list - 1];
+  }
+
   void write(const Share& share, Writer& writer) const {
-    const Range all{starts_[share.buckets.begin], starts_[share.buckets.end]};
+    const Range all{start_of(share.buckets.begin), start_of(share.buckets.end)};
     job_.note(rule_.separate ? Path::SeparateLists : Path::SharedLists);
     job_.note(Path::Carried, rule_.carried_bytes > 0);
     job_.note(Path::PartedBucket, share.columns.size() < job_.layout().columns);
@@ -136,7 +142,7 @@ class BucketSort {
     if (!job_.problem.precise) return write_list(all, share.columns, writer);
     // Flushing after each list keeps the sums few enough to stay in cache.
     for (int64_t list = share.buckets.begin; list < share.buckets.end; ++list) {
-      write_list({starts_[list], starts_[list + 1]}, share.columns, writer);
+      write_list({start_of(list), start_of(list + 1)}, share.columns, writer);
       writer.flush(share.columns);
     }
   }
@@ -184,9 +190,8 @@ class BucketSort {
   // The places, then the records.
   const Runtime::Buffer scratch_;
   char* const records_;
-  std::vector<uint32_t> counts_;
+  const Dealer dealer_;
   std::vector<uint32_t> list_of_bucket_;
-  std::vector<uint32_t> starts_;
 };
 
 }  // namespace

@@ -10,7 +10,6 @@
 #include "core/kernels/running.h"
 #include "core/kernels/scatter.h"
 #include "core/kernels/segments.h"
-#include "core/kernels/sort.h"
 
 namespace pypto::core {
 namespace {
@@ -50,8 +49,6 @@ const Kernels PYPTO_ISA::kKernels = {
     .factors = select_factors,
     .dots = select_dots,
     .segments = select_segments,
-    .count_buckets = count_buckets,
-    .deal = deal,
     .count_true = count_true,
     .fill_masked = fill_masked,
     .store_changes = store_changes,

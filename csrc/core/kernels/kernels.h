@@ -133,27 +133,6 @@ using RunningKernel = void (*)(Rows<char> to, Rows<const char> from, int64_t cou
 using DivideKernel = void (*)(Rows<char> to, const int64_t* divisors, int64_t count,
                               const Row& row);
 
-// A place falls into bucket hash(place >> shift), a number of `bits` bits. kNowhere falls into one
-// more bucket, after the others.
-struct BucketHash {
-  int shift;
-  int bits;
-};
-
-// Some positions to be put on their lists. See core/record.h.
-struct Deal {
-  const int32_t* places;
-  int64_t first;
-  int64_t count;
-  BucketHash hash;
-  const uint32_t* list_of_bucket;
-  uint32_t* cursors;
-  char* records;
-  const char* values;
-  int64_t values_step;
-  int64_t carried_bytes;
-};
-
 // One build of kernels.cpp.
 struct Kernels {
   const char* name;
@@ -175,17 +154,6 @@ struct Kernels {
   FactorKernel (*factors)(Loop loop, Combine combine, Number number);
   DotKernel (*dots)(Number number);
   SegmentKernel (*segments)(Loop loop, Combine combine, Number number);
-
-  //   for i in 0 .. count:
-  //     kept[i] = places[i]
-  //     counts[bucket of places[i]] += 1
-  void (*count_buckets)(const int64_t* places, int64_t count, BucketHash hash, int32_t* kept,
-                        uint32_t* counts);
-
-  //   for i in first .. first + count:
-  //     list = list_of_bucket[bucket of places[i]]
-  //     records[cursors[list]++] = (places[i], values[i] if carried else i)
-  void (*deal)(const Deal& deal);
 
   //   the number of i in 0 .. count with mask[i * step] != 0
   int64_t (*count_true)(const uint8_t* mask, int64_t step, int64_t count);

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/plan/loop_choice.h"
+#include "core/plan/segment_rule.h"
 #include "core/plan/shares.h"
 #include "core/plan/strategy_choice.h"
 #include "core/record.h"
@@ -183,7 +184,7 @@ int64_t scratch_bytes(const CpuSchedule& schedule) {
     case Strategy::Buckets:
       // The places, the sorted list, each sorter's counts, and four words for each bucket.
       return always + layout.positions * (kPlaceBytes + record_bytes(rule.carried_bytes)) +
-             rule.sorters * counts_per_sorter(rule) * 4 + (int64_t{16} << rule.bits);
+             counts_bytes(rule.sorters, int64_t{1} << rule.bits) + (int64_t{16} << rule.bits);
     default: return always;
   }
 }

@@ -122,12 +122,6 @@ bool are_few_rows(const Update& update, int64_t rows, int64_t row_bytes,
 // The size of the hash table in Note [Last writers], or 0 for a bit for every place.
 int64_t sieve_slots(const Layout& layout);
 
-// The counts that each sorter keeps. One more bucket takes the skipped positions, and the rest
-// keeps sorters off each other's lines.
-inline int64_t counts_per_sorter(const BucketRule& rule) {
-  return (int64_t{1} << rule.bits) + kLine / sizeof(uint32_t);
-}
-
 // The distance between private copies of input.
 inline int64_t table_pitch(const CpuSchedule& schedule) {
   return round_up(schedule.table_bytes, kLine);

@@ -14,10 +14,12 @@ struct SegmentRule {
   // A pass counts so many digits. If there are several passes, that is 2^bits.
   int64_t digits;
   int bits;
-
-  // Keeps sorters off each other's lines.
-  int64_t counts_pitch() const { return digits + kLine / sizeof(int32_t); }
 };
+
+// What the sorters' counts take. A line between them keeps each off the others' lines.
+inline int64_t counts_bytes(int64_t sorters, int64_t digits) {
+  return sorters * (digits * sizeof(int32_t) + kLine);
+}
 
 inline SegmentRule make_segment_rule(int64_t positions, int64_t places, const Target& target) {
   const Thresholds& t = target.thresholds;
@@ -44,7 +46,7 @@ inline int64_t segment_bytes(int64_t positions, int64_t places, bool gathers, bo
   if (!sorts) return (1 + gathers) * list_bytes(positions);
   const SegmentRule rule = make_segment_rule(positions, places, target);
   return (rule.passes > 1 ? 4 : 2 + gathers) * list_bytes(positions) +
-         rule.sorters * rule.counts_pitch() * sizeof(int32_t);
+         counts_bytes(rule.sorters, rule.digits);
 }
 
 }  // namespace pypto::core

@@ -1,9 +1,6 @@
 //   list:  each sorter reads its even share of the positions, checks them, keeps their places and
 //          rows in 32 bits, and notes whether the places only rise or only fall
-//   unless they do, for each digit of a place, from the lowest:
-//     count: each sorter counts its share by that digit
-//     deal:  each sorter appends its positions to their digits' lists. Within a list the sorters'
-//            stretches follow one another, so the sort is stable
+//   unless they do, for each digit of a place, from the lowest: count and deal (see dealer.h)
 //
 // Where a count for every place fits, a place is one digit. Only the order is then dealt, and the
 // places are written out from their counts.
@@ -11,10 +8,8 @@
 
 #include <atomic>
 #include <utility>
-#include <vector>
 
-#include "core/plan/segment_rule.h"
-#include "core/prefetch.h"
+#include "core/segments/dealer.h"
 #include "core/segments/ends.h"
 
 namespace pypto::core {
@@ -45,7 +40,7 @@ class Sort {
     if (!list(/*places=*/true)) return std::nullopt;
     if (!sorts || is_in_order()) return lists_;
     if (machine_.census) machine_.census->count(rule_.passes > 1 ? Path::Digits : Path::Counted);
-    counts_ = machine_.runtime.allocate(rule_.sorters * rule_.counts_pitch() * sizeof(int32_t));
+    dealer_.emplace(rule_.sorters, rule_.digits, machine_.runtime);
     if (rule_.passes == 1) return by_counts(), lists_;
     return by_digits() ? std::optional(lists_) : std::nullopt;
   }
@@ -62,10 +57,6 @@ class Sort {
     machine_.runtime.parallel(rule_.sorters, [&](int64_t sorter) {
       work(sorter, even_part(count, rule_.sorters, sorter));
     });
-  }
-
-  int32_t* counts(int64_t sorter) const {
-    return entries_of(counts_) + sorter * rule_.counts_pitch();
   }
 
   bool list_block(Range block, bool with_places) const {
@@ -113,40 +104,12 @@ class Sort {
     return !(falls && (rises || given_.must_rise));
   }
 
-  // Calls put(slot, entry) for each entry that is not skipped, in the order of their digits. A
-  // sorter's count of a digit is then where its stretch of that list ends.
-  template <class Digit, class Put>
-  void deal(Digit digit, Put put) {
+  // Calls put(slot, entry) for each entry that is not skipped, in the order of their digits.
+  void deal(auto digit, auto put) {
     const int32_t* const places = entries_of(lists_.places);
-    on_sorters(lists_.count, [&](int64_t sorter, Range share) {
-      int32_t* const own = counts(sorter);
-      std::fill_n(own, rule_.digits, 0);
-      for (int64_t i = share.begin; i < share.end; ++i) {
-        if (places[i] >= 0) ++own[digit(places[i])];
-      }
-    });
-    int32_t next = 0;
-    for (int64_t each = 0; each < rule_.digits; ++each) {
-      for (int64_t sorter = 0; sorter < rule_.sorters; ++sorter) {
-        next += std::exchange(counts(sorter)[each], next);
-      }
-    }
-    on_sorters(lists_.count, [&](int64_t sorter, Range share) {
-      int32_t* const own = counts(sorter);
-      // Taking the slots first keeps the cursors' loads from waiting for the lists' stores.
-      constexpr int64_t kChunk = 64;
-      for (int64_t begin = share.begin; begin < share.end; begin += kChunk) {
-        const int64_t size = std::min(kChunk, share.end - begin);
-        int32_t slots[kChunk];
-        for (int64_t i = 0; i < size; ++i) {
-          slots[i] = places[begin + i] < 0 ? kNowhere : own[digit(places[begin + i])]++;
-        }
-        for (int64_t i = 0; i < size; ++i) {
-          if (slots[i] >= 0) put(slots[i], begin + i);
-        }
-      }
-    });
-    lists_.count = next;
+    dealer_->count(lists_.count, digit,
+                   [&](Range share, auto tally) { tally(places + share.begin, share.size()); });
+    lists_.count = dealer_->deal(places, lists_.count, digit, put);
   }
 
   // Returns the list that held them before.
@@ -163,7 +126,7 @@ class Sort {
     deal([](int32_t place) { return place; },
          [order = entries_of(lists_.order)](int32_t slot, int64_t i) { order[slot] = int32_t(i); });
     if (given_.rows) lists_.places = sort_rows(lists_.places);
-    const std::span<const int32_t> ends(counts(rule_.sorters - 1), rule_.digits);
+    const std::span<const int32_t> ends(dealer_->counts(rule_.sorters - 1), rule_.digits);
     on_sorters(lists_.count, [&](int64_t /*sorter*/, Range share) {
       places_from_ends(ends, share, entries_of(lists_.places));
     });
@@ -198,7 +161,7 @@ class Sort {
   const Machine& machine_;
   const SegmentRule rule_;
   SegmentLists lists_;
-  Runtime::Buffer counts_;
+  std::optional<Dealer> dealer_;
 };
 
 }  // namespace
