@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import functools
-import re
 from typing import Any
 
 from .._runtime.native import binding
 from .._runtime.unstable import wrap
-
-_BAD_INDEX = re.compile(r"index -?\d+ is out of bounds for dimension \d+ with size \d+.*position")
 
 
 class BadIndex(IndexError, RuntimeError):
@@ -28,7 +25,7 @@ def _with_either_error(theirs: Any) -> Any:
             # Inductor's bindings raise this for anything that C++ throws. It has no message if that
             # came through a dispatch mode, under which PyTorch makes each graph's first call.
             message = str(error) or binding.take_bad_index()
-            if not _BAD_INDEX.match(message):
+            if not binding.tells_of_a_bad_index(message):
                 raise
             raise BadIndex(message).with_traceback(error.__traceback__) from None
 

@@ -2,6 +2,7 @@
 
 #include <torch/library.h>
 
+#include "core/bad_index.h"
 #include "strides.h"
 
 namespace pypto {
@@ -35,10 +36,8 @@ std::optional<BadIndex> first_bad_entry(const Index& index, int64_t size,
 
 void raise_if(const std::optional<BadIndex>& bad, const char* name, bool strict) {
   if (!bad) return;
-  last_bad_index =
-      c10::str("index ", bad->value, " is out of bounds for dimension ", bad->dim, " with size ",
-               bad->size, " (", name, ", position ", bad->position, ")",
-               strict ? c10::str("; strict: expected a value in [0, ", bad->size, ")") : "");
+  last_bad_index = core::bad_index_message(bad->value, bad->dim, bad->size, bad->position, name);
+  if (strict) last_bad_index += c10::str("; strict: expected a value in [0, ", bad->size, ")");
   TORCH_CHECK_INDEX(false, last_bad_index);
 }
 

@@ -7,6 +7,7 @@
 #include "check/byte_masks.h"
 #include "check/derived.h"
 #include "check/strict.h"
+#include "core/bad_index.h"
 #include "core/plan/tiles.h"
 #include "dtypes.h"
 #include "private_names.h"
@@ -102,7 +103,7 @@ void check_not_into_nothing(c10::ArrayRef<Int> sizes, const Selection<Int>& sele
     const auto shape = selection.position_shape();
     TORCH_CHECK_INDEX(
         !std::all_of(shape.begin(), shape.end(), [](const Int& n) { return differ<Int>(n, 0); }),
-        "index is out of bounds for dimension ", index.dim, " with size 0");
+        core::bad_index_message("", index.dim, 0));
   }
 }
 

@@ -8,6 +8,7 @@
 #include <torch/library.h>
 
 #include "check/bounds.h"
+#include "core/bad_index.h"
 #include "drop_in/operators.h"
 #include "dtypes.h"
 #include "npu/form.h"
@@ -53,8 +54,7 @@ bool serve(Visit& visit, const Arguments& a, Verdict verdict, MaskCounter count,
   if (run(*selection)) return true;
   // PyTorch counts only the indexed dimensions. Passing the call on would damage input.
   const std::optional<BadIndex> bad = find_bad_index(a.self.sizes(), *selection);
-  TORCH_CHECK_INDEX(!bad, "index ", bad->value, " is out of bounds for dimension ", bad->ordinal,
-                    " with size ", bad->size);
+  TORCH_CHECK_INDEX(!bad, core::bad_index_message(bad->value, bad->ordinal, bad->size));
   raise_bad_index(a, *selection);
 }
 

@@ -3,6 +3,7 @@
 #include <torch/library.h>
 
 #include "check/bounds.h"
+#include "core/bad_index.h"
 #include "core/plan/shares.h"
 #include "core/segments/ends.h"
 #include "core/segments/segments.h"
@@ -29,8 +30,7 @@ void check_index(const Tensor& index, int64_t dim, int64_t size) {
   const auto bad =
       find_bad_index(size, check_indices<int64_t>(size, Indices{index}, refuses, count_unknown));
   if (!bad) raise_changed_index();
-  TORCH_CHECK_INDEX(false, "index ", bad->value, " is out of bounds for dimension ", dim,
-                    " with size ", size, " (position ", bad->position, ")");
+  TORCH_CHECK_INDEX(false, core::bad_index_message(bad->value, dim, size, bad->position));
 }
 
 Tensor checked_copy(const Tensor& index, int64_t dim, c10::SymInt size) {

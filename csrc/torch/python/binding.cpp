@@ -7,6 +7,7 @@
 #include "autograd/node_type.h"
 #include "check/bounds.h"
 #include "check/byte_masks.h"
+#include "core/bad_index.h"
 #include "private_names.h"
 #include "siblings/rules.h"
 
@@ -183,6 +184,11 @@ PyObject* last_bad_index(PyObject* /*module*/, PyObject* /*none*/) {
   return PyUnicode_FromString(take_bad_index().c_str());
 }
 
+PyObject* is_bad_index(PyObject* /*module*/, PyObject* message) {
+  const char* const text = PyUnicode_AsUTF8(message);
+  return text ? PyBool_FromLong(core::tells_of_a_bad_index(text)) : nullptr;
+}
+
 // AOTAutograd takes a node with no Python class for a user's autograd.Function, and then returns a
 // copy where the program returns the input that it has updated.
 void give_the_node_a_class() {
@@ -200,6 +206,7 @@ PyMethodDef methods[] = {method<true>("try_index_put_"),
                          {"arrange", arrange, METH_VARARGS, nullptr},
                          {"may_mean_masks", could_be_masks, METH_VARARGS, nullptr},
                          {"take_bad_index", last_bad_index, METH_NOARGS, nullptr},
+                         {"tells_of_a_bad_index", is_bad_index, METH_O, nullptr},
                          {"takes_over", takes_over, METH_VARARGS, nullptr},
                          {"meaning", meaning, METH_VARARGS, nullptr},
                          {}};

@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..._runtime import unstable
+from ..._runtime.builder.recipe import source_dir
 from ..sizes import Size, expression
 from .statements import TYPES
 from .widths import linear_form
@@ -103,7 +104,8 @@ def _indented(lines: list[str]) -> str:
 
 @functools.cache
 def _header() -> str:
-    return Path(__file__).with_name("lanes.h").read_text()
+    paths = [source_dir() / "core" / "bad_index.h", Path(__file__).with_name("lanes.h")]
+    return "".join(path.read_text() for path in paths)
 
 
 def _evaluated(form: Any, sizes: Sequence[Any]) -> Any:

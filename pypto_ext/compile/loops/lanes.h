@@ -444,9 +444,8 @@ struct Fault {
 
   void raise() const {
     if (position < 0) return;
-    throw std::out_of_range("index " + std::to_string(index) + " is out of bounds for dimension " +
-                            std::to_string(dim) + " with size " + std::to_string(size) +
-                            ", at position " + std::to_string(position));
+    throw std::out_of_range(
+        pypto::core::bad_index_message(std::to_string(index), dim, size, position));
   }
 };
 
