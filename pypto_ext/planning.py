@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from typing import Any
 
 import torch
@@ -68,10 +67,10 @@ def plan(
         input, options.get("values_index"), options.get("values_scale")
     )
     try:
-        text = torch.ops.pypto._plan.default(
+        fields = torch.ops.pypto._plan.default(
             target, cores or 0, input, entries, source, accumulate, **options
         )
     except RuntimeError as error:
         tiling.name_the_setting(error, options["tile_shape"])
         raise
-    return Plan(**json.loads(text))
+    return Plan(*fields)

@@ -93,7 +93,9 @@ TORCH_LIBRARY(pypto, m) {
   m.def(("_decomposed_put_backward" + kBackward).c_str());
   m.def(("_plan(str target, int cores, Tensor " + kPut +
          ", str? reduce=None, bool include_self=True, Tensor? values_index=None, "
-         "Tensor? values_scale=None) -> str")
+         "Tensor? values_scale=None) -> (str, str, int[], int[], int, int, int, int, int, int, "
+         "int[], "
+         "int[][], Dict(str, int)?)")
             .c_str());
 }
 

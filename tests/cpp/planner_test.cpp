@@ -111,7 +111,6 @@ void expect_sound(const Problem& problem, const Target& target, const Plan& plan
     const int64_t visited = problem.self_overlap ? times(positions, columns) : positions;
     EXPECT(plan.scratch_bytes <= 16 * visited + 2 * kMiB * std::ssize(plan.load));
   }
-  EXPECT(!to_json(problem, target, plan, problem.shape).empty());
 }
 
 void small_problems() {

@@ -23,7 +23,4 @@ struct Plan {
 
 Plan make_plan(const Problem& problem, const Target& target);
 
-// For pypto_ext.plan. `selected` is the shape that values broadcasts to.
-std::string to_json(const Problem& problem, const Target& target, const Plan& plan, Sizes selected);
-
 }  // namespace pypto::core

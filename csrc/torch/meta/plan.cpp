@@ -29,16 +29,46 @@ void assume_counts(const Tensor& values, Selection<int64_t>& selection) {
       own >= 0 && values.size(own) != 1 && !selection.update.gather ? values.size(own) : count;
 }
 
-std::string report(const core::Problem& problem, const core::Target& target) {
-  return to_json(problem, target, core::make_plan(problem, target), problem.shape);
+// Enough pieces of each dimension to draw a tiling.
+constexpr int64_t kMaxEdges = 256;
+
+// Those of pypto_ext.Plan, in its order. `selected` is the shape that values broadcasts to.
+auto report(const core::Problem& problem, const core::Target& target, c10::IntArrayRef selected) {
+  using Numbers = std::vector<int64_t>;
+  const core::Plan plan = core::make_plan(problem, target);
+  std::vector<Numbers> edges(plan.tile.size());
+  for (size_t dim = 0; dim < edges.size(); ++dim) {
+    for (int64_t i = 0; i < std::min(count_pieces(problem, plan.tile, dim), kMaxEdges); ++i) {
+      edges[dim].push_back(piece(problem, plan.tile, dim, i).end);
+    }
+  }
+  const auto* const s = std::get_if<core::NpuSchedule>(&plan.schedule);
+  c10::Dict<std::string, int64_t> launch;
+  if (s) {
+    const std::pair<const char*, int64_t> named[] = {{"checks", s->checks},
+                                                     {"locates", s->locates},
+                                                     {"wide", s->wide},
+                                                     {"elementwise", s->layout.elementwise},
+                                                     {"cores", s->cores},
+                                                     {"tiles", s->tiles},
+                                                     {"block", s->block},
+                                                     {"locate_cores", s->locate_cores},
+                                                     {"kernel_bytes", s->kernel_bytes}};
+    for (const auto& [name, number] : named) launch.insert(name, number);
+  }
+  const std::string strategy =
+      s ? name_of(s->strategy) : name_of(std::get<core::CpuSchedule>(plan.schedule).strategy);
+  return std::tuple(std::string(target.name), strategy, selected.vec(), Numbers(plan.tile),
+                    plan.num_tiles, int64_t(plan.load.size()), plan.tile_bytes, plan.buffer_bytes,
+                    target.buffer_bytes, plan.scratch_bytes, plan.load, edges,
+                    s ? std::optional(launch) : std::nullopt);
 }
 
-std::string plan(std::string name, int64_t cores, const Tensor& self, const Indices& indices,
-                 const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
-                 std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
-                 bool unique_indices, std::optional<at::ScalarType> accumulate_dtype, Reduce reduce,
-                 bool include_self, const MaybeTensor& values_index,
-                 const MaybeTensor& values_scale) {
+auto plan(std::string name, int64_t cores, const Tensor& self, const Indices& indices,
+          const Tensor& values, bool accumulate, at::OptionalIntArrayRef tile_shape,
+          std::optional<int64_t> view_shape, bool strict, bool skip_out_of_bounds,
+          bool unique_indices, std::optional<at::ScalarType> accumulate_dtype, Reduce reduce,
+          bool include_self, const MaybeTensor& values_index, const MaybeTensor& values_scale) {
   Options options = options_from_flags(accumulate, tile_shape, view_shape, strict,
                                        skip_out_of_bounds, unique_indices, accumulate_dtype);
   set_reduction(options.update, reduce, include_self);
@@ -55,16 +85,16 @@ std::string plan(std::string name, int64_t cores, const Tensor& self, const Indi
     npu::skip_needless_check(selection);
     const Tensor source = npu::unflagged(selection.fills() ? values.reshape({}) : values);
     const Description description(npu::unflagged(self), source, options, selection, named);
-    const core::Plan made = core::make_plan(description.problem, named);
     // A fill's tiles are of its mask's entries, but values_shape is what it selects.
     Selection<int64_t> counted = check_call<int64_t>(given, count_on_device);
     assume_counts(values, counted);
-    return to_json(description.problem, named, made, {counted.shape.data(), counted.shape.size()});
+    return report(description.problem, named, counted.shape);
   }
   check_strict_tile(given, selection);
   const core::Machine machine = cores == 0 ? cpu::machine() : cpu::machine(cores);
   const Description description(self, values, options, selection, machine.target);
-  return report(cpu::look_at_indices(given, selection, description, machine), machine.target);
+  const core::Problem seen = cpu::look_at_indices(given, selection, description, machine);
+  return report(seen, machine.target, {seen.shape.data(), seen.shape.size()});
 }
 
 }  // namespace
