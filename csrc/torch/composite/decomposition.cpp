@@ -4,6 +4,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/broadcast_tensors.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/copy.h>
 #include <ATen/ops/full_like.h>
 #include <ATen/ops/ones_like.h>
@@ -213,7 +214,7 @@ class Decomposition {
     for (Tensor& column : columns_) column = zero_if_skipped(column);
     Tensor rows = table.index(indices()), counts = inside_;
     if (update_.overwrites() && !update_.unique && !arrangement_.is_one_mask()) {
-      const Tensor is_last = last_of_equals(keys(table)).eq(numbers_like(columns_[0]));
+      const Tensor is_last = last_writers(table);
       counts = counts.defined() ? counts.logical_and(is_last) : is_last;
     }
     if (counts.defined()) rows = at::where(as_column(counts, rows), rows, rows.new_zeros({}));
@@ -319,6 +320,16 @@ class Decomposition {
     return inside_.defined() ? at::where(inside_, keys, at::full_like(keys, -1)) : keys;
   }
 
+  // Which positions are the last to select their place.
+  Tensor last_writers(const Tensor& table) const {
+    const Tensor places = keys(table);
+    if (!places.device().is_privateuseone()) return last_of_equals(places).eq(numbers_like(places));
+    const SymInt count = c10::multiply_integers(table.sym_sizes().slice(0, columns_.size()));
+    const Tensor order = stable_order(places, count.expect_int()), sorted = rows_at(places, order);
+    const Tensor last = sorted.ne(at::constant_pad_nd(sorted.slice(0, 1), {0, 1}, -2));
+    return last.scatter(0, order, last);
+  }
+
   // The entry of the first position that is not skipped, or else the number of positions.
   Tensor first_inside(const Tensor& entries) const {
     const Tensor first = inside_.to(at::kLong).cumsum(0).eq(0).to(at::kLong).sum({0}, true);
@@ -365,6 +376,8 @@ Tensor decomposed(c10::DispatchKeySet /*keys*/, const Arguments& a) {
   return at::copy(a.self, call.for_input(result).to(dtype));
 }
 
+}  // namespace
+
 Tensor decomposed_backward(const Tensor& grad, const Indices& indices,
                            c10::SymIntArrayRef values_shape, bool accumulate, bool skip,
                            bool unique) {
@@ -376,8 +389,6 @@ Tensor decomposed_backward(const Tensor& grad, const Indices& indices,
   if (call.has_nothing_to_write()) return zeros;
   return call.gradient_from(call.as_table(grad)).contiguous();
 }
-
-}  // namespace
 
 at::ScalarType signed_dtype(at::ScalarType dtype) {
   switch (dtype) {

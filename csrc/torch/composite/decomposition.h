@@ -24,4 +24,9 @@ at::ScalarType signed_dtype(at::ScalarType dtype);
 // For a checked call.
 void decomposed_(const Arguments& arguments, const Arrangement& arrangement);
 
+// With the arguments of _index_put_backward.
+Tensor decomposed_backward(const Tensor& grad, const Indices& indices,
+                           c10::SymIntArrayRef values_shape, bool accumulate, bool skip,
+                           bool unique);
+
 }  // namespace pypto
