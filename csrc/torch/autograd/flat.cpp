@@ -142,7 +142,7 @@ void FlatCall::find_places() {
   // Prepared indices skip the same positions.
   const bool skips_apart =
       update.skips() &&
-      !(for_kernel_ && update.gather && Prepared::find(self, arguments_.values, *for_kernel_));
+      !(for_kernel_ && update.gather && KeptSort::find(self, arguments_.values, *for_kernel_));
   const bool as_they_are = selection_.indices.size() == 1 && !first.is_mask() && !skips_apart &&
                            !overwritten && taken.scalar_type() != at::kByte && !is_checked(taken) &&
                            !is_checked(first.tensor);

@@ -153,7 +153,7 @@ Listing list_places(const Arguments& a, Selection<int64_t> selection) {
 }
 
 core::SegmentLists sort_places(const Arguments& a, const Selection<int64_t>& selection) {
-  if (const auto prepared = Prepared::find(a.self, a.values, selection)) {
+  if (const auto prepared = KeptSort::find(a.self, a.values, selection)) {
     return prepared->segments(selection.update.gather.has_value());
   }
   return by_numbers(a, selection, [](core::CpuCall call) { return call.sort(); });

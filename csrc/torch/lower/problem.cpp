@@ -96,7 +96,7 @@ Description::Description(const Tensor& self, const Tensor& values, const Options
   problem.values_step = step_between_positions(values, selection);
   if (problem.values_step) problem.values_step = times(*problem.values_step, parts);
   if (update.gather) problem.gathered_rows = values.size(selection.position_dim);
-  problem.prepared = bool(prepared = Prepared::find(self, values, selection));
+  problem.prepared = bool(prepared = KeptSort::find(self, values, selection));
 
   problem.dense = self.is_non_overlapping_and_dense();
   problem.self_overlap = !problem.dense && may_overlap_itself(self.sizes(), self.strides());

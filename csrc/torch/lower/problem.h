@@ -4,7 +4,7 @@
 #include "check/call.h"
 #include "core/cpu/job.h"
 #include "core/plan/target.h"
-#include "segments/prepared.h"
+#include "segments/kept.h"
 
 namespace pypto {
 
@@ -22,7 +22,7 @@ class Description {
               const Selection<int64_t>& selection, const core::Target& target);
   Description(const Description&) = delete;
 
-  std::shared_ptr<Prepared> prepared;
+  std::shared_ptr<KeptSort> prepared;
   core::Problem problem;
   // See core::Operands.
   core::Negation real;

@@ -288,7 +288,7 @@ std::optional<Launch> plan_launch(Operands o, const Options& options, Selection<
   f.bits = {o.values.bits.value_or(0), o.scale.bits.value_or(0)};
 
   const bool has_runs = f.schedule.strategy == core::NpuStrategy::Runs && !f.schedule.locates;
-  const Prepared::Runs runs = has_runs ? description->prepared->runs() : Prepared::Runs{};
+  const KeptSort::Runs runs = has_runs ? description->prepared->runs() : KeptSort::Runs{};
   // No kernel checks these again.
   if (has_runs && o.rows.defined()) o.rows = runs.rows;
   Launch launch{.tensors = {as_words(o.input), o.values.tensor, o.scale.tensor, o.rows},

@@ -1,4 +1,4 @@
-#include "segments/prepared.h"
+#include "segments/kept.h"
 
 #include <torch/library.h>
 
@@ -18,7 +18,7 @@ namespace {
 // By the address of the index's storage. It is never destroyed, since a tensor may die after it.
 struct Remembered {
   std::shared_mutex mutex;
-  std::unordered_map<intptr_t, std::shared_ptr<Prepared>> by_storage;
+  std::unordered_map<intptr_t, std::shared_ptr<KeptSort>> by_storage;
   std::atomic<size_t> count = 0;
 };
 Remembered& remembered = *new Remembered;
@@ -43,7 +43,7 @@ int64_t remember(const Tensor& index, int64_t size, const MaybeTensor& given, in
   TORCH_CHECK(size >= 0 && row_count >= 0, "expected sizes that are not negative");
   const bool has_kernel = has_data_on_cpu(index) || npu::target_of(index);
   if (!has_kernel || std::max({index.numel(), size, row_count}) > core::kMaxListed) return 0;
-  const auto prepared = std::make_shared<Prepared>(index, size, rows, row_count, skips);
+  const auto prepared = std::make_shared<KeptSort>(index, size, rows, row_count, skips);
   if (sorts_now) index.is_cpu() ? void(prepared->segments(rows.defined())) : void(prepared->runs());
   const std::unique_lock lock(remembered.mutex);
   remembered.by_storage[key_of(index)] = prepared;
@@ -66,7 +66,7 @@ void check_entries(const Indices& indices, c10::IntArrayRef sizes) {
 
 }  // namespace
 
-Prepared::Prepared(const Tensor& index, int64_t size, const Tensor& rows, int64_t row_count,
+KeptSort::KeptSort(const Tensor& index, int64_t size, const Tensor& rows, int64_t row_count,
                    bool skips)
     : index_(index.getIntrusivePtr()),
       rows_(rows.getIntrusivePtr()),
@@ -75,12 +75,12 @@ Prepared::Prepared(const Tensor& index, int64_t size, const Tensor& rows, int64_
       row_count_(row_count),
       skips_(skips) {}
 
-bool Prepared::is_whole(const Tensor& given, const Weak& own) const {
+bool KeptSort::is_whole(const Tensor& given, const Weak& own) const {
   const Tensor kept(own.lock());
   return kept.defined() && key_of(kept) == key_of(given) && is_a_list(given, positions_);
 }
 
-Tensor Prepared::entries(const Weak& own) const {
+Tensor KeptSort::entries(const Weak& own) const {
   const Tensor kept(own.lock());
   if (!kept.defined()) return kept;
   TORCH_CHECK(is_a_list(kept, positions_), "prepared indices have been changed");
@@ -88,11 +88,11 @@ Tensor Prepared::entries(const Weak& own) const {
   return kept;
 }
 
-std::shared_ptr<Prepared> Prepared::find(const Tensor& input, const Tensor& values,
+std::shared_ptr<KeptSort> KeptSort::find(const Tensor& input, const Tensor& values,
                                          const Selection<int64_t>& selection) {
   if (remembered.count == 0 || selection.indices.size() != 1) return nullptr;
   const Index& index = selection.indices.front();
-  std::shared_ptr<Prepared> found;
+  std::shared_ptr<KeptSort> found;
   {
     const std::shared_lock lock(remembered.mutex);
     const auto entry = remembered.by_storage.find(key_of(index.tensor));
@@ -109,7 +109,7 @@ std::shared_ptr<Prepared> Prepared::find(const Tensor& input, const Tensor& valu
   return suits && !update.reads ? found : nullptr;
 }
 
-core::SegmentLists Prepared::segments(bool gathers) {
+core::SegmentLists KeptSort::segments(bool gathers) {
   const Tensor index = entries(index_), rows = entries(rows_);
   const std::lock_guard lock(mutex_);
   if (!segments_) {
@@ -132,7 +132,7 @@ core::SegmentLists Prepared::segments(bool gathers) {
   return lists;
 }
 
-const Prepared::Runs& Prepared::runs() {
+const KeptSort::Runs& KeptSort::runs() {
   {
     const std::lock_guard lock(mutex_);
     if (runs_) return *runs_;

@@ -18,7 +18,7 @@ namespace pypto {
 
 // An index, and the values_index that goes with it. The gradient of values swaps the two, which is
 // another of these. Each is sorted when it is first needed.
-class Prepared {
+class KeptSort {
  public:
   // As the NPU's kernels take them. See pypto_ext/npu/kernels.py.
   struct Runs {
@@ -27,10 +27,10 @@ class Prepared {
     Tensor rows;
   };
 
-  Prepared(const Tensor& index, int64_t size, const Tensor& rows, int64_t row_count, bool skips);
+  KeptSort(const Tensor& index, int64_t size, const Tensor& rows, int64_t row_count, bool skips);
 
   // Null unless the call's indices are prepared ones, for its sizes.
-  static std::shared_ptr<Prepared> find(const Tensor& input, const Tensor& values,
+  static std::shared_ptr<KeptSort> find(const Tensor& input, const Tensor& values,
                                         const Selection<int64_t>& selection);
 
   // Their rows are left out unless the call gathers.
