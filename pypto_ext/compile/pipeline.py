@@ -85,7 +85,7 @@ def _owning_the_sorts(compiled: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
         return compiled(*args)
 
-    weakref.finalize(run, torch.ops.pypto._forget_segments).atexit = False
+    weakref.finalize(run, torch.ops.pypto._forget).atexit = False
     hide_what_it_wraps(run)
     return run
 

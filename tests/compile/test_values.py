@@ -127,7 +127,7 @@ def test_each_index_is_sorted_once_and_again_only_if_its_entries_change():
         return gated(gated(x, e, w, s, d), e, w, s, d)
 
     compiled, arguments = torch.compile(hops, backend="pypto"), graph()
-    torch.ops.pypto._forget_segments()
+    torch.ops.pypto._forget()
     assert [sorts_in(lambda: train(compiled, *arguments)) for _ in range(2)] == [2, 0]
     for index in arguments[3:]:
         index.numpy()[-1] = NODES - 1

@@ -31,7 +31,7 @@ def first_call(call: Call) -> float:
 
 def peak_bytes(call: Call) -> int:
     """The most that it holds of PyTorch's allocator at once, with any sorts that it keeps."""
-    torch.ops.pypto._forget_segments()
+    torch.ops.pypto._forget()
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
         call(0)

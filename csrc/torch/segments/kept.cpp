@@ -2,12 +2,14 @@
 
 #include <torch/library.h>
 
+#include <deque>
 #include <shared_mutex>
 #include <unordered_map>
 
 #include "check/bounds.h"
 #include "cpu/machine.h"
 #include "cpu/memory.h"
+#include "dtypes.h"
 #include "lower/operands.h"
 #include "npu/index_put.h"
 #include "tracking.h"
@@ -15,19 +17,31 @@
 namespace pypto {
 namespace {
 
-// By the address of the index's storage. It is never destroyed, since a tensor may die after it.
+constexpr size_t kMostRecent = 8;
+// Each position takes 12 bytes: its entry, its place and its order.
+constexpr int64_t kMostRecentPositions = 1024 * core::kMiB / 12;
+
+struct Recent {
+  Tensor copy;
+  std::shared_ptr<KeptSort> sort;
+};
+
+// It is never destroyed, since a tensor may die after it.
 struct Remembered {
   std::shared_mutex mutex;
+  // Prepared indices, by the address of their storage.
   std::unordered_map<intptr_t, std::shared_ptr<KeptSort>> by_storage;
   std::atomic<size_t> count = 0;
+  // The latest first.
+  std::deque<Recent> recent;
 };
 Remembered& remembered = *new Remembered;
 
 intptr_t key_of(const Tensor& index) { return unstable::address_of_storage(index); }
 
 bool is_a_list(const Tensor& index, int64_t positions) {
-  return index.scalar_type() == at::kLong && index.is_contiguous() && !index.is_neg() &&
-         index.storage_offset() == 0 && index.numel() == positions;
+  return c10::isIntegralType(index.scalar_type(), /*includeBool=*/false) && index.is_contiguous() &&
+         !index.is_neg() && index.storage_offset() == 0 && index.numel() == positions;
 }
 
 // Its entries count from the start, and are -1 in both indices where a position is skipped. The
@@ -36,7 +50,8 @@ int64_t remember(const Tensor& index, int64_t size, const MaybeTensor& given, in
                  bool skips, bool sorts_now) {
   const Tensor rows = given.value_or(Tensor());
   for (const Tensor& each : {index, rows.defined() ? rows : index}) {
-    TORCH_CHECK(is_a_list(each, index.numel()) && each.device() == index.device(),
+    TORCH_CHECK(each.scalar_type() == at::kLong && is_a_list(each, index.numel()) &&
+                    each.device() == index.device(),
                 "expected contiguous int64 indices of one length, on one device");
     check_storage(each, "an index");
   }
@@ -51,11 +66,13 @@ int64_t remember(const Tensor& index, int64_t size, const MaybeTensor& given, in
   return key_of(index);
 }
 
-void forget(int64_t key) {
+// With no key, all the recent ones.
+void forget(std::optional<int64_t> key) {
   // It is freed after the lock, since that may run Python.
   decltype(remembered.by_storage)::node_type node;
   const std::unique_lock lock(remembered.mutex);
-  node = remembered.by_storage.extract(key);
+  if (!key) return remembered.recent.clear();
+  node = remembered.by_storage.extract(*key);
   remembered.count = remembered.by_storage.size();
 }
 
@@ -77,7 +94,8 @@ KeptSort::KeptSort(const Tensor& index, int64_t size, const Tensor& rows, int64_
 
 bool KeptSort::is_whole(const Tensor& given, const Weak& own) const {
   const Tensor kept(own.lock());
-  return kept.defined() && key_of(kept) == key_of(given) && is_a_list(given, positions_);
+  return kept.defined() && key_of(kept) == key_of(given) &&
+         kept.scalar_type() == given.scalar_type() && is_a_list(given, positions_);
 }
 
 Tensor KeptSort::entries(const Weak& own) const {
@@ -109,22 +127,46 @@ std::shared_ptr<KeptSort> KeptSort::find(const Tensor& input, const Tensor& valu
   return suits && !update.reads ? found : nullptr;
 }
 
+core::SegmentLists KeptSort::recent(const Tensor& copy, int64_t size) {
+  std::unique_lock lock(remembered.mutex);
+  std::deque<Recent>& all = remembered.recent;
+  const auto found = std::ranges::find_if(all, [&](const Recent& each) {
+    return each.sort->size_ == size && each.copy.nbytes() == copy.nbytes() &&
+           std::memcmp(each.copy.const_data_ptr(), copy.const_data_ptr(), copy.nbytes()) == 0;
+  });
+  if (found != all.end()) {
+    std::rotate(all.begin(), found, found + 1);
+  } else {
+    all.push_front({copy, std::make_shared<KeptSort>(copy, size, Tensor(), 0, /*skips=*/false)});
+  }
+  const Recent latest = all.front();
+  int64_t positions = 0;
+  size_t count = 0;
+  for (const Recent& each : all) {
+    count += count < kMostRecent && (positions += each.copy.numel()) <= kMostRecentPositions;
+  }
+  all.erase(all.begin() + count, all.end());
+  lock.unlock();
+  return latest.sort->segments(/*gathers=*/false);
+}
+
 core::SegmentLists KeptSort::segments(bool gathers) {
   const Tensor index = entries(index_), rows = entries(rows_);
   const std::lock_guard lock(mutex_);
   if (!segments_) {
     const auto read = [&](const Tensor& list, int64_t size) {
       return core::Entries{.data = cpu::memory_of(list, /*written=*/false),
-                           .step = sizeof(int64_t),
-                           .type = core::Number::Int64,
+                           .step = list.element_size(),
+                           .type = number_of(list.scalar_type()),
                            .size = size,
                            .stride = 1,
                            .outside = skips_ ? core::Outside::Skip : core::Outside::Refuse};
     };
     const core::Machine here = cpu::machine();
     const auto gathered = rows.defined() ? std::optional(read(rows, row_count_)) : std::nullopt;
-    segments_ = core::make_segments(
-        core::unsorted(read(index, size_), gathered, positions_, here.kernels), true, here);
+    core::Unsorted given = core::unsorted(read(index, size_), gathered, positions_, here.kernels);
+    given.must_rise = true;
+    segments_ = core::make_segments(given, /*sorts=*/true, here);
     TORCH_CHECK_INDEX(segments_, "prepared indices have been changed, and are out of bounds");
   }
   core::SegmentLists lists = *segments_;
@@ -154,7 +196,7 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
       "_remember(Tensor index, int size, Tensor? values_index, int values_size, bool skips, "
       "bool sorts_now) -> int",
       remember);
-  m.def("_forget(int key) -> ()", forget);
+  m.def("_forget(int? key=None) -> ()", forget);
   m.def("_check_entries(Tensor?[] indices, int[] sizes) -> ()", check_entries);
 }
 

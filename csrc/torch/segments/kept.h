@@ -7,6 +7,11 @@
 //
 // The segments themselves are never tensors of the caller's, and are made from entries that were
 // checked against the sizes that a call must match. So nothing forged or damaged reaches a kernel.
+//
+// A graph's edges are often the same from layer to layer and from step to step, so the indices of
+// generated loops are prepared on the program's behalf. The store itself owns the last few of those
+// copies. One is used again only if every entry is equal: a tensor's version misses writes through
+// NumPy.
 #pragma once
 
 #include <mutex>
@@ -32,6 +37,10 @@ class KeptSort {
   // Null unless the call's indices are prepared ones, for its sizes.
   static std::shared_ptr<KeptSort> find(const Tensor& input, const Tensor& values,
                                         const Selection<int64_t>& selection);
+
+  // The segments of a recent index with the same entries, or else new ones that are kept with
+  // `copy`. The copy is contiguous, and its entries count from the start.
+  static core::SegmentLists recent(const Tensor& copy, int64_t size);
 
   // Their rows are left out unless the call gathers.
   core::SegmentLists segments(bool gathers);
