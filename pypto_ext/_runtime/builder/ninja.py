@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import IO
 
 from . import toolchain
 from .recipe import Link, Recipe, Unit
@@ -67,7 +66,7 @@ def _follow(ninja: subprocess.Popen[bytes], log: Path) -> None:
         time.sleep(0.05)
 
 
-def run(recipe: Recipe, work: Path, given: dict[str, bytes], lock: IO[str]) -> None:
+def run(recipe: Recipe, work: Path, given: dict[str, bytes], lock: int) -> None:
     """Makes the products in `work`, reusing what is up to date there. `given` are more inputs."""
     compiler, program, jobs = toolchain.find_compiler(), toolchain.find_ninja(), toolchain.jobs()
     units, links = recipe.steps()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+
+import filelock
 
 from . import ninja, toolchain
 from .recipe import Recipe
@@ -46,30 +46,27 @@ def _is_whole(recipe: Recipe, folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _locked(work: Path) -> Iterator[IO[str]]:
-    """The system drops this lock once its holders have died, so none is ever stale."""
+def _locked(work: Path) -> Iterator[int]:
+    """The lock's descriptor. The system drops the lock once its holders have died."""
+    held: list[int] = []
+    lock = filelock.FileLock(work / "lock", on_acquired=held.append)
     try:
-        work.mkdir(parents=True, exist_ok=True)
-        lock = (work / "lock").open("w")
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        ninja.say(f"waiting for another process's build in {work}")
+        lock.acquire()
     except OSError as error:
         raise ImportError(
             f"pypto_ext cannot write to {work.parent} to build its native code ({error}). "
             "Set PYPTO_EXT_CACHE to a folder that it can write to."
         ) from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            ninja.say(f"waiting for another process's build in {work}")
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            yield lock
-        finally:
-            # Closing is not enough if another thread has forked meanwhile.
-            fcntl.flock(lock, fcntl.LOCK_UN)
+    try:
+        yield held[0]
+    finally:
+        lock.release()
 
 
-def _build(recipe: Recipe, work: Path, lock: IO[str], folder: Path, shipped: Path) -> None:
+def _build(recipe: Recipe, work: Path, lock: int, folder: Path, shipped: Path) -> None:
     """Makes `folder` appear whole or not at all."""
     toolchain.find_compiler()
     given = {}
