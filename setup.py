@@ -86,6 +86,6 @@ class Wheel(bdist_wheel):
 setup(
     cmdclass={"build_py": BuildWithNativeCode, "bdist_wheel": Wheel},
     distclass=NativeDistribution,
-    package_data={"pypto_ext": ["py.typed", "compile/loops/lanes.h"]},
+    package_data={"pypto_ext": ["py.typed", "compile/loops/cpp/*.h", "compile/loops/cpp/*.jinja"]},
     include_package_data=False,
 )

@@ -8,6 +8,8 @@ import os
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Each process would otherwise compile and load a trial program for each instruction set.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+# A failure of the loop compiler would otherwise only leave a graph unfused.
+os.environ.setdefault("PYPTO_EXT_MUST_FUSE", "1")
 
 import hypothesis
 import pytest

@@ -37,6 +37,8 @@ NAMES = {
     "TracingContext": "torch._guards:TracingContext",
     "unsafe_index_put": "torch:ops.aten._unsafe_index_put.default",
     "unsafe_view": "torch:ops.aten._unsafe_view.default",
+    "compile_id": "torch._guards:CompileContext.current_compile_id",
+    "dynamo_config": "torch._dynamo.config",
     # Running Inductor.
     "CustomGraphPass": "torch._inductor.custom_graph_pass:CustomGraphPass",
     "InductorOptions": "torch:_TorchCompileInductorWrapper",
@@ -145,6 +147,22 @@ def shard_of(dtensor: Any) -> torch.Tensor:
 def hide_what_it_wraps(wrapper: Callable[..., Any]) -> None:
     """Older releases of Dynamo would call that in the wrapper's stead."""
     vars(wrapper).pop("_torchdynamo_orig_callable", None)
+
+
+def earlier_compilations() -> int:
+    """Of the frame that Dynamo is compiling."""
+    current = _find(NAMES["compile_id"])()
+    return (current and _attribute(current, "frame_compile_id")) or 0
+
+
+def marked_dims(tensor: torch.Tensor) -> set[int]:
+    """Those that the program has given to mark_dynamic."""
+    return getattr(tensor, "_dynamo_dynamic_indices", set())
+
+
+def as_known_now(size: torch.SymInt, other: Any) -> Any:
+    """Another expression of the same graph, after the equalities that guards have found."""
+    return _attribute(size.node, "shape_env").replace(other)
 
 
 def decomposed_from(node: torch.fx.Node) -> Any:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -10,7 +13,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from . import views
-from .sizes import all_same, same, usual
+from .sizes import Size, all_same, expression, same, usual
 from .views import aten, value
 
 # The partitioner reads which pass a node belongs to, and whether it is checkpointed.
@@ -48,13 +51,11 @@ class Builder:
             node = self(aten.clone.default, node, memory_format=torch.contiguous_format)
         return self(aten.view.default, node, sizes)
 
-    def with_rank(self, node: Node, rank: int) -> Node:
-        while value(node).dim() < rank:
-            node = self(aten.unsqueeze.default, node, 0)
-        return node
-
-    def cast(self, node: Node, dtype: torch.dtype) -> Node:
-        return node if value(node).dtype == dtype else self(CAST, node, dtype)
+    def flattened(self, node: Node) -> Node:
+        if value(node).dim() == 1:
+            return node
+        dense = self(aten.clone.default, node, memory_format=torch.contiguous_format)
+        return self(aten.view.default, dense, [-1])
 
     def narrow(self, node: Node, dim: int, start: int, length: int) -> Node:
         is_whole = same(value(node).shape[dim], length)
@@ -72,3 +73,34 @@ class Builder:
             aten.clone.default, self.permute(node, order), memory_format=torch.contiguous_format
         )
         return self.permute(copy, [*map(order.index, sorted(order))])
+
+
+class SizeNodes:
+    """Finds a size in the earliest of some nodes that has it, so no tensor is kept for its size."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._holders: dict[Any, tuple[Node, int | None]] = {}
+        for node in nodes:
+            found = node.meta.get("val")
+            for dim, size in enumerate(found.shape if isinstance(found, Tensor) else ()):
+                self._holders.setdefault(expression(size), (node, dim))
+            if isinstance(found, torch.SymInt):
+                if node.op == "placeholder" or expression(found) not in self._holders:
+                    self._holders[expression(found)] = (node, None)
+
+    def find(self, build: Builder, size: Any) -> int | Node | None:
+        """For a size's expression."""
+        if not getattr(size, "free_symbols", None):
+            return int(size)
+        if (size.is_Add or size.is_Mul) and all(each.is_integer for each in size.args):
+            parts = [self.find(build, each) for each in size.args]
+            step = functools.partial(build, operator.add if size.is_Add else operator.mul)
+            if None not in parts:
+                return functools.reduce(step, parts)
+        holder, dim = self._holders.get(size, (None, None))
+        return holder if holder is None or dim is None else build.size(holder, dim)
+
+    def node(self, build: Builder, size: Size) -> int | Node:
+        found = self.find(build, expression(size))
+        assert found is not None, f"no node has the size {size}"
+        return found

@@ -21,7 +21,7 @@ parts: dict[str, Any] = {}
 def digest() -> str:
     contents = hashlib.sha256(native.build_dir.name.encode())
     package = Path(__file__).parent.parent
-    for path in sorted([*package.rglob("*.py"), *package.glob("compile/**/*.h")]):
+    for path in sorted([*package.rglob("*.py"), *package.glob("compile/loops/cpp/*.*")]):
         contents.update(path.read_bytes())
     return contents.hexdigest()
 

@@ -6,8 +6,6 @@ raises, or else returns a zero. Adding that to the index puts the check first, a
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +13,7 @@ import torch
 from torch.fx import Graph, Node
 
 from .._runtime.unstable import by_name, decomposed_from
-from .builder import Builder
+from .builder import Builder, SizeNodes
 from .packages import refuses_negatives
 from .sizes import expression, same
 from .views import aten, operand, value
@@ -55,26 +53,9 @@ def _size(table: Node, dim: int) -> Any:
     return expression(value(table).shape[dim]) if value(table).dim() else 1
 
 
-def _from_inputs(build: Builder, size: Any) -> int | Node | None:
-    """A node for a size's expression, if that is made of the sizes that the graph is given."""
-    if not getattr(size, "free_symbols", None):
-        return int(size)
-    for node in build.anchor.graph.find_nodes(op="placeholder"):
-        given = node.meta.get("val")
-        if isinstance(given, torch.SymInt) and expression(given) == size:
-            return node
-        if isinstance(given, torch.Tensor) and size in (shape := [*map(expression, given.shape)]):
-            return build.size(node, shape.index(size))
-    if not (size.is_Add or size.is_Mul) or not all(each.is_integer for each in size.args):
-        return None
-    parts = [_from_inputs(build, each) for each in size.args]
-    step = functools.partial(build, operator.add if size.is_Add else operator.mul)
-    return None if None in parts else functools.reduce(step, parts)
-
-
 def _checked(build: Builder, index: Node, table: Node, dim: int, wraps: bool) -> Node:
     # One more reader, even of its size, has Inductor compute all of a table.
-    size = _from_inputs(build, _size(table, dim))
+    size = SizeNodes(table.graph.find_nodes(op="placeholder")).find(build, _size(table, dim))
     size = build.size(table, dim) if size is None else size
     # An index that is expanded is checked, and if need be computed, before it is.
     source = index

@@ -24,6 +24,7 @@ from . import packages, siblings, tracing
 from .checks import check_indices
 from .loops import fusion
 from .loops.legality import note_clones
+from .loops.row_sizes import pinned_sizes
 
 
 class _Pass(CustomGraphPass):
@@ -101,7 +102,8 @@ def compile_graph(
         # Dynamo compiles again if the number of threads changes.
         threads = config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()
         serial = threads == 1 and not config.cpp.dynamic_threads
-        patches.update(passes(fusion.Settings(not serial, linear_first, keeps_sorts=True)))
+        settings = fusion.Settings(not serial, linear_first, True, pinned_sizes(module, inputs))
+        patches.update(passes(settings))
         decompositions = Decompositions()
     if serial:
         # The backward graph is compiled later, when there may be more.

@@ -43,10 +43,6 @@ def all_same(a: Sequence[Size], b: Sequence[Size]) -> bool:
     return len(a) == len(b) and all(map(same, a, b))
 
 
-def same_beside(a: Sequence[Size], b: Sequence[Size], dim: int) -> bool:
-    return all_same(a[:dim], b[:dim]) and all_same(a[dim + 1 :], b[dim + 1 :])
-
-
 def is_contiguous(tensor: Tensor) -> bool:
     """Tensor.is_contiguous would guard on a slice that happens to be whole."""
     return all(
@@ -67,7 +63,3 @@ def is_expanded_along(tensor: Tensor, dim: int) -> bool:
 def usual(size: Size) -> int:
     """The size that it was traced with, or 0 if it depends on data."""
     return size if isinstance(size, int) else size.node.hint or 0
-
-
-def usual_bytes(tensor: Tensor) -> int:
-    return tensor.itemsize * usual(tensor.numel())

@@ -1,4 +1,4 @@
-"""Our place in Inductor: the pass in `in_place`, and the code for a write that it finds.
+"""Our place in Inductor: the pass in rewrite.py, and the code for a write that it finds.
 
 Inductor's names are looked up before anything is changed. If one is missing, compiling raises: left
 to itself, Inductor can misplace a returned view of an input that was updated.
@@ -38,7 +38,7 @@ from ..._runtime.unstable import (
     wrap,
 )
 from .. import views, writes
-from ..loops import lowering
+from ..loops.cpp import inductor as loops
 from ..loops.legality import STORED
 from ..sizes import expression
 from . import rewrite
@@ -186,7 +186,7 @@ def _with_our_pass(theirs: Any) -> Any:
 
 
 def install() -> None:
-    lowering.install()
+    loops.install()
     register_lowering(writes.WRITE_, type_promotion_kind=None)(_lower_write)
     register_lowering(STORED, type_promotion_kind=None)(_lower_stored)
     # Users set the pass hooks in Inductor's config for themselves, and none runs late enough.

@@ -1,17 +1,16 @@
 """Generates the loop that computes a write's values on their way into it.
 
-widths       how a row's width may be dynamic
-expressions  what one position computes, as vectors of lanes
-rows         a tensor's row as an array of those, and arithmetic on such arrays
-capture      from a graph's nodes to rows
-pointwise    the formulas of ATen's pointwise operators
+    FX graph -> capture -> expressions -> schedule -> loop IR -> render -> C++
+
+fusion       runs all the steps on a graph, and `log` tells the user what came of them
+legality     which operands may be read in the place of a result, and when
+capture      from a graph's nodes to rows, by `pointwise` formulas, `positions` and `row_sizes`
+rows         a tensor's row as an array of expressions, and arithmetic on such arrays
+expressions  what one position computes, with the `operators` of one table
 linear       moves a linear layer from the gathered rows onto their table
 sinks        what the loops must produce
-schedule     which results share a loop, and in which pass
-memory       where a loop finds its tensors
-statements   the C++ for one position
-code         a loop's C++, over lanes.h
-kernels      the operator that runs it
-lowering     that operator in Inductor
-rewrite      puts all of that into the graph
+schedule     which results share a loop, and which values are stored. It goes by `costs`
+lower        a loop as `ir`, through `memory`, `statements` and `rolling`. The `verifier` checks it
+cpp          prints the IR, and has Inductor compile and call it
+rewrite      puts the loops into the graph
 """

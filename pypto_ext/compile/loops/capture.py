@@ -1,11 +1,11 @@
 """Interprets a graph for one position.
 
-A *domain* is the number of positions of some write. A tensor has a Row if one of its dimensions
-counts those, and each position's part of it depends only on that position's parts of its operands
-and on tables. A node that is not captured still has one, which loads it from memory.
+A tensor has a Row if some of its dimensions count the positions of a write, and each position's
+part of it depends only on that position's parts of its operands and on tables. A node that is not
+captured still has one, which loads it from memory.
 
 Running that in a loop is legal because every rule here keeps the positions apart, and computes what
-the operator does up to rounding. ../legality.py says which operands may be read, and when.
+the operator does up to rounding. legality.py says which operands may be read, and when.
 """
 
 from __future__ import annotations
@@ -20,31 +20,45 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
-from ..._runtime.unstable import by_name, tree_leaves
+from ..._runtime.unstable import by_name
 from .. import views, writes
 from ..builder import CAST
 from ..siblings import is_plain
-from ..sizes import Size, all_same, expression, same, usual
+from ..sizes import Size, all_same, same, usual
 from ..views import aten, operand, value
-from .expressions import NARROW, Access, Expr, Expressions, computed_in, cone
+from . import costs
+from .expressions import Access, Expr, Expressions, Kind, NotCaptured, Outside, cone
 from .legality import PUT_BACKWARD, READS, Rules, may_read_table
+from .operators import COMPUTED, NARROW, Op, computed_in
 from .pointwise import FORMULAS, LOGIC, TESTS
+from .positions import (
+    INDEX_DTYPES,
+    Domains,
+    Shape,
+    common_shape,
+    coordinate,
+    dims_of,
+    indices_of,
+    share_of,
+    trimmed,
+)
+from .row_sizes import RowSizes
 from .rows import Rows
-from .widths import NotCaptured, Widths
 
 FLOATS = (torch.float32, torch.float64, *NARROW)
-_DTYPES = (*FLOATS, torch.int64, torch.int32, torch.bool)
 _LONGEST_ROW = 1 << 16
 # A larger matrix is multiplied faster by BLAS than one position at a time.
 _MOST_COEFFICIENTS = 400
 _RESHAPES = {*views.RESHAPES, aten.clone.default, aten.detach.default}
+_PRODUCTS = (aten.mm.default, aten.bmm.default)
 _NUMBER_AT: dict[Any, int] = {aten.full.default: 1, aten.scalar_tensor.default: 0}
 # The name of the argument that says which dimensions each works along.
 _ALONG: dict[Any, str] = {
     aten.cat.default: "dim",
-    aten.flip.default: "dims",
+    torch.ops.prims.rev.default: "dims",
     aten.select.int: "dim",
     aten.select_scatter.default: "dim",
     aten.slice.Tensor: "dim",
@@ -52,13 +66,11 @@ _ALONG: dict[Any, str] = {
     aten.split.Tensor: "dim",
     aten.split_with_sizes.default: "dim",
 }
-# The names of their arguments that say where.
-_CUTS = ("index", "start", "end", "split_size", "split_sizes")
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    # They have the tensor's rank. Along `dim` they are one position's share, which is mostly 1.
+    # They have the tensor's rank. From `dim` on they are one position's share, which is mostly 1.
     codes: Any
     dim: int
     domain: Size
@@ -66,15 +78,20 @@ class Row:
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    """What some index tensors select: `entries` in `dims` of a table, for positions along `dim`."""
+    """What some index tensors of one `shape` select: `entries` in `dims` of a table."""
 
     entries: tuple[Expr, ...]
     dims: tuple[int, ...]
+    shape: Shape
     domain: Size
 
     @property
     def dim(self) -> int:
-        return self.dims[0]
+        """The first that counts the positions, in a tensor of the selection's shape."""
+        return self.dims[0] + trimmed(self.shape)[0]
+
+    def row_shape(self, table_row: Sequence[int]) -> list[int]:
+        return [*table_row[: self.dims[0]], *[1] * len(self.shape), *table_row[self.dims[-1] + 1 :]]
 
 
 def name_of(node: Node) -> str:
@@ -87,32 +104,44 @@ def _is_tensor(given: Any) -> bool:
     return isinstance(given, Node) and isinstance(given.meta.get("val"), Tensor)
 
 
-def _share(size: Size, domain: Size) -> int | None:
-    """The size over the domain, if that is a fixed whole number."""
-    if same(size, domain):
-        return 1
-    if isinstance(size, int) and isinstance(domain, int):
-        return size // domain if size % domain == 0 else None
-    ratio = expression(size) / expression(domain)
-    return int(ratio) if ratio.is_Integer else None
+def _is_pointwise(node: Node) -> bool:
+    name = name_of(node)
+    return name in FORMULAS or name in TESTS or name in LOGIC or node.target is CAST
+
+
+def _is_large_product(node: Node) -> bool:
+    is_product = node.target is aten.mm.default
+    return is_product and usual(value(operand(node, 1)).numel()) > _MOST_COEFFICIENTS
+
+
+def _are_joined(tensor: Tensor, dims: range) -> bool:
+    """Whether one stride counts through all of them."""
+    inner = tensor.stride(dims[-1])
+    return all(
+        same(tensor.stride(dim), inner * math.prod(tensor.shape[dim + 1 : dims.stop]))
+        for dim in dims[:-1]
+    )
 
 
 def _require_plain(tensor: Tensor) -> None:
-    if not is_plain(tensor) or tensor.dtype not in _DTYPES or tensor.is_neg():
+    if not is_plain(tensor) or tensor.dtype not in (*COMPUTED, *NARROW) or tensor.is_neg():
         raise NotCaptured(
             f"it is on a {tensor.dtype} tensor of {tensor.device}, or a negative view"
         )
 
 
 class Capture:
-    def __init__(self, graph: Graph, rules: Rules, domains: list[Size]) -> None:
-        self.made = Expressions(Widths(_dynamic_width(graph)))
+    def __init__(self, graph: Graph, rules: Rules, row_sizes: RowSizes) -> None:
+        self.made = Expressions()
         self.rows = Rows(self.made)
-        self._rules, self._domains = rules, domains
+        self.row_sizes = row_sizes
+        self._rules, self._domains = rules, Domains(graph)
         self.captured: dict[Node, Row] = {}
+        # Those of them that their readers load all the same.
+        self.loaded: set[Node] = set()
         # Why each other node that has a captured operand is not captured.
         self.stopped: dict[Node, str] = {}
-        # For each integer: a node that holds it for every position.
+        # For each integer: a node that holds it for every position, and nothing else.
         self.vectors: dict[Expr, Node] = {}
         self._first_forms: dict[Any, Node] = {}
         for node in graph.nodes:
@@ -120,25 +149,42 @@ class Capture:
                 self._try(node)
 
     def _try(self, node: Node) -> None:
+        if not isinstance(node.meta.get("val"), (Tensor, list, tuple)):
+            return
         operands = [each for each in node.all_input_nodes if each in self.captured]
         seeds = [each for each in node.all_input_nodes if self._domain_of(each) is not None]
-        if not (operands or seeds or node.target in READS) or not isinstance(
-            node.meta.get("val"), (Tensor, list, tuple)
-        ):
+        if not (operands or seeds or node.target in READS):
             return
+        first = max(operands, key=lambda each: usual(self.captured[each].domain), default=None)
         try:
             if not self._rules.may_look_behind(node):
                 raise NotCaptured("the backward pass needs it, and its operand may change before")
             if _is_tensor(node):
                 _require_plain(value(node))
-            self.captured[node] = self._interpret(node, (operands or seeds or [node])[0])
+            row = self.captured[node] = self._interpret(node, first or (seeds or [node])[0])
         except NotCaptured as reason:
             self.stopped[node] = str(reason)
+            return
+        if not views.is_view(node) and self._is_in_memory_anyway(node):
+            if costs.is_dearer_than_memory(self.rows.sources(row.codes), row.codes.numel()):
+                self.loaded.add(node)
 
-    def _domain_of(self, node: Node, dim: int = 0) -> Size | None:
-        if not _is_tensor(node) or value(node).dim() <= dim or value(node).is_nested:
+    def _is_in_memory_anyway(self, node: Node) -> bool:
+        """Whether the program returns it, or an operator that no loop computes reads it."""
+
+        def is_ours(user: Node) -> bool:
+            has_rule = user.target in (*self._RULES, *_ALONG, *_PRODUCTS) or _is_pointwise(user)
+            is_size = isinstance(user.meta.get("val"), torch.SymInt)
+            is_indexed = user.target in READS or writes.is_write(user)
+            return (has_rule and not _is_large_product(user)) or is_size or is_indexed
+
+        readers = (user for each in views.with_views([node]) for user in each.users)
+        return not all(views.is_view(user) or is_ours(user) for user in readers)
+
+    def _domain_of(self, node: Node) -> Size | None:
+        if not _is_tensor(node) or value(node).is_nested:
             return None
-        return next((each for each in self._domains if same(value(node).shape[dim], each)), None)
+        return self._domains.leading(value(node).shape)
 
     def first_form(self, node: Node) -> Node:
         """The first of the nodes that are the same views of one."""
@@ -148,20 +194,18 @@ class Capture:
         return self._first_forms.setdefault(key, node)
 
     def _shape(self, tensor: Tensor, dim: int, domain: Size) -> list[int]:
-        share = _share(tensor.shape[dim], domain) or 0
-        return self._checked([*tensor.shape[:dim], share, *tensor.shape[dim + 1 :]])
+        if not (dims := dims_of(tensor.shape, dim, domain)):
+            raise NotCaptured("it parts or mixes positions")
+        return self.row_shape(tensor, dims, share_of(tensor.shape[dim], domain) or 1)
 
-    def _checked(self, sizes: Sequence[Size]) -> list[int]:
-        shape = self.made.widths.shape(sizes)
+    def row_shape(self, tensor: Tensor, dims: Sequence[int], share: int = 1) -> list[int]:
+        """With `share` in the place of each dimension that is indexed."""
+        _require_plain(tensor)
+        number = self.row_sizes.number
+        shape = [share if dim in dims else number(size) for dim, size in enumerate(tensor.shape)]
         if not 0 < math.prod(shape) <= _LONGEST_ROW:
-            raise NotCaptured("a row is empty or too long")
+            raise NotCaptured(f"its rows are empty, or have more than {_LONGEST_ROW} elements")
         return shape
-
-    def row_shape(self, node: Node, dims: Sequence[int], share: int = 1) -> list[int]:
-        """With one dimension of size `share` in the place of those that are indexed."""
-        _require_plain(tensor := value(node))
-        first, end = (dims[0], dims[-1] + 1) if dims else (0, 0)
-        return self._checked([*tensor.shape[:first], *[share] * bool(dims), *tensor.shape[end:]])
 
     def filling(self, node: Node) -> Expr | None:
         """What every element is, if the graph says so."""
@@ -178,18 +222,20 @@ class Capture:
     def load(
         self, node: Node, dims: Sequence[int], where: Sequence[Expr], share: int = 1
     ) -> Tensor:
-        shape = self.row_shape(node, dims, share)
+        tensor = value(node)
+        shape = self.row_shape(tensor, dims, share)
         # A gather has to check its index, whatever it reads.
-        if all(each.op != "entry" for each in where) and (filling := self.filling(node)):
+        is_gathered = any(each.op is Kind.ENTRY for each in cone(where))
+        if not is_gathered and (filling := self.filling(node)):
             return self.rows.splat(filling).expand(shape)
         if share > 1:
             raise NotCaptured("an operand's positions are joined with another dimension")
         strides = [
-            0 if d in dims else s for d, s in enumerate(value(node).stride()) if d not in dims[1:]
+            self.row_sizes.number(stride) if size > 1 else 0
+            for size, stride in zip(shape, tensor.stride(), strict=True)
         ]
-        strides = [stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
-        access = Access(self.first_form(node), tuple(dims), 0, 1)
-        return self.rows.load(access, where, shape, [*map(self.made.widths.number, strides)])
+        access = Access(self.first_form(node), tensor.dtype, tuple(dims))
+        return self.rows.load(access, where, shape, strides)
 
     def _number(self, number: Any, dtype: torch.dtype) -> Expr:
         if dtype in NARROW:
@@ -199,19 +245,26 @@ class Capture:
     def _filled(self, number: Any, dtype: torch.dtype) -> Tensor:
         return self.rows.splat(self._number(number, dtype))
 
-    def along(self, node: Node, dim: int, domain: Size) -> Tensor:
-        """The codes of an operand whose dimension `dim` counts the positions, or is broadcast."""
-        tensor = value(node)
-        if dim < 0 or same(tensor.shape[dim], 1):
-            return self.load(node, (), ())
-        if row := self.captured.get(node):
-            if row.dim != dim or not same(row.domain, domain):
-                raise NotCaptured("it mixes positions")
+    def along(self, node: Node, dim: int, domain: Size, sizes: Shape = ()) -> Tensor:
+        """The codes of an operand whose dimensions from `dim` count the positions.
+
+        It may be broadcast along them. If they are several, `sizes` are those of the result.
+        """
+        tensor, made = value(node), self.made
+        own = [tensor.shape[k] if k >= 0 else 1 for k in range(dim, dim + max(len(sizes), 1))]
+        varying = [k for k, size in enumerate(own) if not same(size, 1)]
+        if not varying or (len(sizes) > 1 and not all_same(own, sizes)):
+            where = [coordinate(made, sizes, k) for k in varying]
+            return self.load(node, [dim + k for k in varying], where)
+        row = self.captured.get(node)
+        if row and node not in self.loaded and row.dim == dim and same(row.domain, domain):
             return row.codes
-        share = _share(tensor.shape[dim], domain)
-        if not share:
+        if not (dims := dims_of(tensor.shape, dim, domain)):
             raise NotCaptured("it mixes positions")
-        return self.load(node, (dim,), (self.made.position,), share)
+        if _are_joined(tensor, dims):
+            return self.load(node, dims, [made.position], share_of(own[0], domain) or 1)
+        sizes = tensor.shape[dim : dims.stop]
+        return self.load(node, dims, [coordinate(made, sizes, k) for k in range(len(dims))])
 
     def _interpret(self, node: Node, first: Node) -> Row:
         if node.target in READS:
@@ -220,68 +273,77 @@ class Capture:
         dim, domain = (known.dim, known.domain) if known else (0, self._domain_of(first))
         assert domain is not None
         if node.target is operator.getitem:
-            source = self.captured.get(operand(node))
-            if source is None:
+            if known is None:
                 raise NotCaptured("it is part of a result that is not captured")
-            return Row(source.codes[node.args[1]], dim, domain)
+            return Row(known.codes[node.args[1]], dim, domain)
+        if not _is_tensor(first):
+            raise NotCaptured("loops have no rule for it")
+        dims = dims_of(value(first).shape, dim, domain)
         if node.target in _ALONG:
-            return self._rearrange(node, first, dim, domain)
-        if _is_tensor(node) and (
-            name_of(node) in (*FORMULAS, *TESTS, *LOGIC) or node.target is CAST
-        ):
-            return self._pointwise(node, dim + value(node).dim() - value(first).dim(), domain)
-        if node.target in (aten.mm.default, aten.bmm.default):
-            return self._multiply(node, dim, domain)
+            return self._rearrange(node, first, dims, domain)
+        if _is_tensor(node) and _is_pointwise(node):
+            return self._pointwise(node, self._broadcast(node, first, dims), domain)
+        if node.target in _PRODUCTS:
+            return self._multiply(node, dims, domain)
         rule = self._RULES.get(node.target)
         if rule is None or first is not node.args[0]:
-            raise NotCaptured("there is no rule for it")
-        codes = self.along(first, dim, domain)
-        return rule(self, node, Row(codes, dim, domain))
+            raise NotCaptured("loops have no rule for it")
+        return rule(self, node, Row(self.along(first, dim, domain), dim, domain), dims)
 
-    def _reshape(self, node: Node, row: Row) -> Row:
-        shape, outer = value(node).shape, math.prod(row.codes.shape[: row.dim])
-        for dim, size in enumerate(shape):
-            if _share(size, row.domain) and same(math.prod(shape[:dim]), outer):
+    def _broadcast(self, node: Node, source: Node, dims: range) -> range:
+        """Where those dimensions of an operand stand in the result."""
+        shape, own = value(node).shape, value(source).shape
+        moved = range(dims.start + len(shape) - len(own), dims.stop + len(shape) - len(own))
+        if not all_same(shape[moved.start : moved.stop], own[dims.start : dims.stop]):
+            raise NotCaptured("it parts or mixes positions")
+        return moved
+
+    def _reshape(self, node: Node, row: Row, dims: range) -> Row:
+        shape, outer = value(node).shape, math.prod(value(operand(node)).shape[: row.dim])
+        for dim in range(len(shape)):
+            if same(math.prod(shape[:dim]), outer) and dims_of(shape, dim, row.domain):
                 own = self._shape(value(node), dim, row.domain)
                 return Row(row.codes.reshape(own), dim, row.domain)
         raise NotCaptured("it parts or mixes positions")
 
-    def _permute(self, node: Node, row: Row) -> Row:
+    def _permute(self, node: Node, row: Row, dims: range) -> Row:
         given: Any = node.args[1]
         order = [each % row.codes.dim() for each in given]
-        self._shape(value(node), order.index(row.dim), row.domain)
-        return Row(row.codes.permute(order), order.index(row.dim), row.domain)
+        dim = order.index(row.dim)
+        if order[dim : dim + len(dims)] != [*dims]:
+            raise NotCaptured("it reorders the positions")
+        return Row(row.codes.permute(order), dim, row.domain)
 
-    def _expand(self, node: Node, row: Row) -> Row:
-        dim = row.dim + value(node).dim() - row.codes.dim()
+    def _expand(self, node: Node, row: Row, dims: range) -> Row:
+        dim = self._broadcast(node, operand(node), dims).start
         return Row(row.codes.expand(self._shape(value(node), dim, row.domain)), dim, row.domain)
 
-    def _pad(self, node: Node, row: Row) -> Row:
-        given = by_name(node.target, node.args, node.kwargs)
-        own = 2 * (row.codes.dim() - 1 - row.dim)
-        if len(node.all_input_nodes) > 1 or any(given["pad"][own : own + 2]):
-            raise NotCaptured("it pads the positions, or by a dynamic size")
-        pairs = zip(given["pad"][::2], given["pad"][1::2], reversed(row.codes.shape), strict=False)
-        for before, after, length in pairs:
-            self.made.widths.check_cuts(length, [before, after])
-        filling = int(self._filled(given.get("value", 0), value(node).dtype))
+    def _pad(self, node: Node, row: Row, dims: range) -> Row:
+        given, rank = by_name(node.target, node.args, node.kwargs), row.codes.dim()
+        pad, number = map_arg(given["pad"], self._fixed), given.get("value", 0)
+        if any(pad[2 * (rank - dims.stop) : 2 * (rank - dims.start)]) or isinstance(number, Node):
+            raise NotCaptured("it pads the positions, or with a dynamic number")
+        filling = int(self._filled(number, value(node).dtype))
         self._shape(value(node), row.dim, row.domain)
-        return Row(aten.constant_pad_nd(row.codes, given["pad"], filling), row.dim, row.domain)
+        return Row(aten.constant_pad_nd(row.codes, pad, filling), row.dim, row.domain)
 
-    def _sum(self, node: Node, row: Row) -> Row:
+    def _fixed(self, size: Node) -> int:
+        return self.row_sizes.number(size.meta["val"])
+
+    def _sum(self, node: Node, row: Row, dims: range) -> Row:
         given = by_name(node.target, node.args, node.kwargs)
         axes = sorted({axis % row.codes.dim() for axis in given.get("dim") or ()})
         dtype = value(node).dtype
-        if not axes or row.dim in axes or dtype not in FLOATS:
+        if not axes or {*dims} & {*axes} or dtype not in FLOATS:
             raise NotCaptured("it sums over the positions, or integers")
         wide, made = computed_in(dtype), self.made
         terms = self.rows.map(lambda x: made.cast(x, wide), row.codes)
         sums = self.rows.sum([terms], axes, wide)
         # PyTorch's sum starts from 0.0, so it is never -0.0.
-        sums = self.rows.map(lambda x: made.apply("add", wide, x, made.constant(0, wide)), sums)
+        sums = self.rows.map(lambda x: made.apply(Op.ADD, x, 0), sums)
         if node.target is aten.mean.dim:
-            count = made.count(row.codes.numel() // sums.numel(), wide)
-            sums = self.rows.map(lambda x: made.apply("div", wide, x, count), sums)
+            count = row.codes.numel() // sums.numel()
+            sums = self.rows.map(lambda x: made.apply(Op.DIV, x, count), sums)
         dim = row.dim - (0 if given.get("keepdim") else sum(axis < row.dim for axis in axes))
         sums = self.rows.map(lambda x: made.cast(x, dtype), sums)
         return Row(sums.reshape(self._shape(value(node), dim, row.domain)), dim, row.domain)
@@ -295,14 +357,14 @@ class Capture:
         aten.mean.dim: _sum,
     }
 
-    def _rearrange(self, node: Node, first: Node, dim: int, domain: Size) -> Row:
+    def _rearrange(self, node: Node, first: Node, dims: range, domain: Size) -> Row:
         given = by_name(node.target, node.args, node.kwargs)
         tensors = [each for each in node.all_input_nodes if _is_tensor(each)]
         rank = max(value(each).dim() for each in tensors)
         along = given.get(_ALONG[node.target], 0)
         axes = [axis % rank for axis in (along if isinstance(along, (list, tuple)) else [along])]
-        dim += value(first).dim() < rank and axes[0] <= dim
-        if dim in axes:
+        dim = dims.start + (value(first).dim() < rank and axes[0] <= dims.start)
+        if any(dim <= axis < dim + len(dims) for axis in axes):
             raise NotCaptured("it cuts the positions")
         if len({value(each).dtype for each in tensors}) > 1:
             raise NotCaptured("its operands differ in dtype")
@@ -310,59 +372,42 @@ class Capture:
 
         def argument(each: Node) -> Any:
             if not _is_tensor(each):
-                return self.made.widths.number(each.meta["val"])
+                return self._fixed(each)
             own = dim if value(each).dim() == rank else lowered
-            if own >= value(each).dim() or not _share(value(each).shape[own], domain):
+            if not dims_of(value(each).shape, own, domain):
                 raise NotCaptured("an operand has other positions")
             return self.along(each, own, domain)
 
         last, results = lowered if node.target is aten.select.int else dim, node.meta["val"]
-        shapes = [
-            self._shape(t, last, domain) for t in ([results] if _is_tensor(node) else results)
-        ]
+        for each in [results] if _is_tensor(node) else results:
+            self._shape(each, last, domain)
         args, keywords = map_arg((node.args, node.kwargs), argument)
         target: Any = node.target
-        self._check_cuts(node, by_name(target, args, keywords), axes[0])
-        codes = target(*args, **keywords)
-        if [list(each.shape) for each in ([codes] if _is_tensor(node) else codes)] != shapes:
-            raise NotCaptured("it cuts a dynamic width unevenly")
-        return Row(codes, last, domain)
+        return Row(target(*args, **keywords), last, domain)
 
-    def _check_cuts(self, node: Node, numbers: dict[str, Any], axis: int) -> None:
-        """`numbers` are the node's arguments as the operator will get them."""
-        if node.target in (aten.cat.default, aten.flip.default):
-            return
-        widths, given = self.made.widths, by_name(node.target, node.args, node.kwargs)
-        length = numbers["self"].shape[axis]
-        step = given.get("step", 1)
-        if isinstance(step, Node) or (
-            widths.is_dynamic(length) and ("index" in given or step != 1)
-        ):
-            raise NotCaptured("it takes single columns, which a dynamic width would move")
-        cuts = tree_leaves([given.get(name) for name in _CUTS])
-        sizes: Any = [value(each) if isinstance(each, Node) else each for each in cuts]
-        widths.check_cuts(length, [each for each in sizes if each is not None])
-
-    def _operand(self, given: Any, dim: int, rank: int, domain: Size, dtype: torch.dtype) -> Tensor:
+    def _operand(self, given: Any, node: Node, dims: range, domain: Size) -> Tensor:
         if _is_tensor(given):
-            return self.along(given, dim - rank + value(given).dim(), domain)
+            shape = value(node).shape
+            dim = dims.start - len(shape) + value(given).dim()
+            return self.along(given, dim, domain, shape[dims.start : dims.stop])
         if isinstance(given, Node) and isinstance(given.meta.get("val"), torch.SymInt):
             return self.rows.splat(self.made.size(given.meta["val"]))
         if not isinstance(given, (int, float)):
             raise NotCaptured("an operand is no tensor or fixed number")
+        dtype = self._working_dtype(node)
         if not dtype.is_floating_point and not -(2**31) <= given < 2**31 and dtype != torch.int64:
             raise NotCaptured("a number is beyond its dtype")
         return self._filled(given, dtype)
 
-    def _pointwise(self, node: Node, dim: int, domain: Size) -> Row:
-        self._shape(value(node), dim, domain)
+    def _pointwise(self, node: Node, dims: range, domain: Size) -> Row:
+        shape = self._shape(value(node), dims.start, domain)
         present = [
             each for each in node.args[: 1 if node.target is CAST else None] if each is not None
         ]
-        dtype, rank = self._working_dtype(node), value(node).dim()
-        operands = [self._operand(each, dim, rank, domain, dtype) for each in present]
+        dtype = self._working_dtype(node)
+        operands = [self._operand(each, node, dims, domain) for each in present]
         codes = self.rows.map(functools.partial(self._formula, node, dtype), *operands)
-        return Row(codes.expand(self._shape(value(node), dim, domain)), dim, domain)
+        return Row(codes.expand(shape), dims.start, domain)
 
     def _working_dtype(self, node: Node) -> torch.dtype:
         """A number beside a 16-bit float is not rounded to it, unless they are compared."""
@@ -384,19 +429,19 @@ class Capture:
         rest = iter(operands)
         args = [None if each is None else next(rest) for each in node.args]
         for k, each in enumerate(args):
-            if each and (name, k) != ("where", 0) and each.op != "constant":
+            if each and (name, k) != ("where", 0) and each.op is not Kind.CONSTANT:
                 args[k] = self.made.cast(each, dtype if name in TESTS else computed_in(dtype))
             elif each and (name, k) != ("where", 0):
                 args[k] = self.made.constant(each.data, computed_in(dtype))
         formula = FORMULAS.get(name) or TESTS.get(name) or LOGIC[name]
         return self.made.cast(formula(self.made, *args, **node.kwargs), result)
 
-    def _multiply(self, node: Node, dim: int, domain: Size) -> Row:
+    def _multiply(self, node: Node, dims: range, domain: Size) -> Row:
         left, right, dtype = operand(node), operand(node, 1), value(node).dtype
         is_batched = node.target is aten.bmm.default
-        if dim != 0 or dtype not in FLOATS or not _share(value(node).shape[0], domain):
+        if dims != range(1) or dtype not in FLOATS or not share_of(value(node).shape[0], domain):
             raise NotCaptured("it sums over the positions, or integers")
-        if not is_batched and usual(value(right).numel()) > _MOST_COEFFICIENTS:
+        if _is_large_product(node):
             raise NotCaptured("it is a large matrix product")
         self._shape(value(node), 0, domain)
         rows = self.along(left, 0, domain)
@@ -407,59 +452,72 @@ class Capture:
         sums = self.rows.sum(factors, [rows.dim() - 1], computed_in(dtype)).squeeze(-2)
         return Row(self.rows.map(lambda x: self.made.cast(x, dtype), sums), 0, domain)
 
-    def _entry(self, index: Node, dim: int, table: Node, own: int, wraps: bool) -> Expr:
-        domain = self._domain_of(index, dim)
-        if domain is None or value(index).dtype not in (torch.int64, torch.int32):
-            raise NotCaptured("no write has as many positions as its index")
-        integer = self.rows.scalar(self.along(index, dim, domain))
+    def _integer(self, index: Node, dim: int, domain: Size, sizes: Shape) -> Expr:
+        if value(index).dtype not in INDEX_DTYPES:
+            raise NotCaptured(f"its index is of {value(index).dtype}")
+        integer = self.rows.scalar(self.along(index, dim, domain, sizes))
         if integer is None:
             raise NotCaptured("its index differs within a row")
-        vector = next((each for each in views.path_to(index) if self._holds(each, integer)), None)
+        holders = (each for each in views.path_to(index) if self._holds(each, integer, domain))
         # An integer that is the same for all positions may be that of vectors of any length.
-        if vector and self.made.position in cone([integer]):
+        if (vector := next(holders, None)) and self.made.position in cone([integer]):
             self.vectors.setdefault(integer, vector)
-        return self.made.entry(integer, table, own, wraps)
+        return integer
 
-    def _holds(self, node: Node, integer: Expr) -> bool:
-        domain = self._domain_of(node)
-        if domain is None or value(node).dim() != 1 or value(node).dtype != integer.dtype:
+    def _holds(self, node: Node, integer: Expr, domain: Size) -> bool:
+        if not _is_tensor(node) or value(node).dtype != integer.dtype:
             return False
-        return self.rows.scalar(self.along(node, 0, domain)) is integer
+        dim, sizes = trimmed(value(node).shape)
+        is_whole = same(math.prod(sizes), domain)
+        return is_whole and self.rows.scalar(self.along(node, dim, domain, sizes)) is integer
 
-    def select(self, table: Node, indices: Sequence[Node | None], wraps: bool) -> Selection:
-        given = {dim: index for dim, index in enumerate(indices) if index is not None}
-        dims, tensors = tuple(given), [value(index) for index in given.values()]
-        if dims[-1] - dims[0] >= len(dims) or not all(
-            each.dim() == 1 and all_same(each.shape, tensors[0].shape) for each in tensors
-        ):
-            raise NotCaptured("its indices are not neighbouring vectors of one length")
-        entries = [self._entry(index, 0, table, dim, wraps) for dim, index in given.items()]
-        return Selection(tuple(entries), dims, tensors[0].shape[0])
+    def select(self, node: Node, outside: Outside) -> Selection:
+        """For a read or a write."""
+        given = {dim: index for dim, index in enumerate(indices_of(node)) if index is not None}
+        dims, shape = tuple(given), common_shape([*given.values()])
+        if dims[-1] - dims[0] >= len(dims):
+            raise NotCaptured("its indices are not for neighbouring dimensions")
+        rank, (first, sizes) = len(shape), trimmed(shape)
+        if node.target is aten.gather.default:
+            first, sizes = dims[0], shape[dims[0] : dims[0] + 1]
+            shape = sizes
+        if (domain := self._domains.of_size(math.prod(sizes))) is None:
+            raise NotCaptured("it has fewer than two positions, or not as many as any write")
+        entries = []
+        for dim, index in given.items():
+            integer = self._integer(index, first - rank + value(index).dim(), domain, sizes)
+            entries.append(self.made.entry(integer, operand(node), dim, outside))
+        return Selection(tuple(entries), dims, shape, domain)
 
     def _gather(self, node: Node) -> Row:
-        table, args = operand(node), node.args
-        if node.target is aten.gather.default and value(table).dim() > 0:
-            index, along = operand(node, 2), args[1]
-            assert isinstance(along, int)
-            dim = along % value(table).dim()
-            entry = self._entry(index, dim, table, dim, wraps=False)
-            found = Selection((entry,), (dim,), value(index).shape[dim])
-        elif node.target is aten.gather.default or (
-            node.target is PUT_BACKWARD and (not args[3] or args[4])
-        ):
-            raise NotCaptured("it leaves some positions out")
-        else:
-            is_embedding = node.target is aten.embedding.default
-            indices: Any = [args[1]] if is_embedding else args[1]
-            found = self.select(table, indices, not is_embedding)
+        table, result, outside = operand(node), value(node), Outside.WRAP
+        if node.target is PUT_BACKWARD:
+            adds, skips = node.args[3:5]
+            if not adds:
+                raise NotCaptured("it leaves out the positions that were overwritten")
+            outside = Outside.SKIP if skips else outside
+        elif node.target is not aten.index.Tensor:
+            outside = Outside.REFUSE
+        if value(table).dim() == 0:
+            raise NotCaptured("its table has no dimension")
+        found = self.select(node, outside)
         if not may_read_table(table, found.dims, found.domain):
             raise NotCaptured("its table would be computed, and is larger than its selection")
-        codes = self._look_up(table, found)
-        if value(node).dim() != codes.dim() or not same(value(node).shape[found.dim], found.domain):
-            raise NotCaptured("it is summed to another shape")
-        if list(codes.shape) != self._shape(value(node), found.dim, found.domain):
-            raise NotCaptured("it takes part of a row")
-        return Row(codes, found.dim, found.domain)
+        codes = (self._or_zeros if outside is Outside.SKIP else self._look_up)(table, found)
+        shape = found.row_shape(codes.shape)
+        own = result.shape[found.dims[0] :][: len(found.shape)]
+        if not all_same(own, found.shape) or shape != self._shape(result, found.dim, found.domain):
+            raise NotCaptured("it takes part of a row, or is summed to another shape")
+        return Row(codes.reshape(shape), found.dim, found.domain)
+
+    def _or_zeros(self, table: Node, found: Selection) -> Tensor:
+        """The selected rows, with zeros for a position that is skipped."""
+        made, size = self.made, value(table).shape[found.dims[0]]
+        if len(found.dims) > 1 or not statically_known_true(size > 0):
+            raise NotCaptured("it skips by several indices, or in a table that may be empty")
+        inside = made.apply(Op.LT, *found.entries, made.size(size))
+        rows = self.load(table, found.dims, [made.apply(Op.WHERE, inside, *found.entries, 0)])
+        return self.rows.map(lambda x: made.apply(Op.WHERE, inside, x, 0), rows)
 
     def _look_up(self, table: Node, found: Selection) -> Tensor:
         """A few cheap steps between a write and its gather move into the loop, to join the two."""
@@ -472,7 +530,7 @@ class Capture:
         codes = self.load(source, found.dims, found.entries)
         for step in reversed(steps):
             if step.target in _RESHAPES:
-                codes = codes.reshape(self._checked([1, *value(step).shape[1:]]))
+                codes = codes.reshape(self.row_shape(value(step), [0]))
                 continue
             dtype = self._working_dtype(step)
             given = [each for each in step.args if each is not None]
@@ -488,25 +546,3 @@ class Capture:
             return False
         is_cheap = node.target in _RESHAPES or name_of(node) in ("add", "mul", "clamp_min")
         return is_cheap and same(value(source).shape[0], value(node).shape[0])
-
-
-def _dynamic_width(graph: Graph) -> Size | None:
-    """The first size that is dynamic and the last of a written or gathered row."""
-    for node in graph.nodes:
-        if writes.is_write(node) or node.target in READS:
-            shape = value(operand(node)).shape
-            if len(shape) > 1 and getattr(expression(shape[-1]), "is_Symbol", False):
-                return shape[-1]
-    return None
-
-
-def domains_of(graph: Graph) -> list[Size]:
-    """The lengths of the writes' indices."""
-    found: list[Size] = []
-    for node in filter(writes.is_write, graph.nodes):
-        index = value(next(each for each in writes.options_of(node)["indices"] if each))
-        if index.dim() != 1 or not is_plain(index) or usual(index.shape[0]) >= 2**31:
-            continue
-        if not any(same(index.shape[0], each) for each in (0, 1, *found)):
-            found.append(index.shape[0])
-    return found

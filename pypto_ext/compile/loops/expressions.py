@@ -7,59 +7,86 @@ bits in every loop that computes it, and with any number of lanes.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+import enum
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 
 from ..sizes import Size, expression
-from .widths import NotCaptured, Widths
+from .operators import ROUNDINGS, Op, computed_in
 
 # Up to so many lanes are held, so that one of them can be read. Of more, it is computed alone.
 _MOST_HELD = 16
+# A part of a vector is computed from parts of its operands, unless so many steps lead to it. Each
+# slice in a chain would otherwise start the whole chain again.
+_MOST_REPEATED = 16
 # Several functions recurse over an expression.
 _DEEPEST = 200
-NARROW = (torch.float16, torch.bfloat16)
+# Adding 0.0 would change -0.0.
+_NEUTRAL = {Op.ADD: -0.0, Op.MUL: 1}
 
 
-def computed_in(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype in NARROW else dtype
+class NotCaptured(Exception):
+    """Its message tells the user why something stays outside the loop."""
+
+
+class Kind(enum.Enum):
+    """The expressions that are no operator's, each with its data and its operands."""
+
+    CONSTANT = "its value; none"
+    SIZE = "its symbolic expression; none"
+    POSITION = "none; none"
+    GIVEN = "a value of the IR; none"
+    ENTRY = "its size, and whether it skips; an integer, to check and count from the start"
+    LOAD = "an Access; an integer for each of its dims"
+    PART = "an Access; a vector, and then an integer for each of its dims"
+    PACK = "none; a scalar for each lane"
+    TOTAL = "none; two factors, whose products are summed over the lanes"
+    SERIES = "none; pairs of factors, whose products are summed in their order"
+
+
+class Outside(enum.IntEnum):
+    """What an entry outside [0, size) means, as csrc/torch/segments/for_loops.cpp numbers it."""
+
+    REFUSE = 0
+    WRAP = 1
+    # It becomes the size, and so selects a spare place.
+    SKIP = 2
 
 
 class Access(NamedTuple):
-    """Lane k is at `offset + k * step`, from where the load's operands index `dims`."""
+    """Lane k is at `offset + k * step`, from where the operands index `dims`.
 
-    tensor: Node
-    dims: tuple[int, ...]
-    offset: int
-    step: int
+    One operand for several dimensions counts through them in row-major order. Once a loop is
+    lowered, the tensor is a buffer of the IR, and `dims` holds their pitches.
+    """
+
+    tensor: Any
+    dtype: torch.dtype
+    dims: tuple[Any, ...] = ()
+    offset: int = 0
+    step: int = 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Expr:
-    """An operand of one lane serves all lanes.
+    """An operand of one lane serves all lanes."""
 
-    op        data                    operands
-    constant  its value
-    size      its expression
-    position
-    entry     the size that it is in  an integer, which is checked and counted from the start
-    load      an Access               a position or an entry for each of its dims
-    pack                              one for each lane
-    lane      which one               one of several lanes
-    total                             one, whose lanes are summed
-    round     a 16-bit dtype          one
-    other     -                       those of the function of that name in lanes.h
-    """
-
-    op: str
+    op: Op | Kind
     dtype: torch.dtype
     lanes: int
     args: tuple[Expr, ...]
     data: Any
     number: int
     depth: int
+    # The longest chain of vectors that ends in it.
+    steps: int
+
+    @property
+    def is_gathered(self) -> bool:
+        return self.op is Kind.LOAD and any(each.op is Kind.ENTRY for each in cone(self.args))
 
 
 @dataclasses.dataclass
@@ -69,127 +96,127 @@ class Bounds:
     size: Size
     table: Node
     dim: int
-    wraps: bool
+    outside: Outside
 
 
 class Expressions:
-    def __init__(self, widths: Widths) -> None:
-        self.widths = widths
+    def __init__(self, deepest: float = _DEEPEST) -> None:
         self.sizes: dict[Any, Size] = {}
         self.by_number: list[Expr] = []
         self.bounds: dict[Expr, Bounds] = {}
+        self._deepest = deepest
         self._known: dict[Any, Expr] = {}
         self._parts: dict[tuple[Expr, int, int, int], Expr] = {}
-        self.position = self.make("position", torch.int64)
+        self.position = self.make(Kind.POSITION, torch.int64)
 
     def make(
-        self, op: str, dtype: torch.dtype, *args: Expr, data: Any = None, lanes: int = 0
+        self, op: Op | Kind, dtype: torch.dtype, *args: Expr, data: Any = None, lanes: int = 0
     ) -> Expr:
         lanes = lanes or max((each.lanes for each in args), default=1)
         # -0.0 equals 0.0, and NaN nothing.
-        key = (op, dtype, lanes, args, repr(data) if op == "constant" else data)
+        key = (op, dtype, lanes, args, repr(data) if op is Kind.CONSTANT else data)
         if key not in self._known:
             depth = 1 + max((each.depth for each in args), default=0)
-            if depth > _DEEPEST:
+            if depth > self._deepest:
                 raise NotCaptured("too many steps lead to it")
-            self.widths.form(lanes)
-            self._known[key] = Expr(op, dtype, lanes, args, data, len(self.by_number), depth)
-            self.by_number.append(self._known[key])
+            has_steps = lanes > 1 and op not in (Kind.PART, Kind.PACK)
+            steps = 1 + max((each.steps for each in args), default=0) if has_steps else 0
+            made = Expr(op, dtype, lanes, args, data, len(self.by_number), depth, steps)
+            self._known[key] = made
+            self.by_number.append(made)
         return self._known[key]
 
     def constant(self, number: Any, dtype: torch.dtype) -> Expr:
         kind = float if dtype.is_floating_point else bool if dtype == torch.bool else int
-        return self.make("constant", dtype, data=kind(number))
+        return self.make(Kind.CONSTANT, dtype, data=kind(number))
 
     def size(self, size: Size) -> Expr:
         self.sizes[expression(size)] = size
-        return self.make("size", torch.int64, data=expression(size))
+        return self.make(Kind.SIZE, torch.int64, data=expression(size))
 
-    def count(self, elements: int, dtype: torch.dtype) -> Expr:
-        """So many elements of a row."""
-        times, rest = self.widths.form(elements)
-        if self.widths.symbol is None or not times:
-            return self.constant(rest, dtype)
-        wide = torch.int64
-        scaled = self.apply("mul", wide, self.size(self.widths.symbol), self.constant(times, wide))
-        return self.cast(self.apply("add", wide, scaled, self.constant(rest, wide)), dtype)
-
-    def apply(self, op: str, dtype: torch.dtype, *args: Expr) -> Expr:
-        # Adding 0.0 would change -0.0.
-        neutral = {"add": -0.0, "mul": 1}.get(op)
-        for one, other in (args, args[::-1]) if neutral is not None else ():
-            if other is self.constant(neutral, other.dtype):
-                return one
-        return self.make(op, dtype, *(sorted(args, key=_number) if neutral is not None else args))
+    def apply(self, op: Op, *operands: Any) -> Expr:
+        """A Python number takes the dtype of the last expression."""
+        dtype = next(each.dtype for each in reversed(operands) if isinstance(each, Expr))
+        args = tuple(e if isinstance(e, Expr) else self.constant(e, dtype) for e in operands)
+        if not op.takes([each.dtype for each in args]):
+            raise NotCaptured(f"loops have no {op.name.lower()} for {dtype}")
+        if op in _NEUTRAL:
+            for one, other in (args, args[::-1]):
+                if other is self.constant(_NEUTRAL[op], dtype):
+                    return one
+            lanes = max(each.lanes for each in args)
+            if swapped := self._known.get((op, dtype, lanes, args[::-1], None)):
+                return swapped
+        return self.make(op, op.gives(dtype)[0], *args)
 
     def cast(self, value: Expr, dtype: torch.dtype) -> Expr:
         wide = computed_in(dtype)
         if value.dtype == torch.bool != wide:
-            value = self.make("where", wide, value, self.constant(1, wide), self.constant(0, wide))
+            value = self.apply(Op.WHERE, value, 1, self.constant(0, wide))
         elif wide == torch.bool != value.dtype:
-            value = self.make("ne", wide, value, self.constant(0, value.dtype))
+            value = self.apply(Op.NE, value, 0)
         elif value.dtype != wide:
-            value = self.make("cast", wide, value)
-        is_exact = value.op == "round" and value.data == dtype
-        is_exact |= value.op == "load" and value.data.tensor.meta["val"].dtype == dtype
-        return (
-            self.make("round", wide, value, data=dtype) if wide != dtype and not is_exact else value
-        )
+            value = self.make(Op.CAST, wide, value)
+        if wide == dtype or value.op is ROUNDINGS[dtype]:
+            return value
+        is_exact = value.op is Kind.LOAD and value.data.dtype == dtype
+        return value if is_exact else self.apply(ROUNDINGS[dtype], value)
 
-    def entry(self, index: Expr, table: Node, dim: int, wraps: bool) -> Expr:
+    def entry(self, index: Expr, table: Node, dim: int, outside: Outside) -> Expr:
         size = table.meta["val"].shape[dim]
-        entry = self.make("entry", torch.int64, index, data=expression(size))
-        self.bounds.setdefault(entry, Bounds(size, table, dim, wraps)).wraps &= wraps
+        data = (expression(size), outside is Outside.SKIP)
+        entry = self.make(Kind.ENTRY, torch.int64, index, data=data)
+        bounds = self.bounds.setdefault(entry, Bounds(size, table, dim, outside))
+        bounds.outside = min(bounds.outside, outside)
         return entry
 
     def load(self, access: Access, where: Iterable[Expr], lanes: int) -> Expr:
-        dtype = computed_in(access.tensor.meta["val"].dtype)
-        access = Access(access.tensor, access.dims, access.offset, 1) if lanes == 1 else access
-        self.widths.form(access.offset)
-        if self.widths.form(access.step)[0]:
-            raise NotCaptured("its lanes lie a dynamic distance apart")
-        return self.make("load", dtype, *where, data=access, lanes=lanes)
+        access = access._replace(step=1) if lanes == 1 else access
+        return self.make(Kind.LOAD, computed_in(access.dtype), *where, data=access, lanes=lanes)
 
-    def pack(self, members: list[Expr]) -> Expr:
+    def pack(self, members: Sequence[Expr]) -> Expr:
         if len({*members}) == 1:
             return members[0]
-        return self.make("pack", members[0].dtype, *members, lanes=len(members))
+        return self.make(Kind.PACK, members[0].dtype, *members, lanes=len(members))
 
     def part(self, whole: Expr, first: int, step: int, lanes: int) -> Expr:
         """Lane k of the result is lane `first + k * step`. With no step, it has one lane."""
-        lanes, step = (1, 0) if lanes == 1 or step == 0 else (lanes, step)
+        lanes, step = (1, 1) if lanes == 1 or step == 0 else (lanes, step)
         if whole.lanes == 1 or (lanes, step) == (whole.lanes, 1):
             return whole
         key = (whole, first, step, lanes)
-        if key in self._parts:
-            return self._parts[key]
-        if whole.op == "load":
-            tensor, dims, offset, own = whole.data
-            found = self.load(
-                Access(tensor, dims, offset + first * own, step * own), whole.args, lanes
-            )
-        elif whole.op == "pack":
-            found = self.pack([whole.args[first + k * step] for k in range(lanes)])
-        elif lanes == 1 and whole.lanes <= _MOST_HELD:
-            found = self.make("lane", whole.dtype, whole, data=first, lanes=1)
-        else:
-            args = []
-            for each in whole.args:
-                args.append(self.part(each, first, step, lanes))
-            found = self.make(whole.op, whole.dtype, *args, data=whole.data)
-        self._parts[key] = found
-        return found
+        if key not in self._parts:
+            self._parts[key] = self._part(*key)
+        return self._parts[key]
+
+    def _part(self, whole: Expr, first: int, step: int, lanes: int) -> Expr:
+        if whole.op in (Kind.LOAD, Kind.PART):
+            own = whole.data
+            apart = step * own.step if lanes > 1 else 1
+            access = own._replace(offset=own.offset + first * own.step, step=apart)
+            return self.make(whole.op, whole.dtype, *whole.args, data=access, lanes=lanes)
+        if whole.op is Kind.PACK:
+            return self.pack([whole.args[first + k * step] for k in range(lanes)])
+        if whole.steps > _MOST_REPEATED or (lanes == 1 and whole.lanes <= _MOST_HELD):
+            access = Access(None, whole.dtype, (), first, step)
+            return self.make(Kind.PART, whole.dtype, whole, data=access, lanes=lanes)
+        args = [self.part(each, first, step, lanes) for each in whole.args]
+        return self.make(whole.op, whole.dtype, *args, data=whole.data)
 
 
-def _number(value: Expr) -> int:
-    return value.number
+def cone(roots: Iterable[Expr], stops: Callable[[Expr], bool] = lambda _: False) -> list[Expr]:
+    """All that they are made from, operands first, but nothing behind one that `stops`.
 
-
-def cone(roots: Iterable[Expr], stops: Callable[[Expr], bool] = lambda _: False) -> Iterator[Expr]:
-    """All that they are made from, operands first, but nothing behind one that `stops`."""
-    found, pending = set(), list(roots)
+    The order follows the roots and their operands, so equal layers of a graph get the same.
+    """
+    found: dict[Expr, None] = {}
+    pending = [(each, False) for each in reversed([*roots])]
     while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += () if stops(value) else value.args
-    return iter(sorted(found, key=_number))
+        value, has_operands = pending.pop()
+        if value in found:
+            continue
+        if has_operands or stops(value):
+            found[value] = None
+        else:
+            pending += [(value, True), *((each, False) for each in reversed(value.args))]
+    return [*found]

@@ -1,26 +1,34 @@
 """Computes the values of a graph's writes on their way into them, for backend="pypto".
 
 It runs on the joint graph, before the partitioner decides what to save for the backward pass. So a
-tensor that no longer has a reader is neither made nor saved.
+tensor that no longer has a reader is neither made nor saved. A write that gets no loop stays a call
+of the operator, and so do all of them if this compiler fails.
 """
 
 from __future__ import annotations
 
 import logging
-from typing import NamedTuple
+import os
+from typing import Any, NamedTuple
 
+import torch
 from torch.fx import Graph, Node
 
 from ..._runtime.unstable import without_modes
-from .. import folds, views, writes
-from . import sinks
-from .capture import Capture, domains_of, name_of
-from .legality import READS, Rules
+from .. import views, writes
+from ..builder import Builder
+from ..siblings import is_plain
+from ..sizes import is_contiguous
+from ..views import aten, operand, value
+from . import log, sinks
+from .capture import Capture
+from .expressions import NotCaptured
+from .legality import Rules, needed_by_forward
 from .linear import Linear
-from .rewrite import Rewrite
-from .widths import NotCaptured
-
-log = logging.getLogger("pypto_ext.compile")
+from .lower import Lowered, lower
+from .rewrite import Rewrite, lists_of
+from .row_sizes import RowSizes, fixable_sizes
+from .schedule import Schedule
 
 
 class Settings(NamedTuple):
@@ -30,75 +38,116 @@ class Settings(NamedTuple):
     linear_first: bool = True
     # A sort may be kept from one call to the next.
     keeps_sorts: bool = False
+    # The sizes that no guard may fix, or None for all.
+    pinned: tuple[Any, ...] | None = None
 
 
-def _capture(graph: Graph) -> tuple[Rules, Capture]:
-    graph.eliminate_dead_code()
-    rules = Rules(graph)
-    with without_modes():
-        return rules, Capture(graph, rules, domains_of(graph))
+class _Fusion:
+    def __init__(self, graph: Graph, settings: Settings) -> None:
+        self._graph, self._settings = graph, settings
+        self._refused: dict[Node, str] = {}
+
+    def _read(self, fixable: dict[Any, torch.SymInt] | None = None) -> None:
+        self._graph.eliminate_dead_code()
+        self._rules = Rules(self._graph)
+        with without_modes():
+            self._capture = Capture(self._graph, self._rules, RowSizes(fixable or {}))
+
+    def _writes(self, refused: dict[Node, str]) -> dict[Node, sinks.Write]:
+        with without_modes():
+            return sinks.find_writes(self._graph, self._capture, self._rules, refused)
+
+    def _fix_row_sizes(self) -> None:
+        """Only where that gives some write a loop."""
+        self._read(fixable := fixable_sizes(self._graph, self._settings.pinned))
+        fuses, row_sizes = bool(fixable and self._writes({})), self._capture.row_sizes
+        if row_sizes.assumed and fuses:
+            row_sizes.guard()
+        if fixable:
+            self._read()
+
+    def _lowered(self, fused: dict[Node, sinks.Write]) -> tuple[list[Lowered], Any] | None:
+        """None if some of those writes have had to be refused."""
+        culprits = [*fused]
+        try:
+            with without_modes():
+                found = sinks.find_sinks(self._graph, self._capture, self._rules, fused)
+            schedule, loops = Schedule(self._graph, found), []
+            lists = lists_of(schedule, self._capture)
+            for loop in schedule.loops:
+                culprits = [each.node for each in loop.sinks if each.node in fused] or [*fused]
+                listed = [*lists[loop.sorted_by.key]] if loop.sorted_by else []
+                threads = self._settings.threads
+                loops.append(lower(loop, schedule, self._capture.made, listed, threads))
+        except NotCaptured as reason:
+            self._refused.update(dict.fromkeys(culprits, str(reason)))
+            return None
+        return loops, lists
+
+    def run(self) -> None:
+        self._fix_row_sizes()
+        if Linear(self._graph, self._capture, self._settings.linear_first).run():
+            self._read()
+        plan = None
+        while plan is None:
+            fused, count = self._writes(self._refused), len(self._graph.nodes)
+            _share_values_of_extremes(self._rules, [*self._refused])
+            if len(self._graph.nodes) > count:
+                self._read()
+            else:
+                plan = self._lowered(fused)
+        early = needed_by_forward(self._graph)
+        for node in (
+            sorted([*fused, *self._refused]) if log.logger.isEnabledFor(logging.INFO) else ()
+        ):
+            log.report(node, self._capture, node in early, self._refused.get(node))
+        tables = [
+            tensor
+            for each in fused.values()
+            if self._rules.is_compared(each.node)
+            for tensor in (*sinks.tensors_of(each), operand(each.node))
+        ]
+        loops, lists = plan
+        rewrite = Rewrite(self._graph, self._capture, lists, self._settings.keeps_sorts)
+        made = rewrite.carry_out(loops) if loops else {}
+        self._rules.store([made.get(each, each) for each in tables])
 
 
-def _log_write(node: Node, capture: Capture, refusal: str | None) -> None:
-    title = f"{node.name} ({writes.options_of(node).get('reduce') or 'overwrite'})"
-    pending, fused, stops = [writes.options_of(node)["values"]], set(), set()
-    while pending:
-        each = pending.pop()
-        if each in capture.captured and each not in fused:
-            fused.add(each)
-            pending += each.all_input_nodes[each.target in READS :]
-        elif each in capture.stopped:
-            stops.add(f"{each.target}, since {capture.stopped[each]}")
-    steps = sorted({name_of(each) for each in fused if not views.is_view(each)})
-    if refusal:
-        log.info("%s has no generated loop: %s", title, refusal)
-    else:
-        log.info("%s is fused with: %s", title, ", ".join(steps) or "nothing")
-    for stop in sorted(stops):
-        log.info("%s: capture stopped at %s", title, stop)
+def _share_values_of_extremes(rules: Rules, unfused: list[Node]) -> None:
+    for node in filter(rules.is_compared, unfused):
+        rules.store(node.all_input_nodes)
+
+
+def _pass_one_number(node: Node, position: int) -> None:
+    """In the place of a tensor of zeros or ones, which the partitioner would make and even save."""
+    given, build = operand(node, position), Builder(node)
+    full = views.origin(given)
+    # The result takes its layout from the input.
+    any_layout = position > 0 or is_contiguous(value(given))
+    if full.target is not aten.full.default or value(full).dtype != value(given).dtype:
+        return
+    if any_layout and is_plain(value(full)) and not value(full).is_complex():
+        number = build(aten.full.default, [], full.args[1], **full.kwargs)
+        node.update_arg(position, build(aten.expand.default, number, build.sizes(given)))
 
 
 def fuse(graph: Graph, settings: Settings) -> None:
     """Needs the fake mode."""
     if not any(map(writes.is_write, graph.nodes)):
         return
-    rules, capture = _capture(graph)
-    if Linear(graph, capture, settings.linear_first).run():
-        rules, capture = _capture(graph)
-    with without_modes():
-        fused, refused = sinks.find_writes(graph, capture, rules)
-    for node in [*fused, *refused] if log.isEnabledFor(logging.INFO) else ():
-        _log_write(node, capture, refused.get(node))
-
-    count = len(graph.nodes)
-    for node in refused:
-        is_compared, write = rules.is_compared(node), folds.fold(node, rules)
-        rules.store(write.all_input_nodes if is_compared else [])
-    if fused and len(graph.nodes) > count:
-        rules, capture = _capture(graph)
-        with without_modes():
-            fused, _ = sinks.find_writes(graph, capture, rules)
-
     try:
-        with without_modes():
-            found = sinks.find_sinks(graph, capture, rules, fused)
-    except NotCaptured as reason:
-        log.info("no loop is generated after all, since a tensor must be stored and %s", reason)
-        found = []
-        for node in filter(rules.is_compared, fused):
-            rules.store(node.all_input_nodes)
-    if found:
-        compared = [each for each in fused.values() if rules.is_compared(each.node)]
-        tables = [
-            tensor
-            for each in compared
-            for tensor in (*sinks.tensors_of(each), views.operand(each.node))
-        ]
-        made = Rewrite(graph, capture, found, settings.threads, settings.keeps_sorts).carry_out()
-        rules.store([made.get(each, each) for each in tables])
+        _Fusion(graph, settings).run()
+    except Exception:
+        if os.environ.get("PYPTO_EXT_MUST_FUSE"):
+            raise
+        log.logger.info(
+            "no write of a graph is fused, since the loop compiler failed", exc_info=True
+        )
+        graph.eliminate_dead_code()
+        _share_values_of_extremes(Rules(graph), [*filter(writes.is_write, graph.nodes)])
     graph.eliminate_dead_code()
     for node in [node for node in graph.nodes if writes.is_write(node)]:
-        folds.pass_one_number(node, 0)
+        _pass_one_number(node, 0)
         if node.target is writes.WRITE:
-            folds.pass_one_number(node, writes.position(node, "values"))
+            _pass_one_number(node, writes.position(node, "values"))
     graph.eliminate_dead_code()

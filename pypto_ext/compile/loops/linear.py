@@ -27,11 +27,10 @@ from .. import writes
 from ..builder import Builder
 from ..sizes import all_same, same
 from ..views import aten, operand, value
-from .capture import Capture
-from .expressions import Expr, cone
+from .capture import Capture, Row
+from .expressions import Expr, Kind, NotCaptured, Outside, cone
 from .legality import is_within, needed_by_forward
-from .sinks import IN_STRETCHES
-from .widths import NotCaptured
+from .sinks import IN_STRETCHES, outside_of
 
 _WIDE = (torch.float32, torch.float64)
 
@@ -44,13 +43,13 @@ class _Block(NamedTuple):
 
     @property
     def entry(self) -> Expr | None:
-        return self.load.args[0] if self.load.args[0].op == "entry" else None
+        return self.load.args[0] if self.load.args[0].op is Kind.ENTRY else None
 
 
 class Linear:
     def __init__(self, graph: Graph, capture: Capture, splits: bool) -> None:
         self._graph, self._capture = graph, capture
-        self._splits = splits and capture.made.widths.symbol is None
+        self._splits = splits
         self._early = needed_by_forward(graph)
         self._made: dict[Any, Node] = {}
 
@@ -79,18 +78,24 @@ class Linear:
 
     def _is_smaller(self, entry: Expr, domain: Any) -> bool:
         size = self._capture.made.bounds[entry].size
-        return entry.args[0] in self._capture.vectors and is_within(2 * size, domain)
+        skips = self._capture.made.bounds[entry].outside is Outside.SKIP
+        return entry.args[0] in self._capture.vectors and not skips and is_within(2 * size, domain)
+
+    def _vector(self, build: Builder, entry: Expr) -> Node:
+        return build.flattened(self._capture.vectors[entry.args[0]])
 
     def _blocks(self, node: Node, dim: int) -> list[_Block]:
         """Empty unless the matrix is only such blocks, with the positions along `dim`."""
         row = self._capture.captured.get(node)
-        if not self._splits or row is None or row.dim != dim or row.codes.shape[dim] != 1:
+        if not self._splits or row is None or row.dim != dim or not _counts(node, row):
             return []
         blocks = []
         with without_modes():
             lines = self._capture.rows.lines(row.codes.flatten())
         for run, (load,) in lines:
-            if load.op != "load" or load.data.dims != (0,) or load.lanes != len(run):
+            if load.op is not Kind.LOAD or load.data.dims != (0,) or load.lanes != len(run):
+                return []
+            if load.args[0].op not in (Kind.ENTRY, Kind.POSITION):
                 return []
             table = value(load.data.tensor)
             if (
@@ -114,18 +119,18 @@ class Linear:
         return build.narrow(rows, 1, access.offset, block.load.lanes)
 
     def _gathered(self, build: Builder, table: Node, entry: Expr) -> Node:
-        index = self._capture.vectors[entry.args[0]]
-        if self._capture.made.bounds[entry].wraps:
+        index = self._vector(build, entry)
+        if self._capture.made.bounds[entry].outside is Outside.WRAP:
             return build(aten.index.Tensor, table, [index])
         return build(aten.embedding.default, table, index)
 
     def _summed(self, build: Builder, rows: Node, entry: Expr, **options: Any) -> Node:
-        bounds, index = self._capture.made.bounds[entry], self._capture.vectors[entry.args[0]]
+        bounds, index = self._capture.made.bounds[entry], self._vector(build, entry)
         shape = [build.size(bounds.table, bounds.dim), *build.sizes(rows)[1:]]
         zeros = build(
             aten.full.default, shape, 0, dtype=value(rows).dtype, device=value(rows).device
         )
-        options.update(reduce="sum", wraps=bounds.wraps)
+        options.update(reduce="sum", wraps=bounds.outside is Outside.WRAP)
         return build(writes.WRITE, *writes.arguments(zeros, [index], rows, **options))
 
     def _sum_of(self, build: Builder, rows: Node, entry: Expr) -> Node:
@@ -144,7 +149,7 @@ class Linear:
         """With zeros in the rows that no position selects."""
         key = (entry, build.anchor in self._early)
         if key not in self._made:
-            count = [build.size(self._capture.vectors[entry.args[0]], 0), 1]
+            count = [build.size(self._vector(build, entry), 0), 1]
             ones = build(
                 aten.full.default, count, 1, dtype=torch.float32, device=value(table).device
             )
@@ -188,14 +193,16 @@ class Linear:
             return None
         if not self._splits or len(given["indices"]) != 1 or value(values).dim() < 2:
             return None
+        if value(given["indices"][0]).dim() != 1:
+            return None
         with without_modes():
-            found = self._capture.select(table, given["indices"], given.get("wraps", True))
+            found = self._capture.select(node, outside_of(given))
             lines = self._capture.rows.lines(self._capture.along(values, 0, found.domain).flatten())
             filling = self._capture.filling(table)
         (_, (load,)), (entry,) = lines[0], found.entries
         if (
             len(lines) > 1
-            or load.op != "load"
+            or load.op is not Kind.LOAD
             or load.data.step != 1
             or not filling
             or filling.data
@@ -204,7 +211,7 @@ class Linear:
         product = load.data.tensor
         if (
             product.target is not aten.mm.default
-            or load.args[0].op != "position"
+            or load.args[0].op is not Kind.POSITION
             or load.data.dims != (0,)
         ):
             return None
@@ -234,7 +241,7 @@ class Linear:
         """A bias's gradient would otherwise need the messages in memory."""
         rows, dims = operand(node), node.args[1] if len(node.args) > 1 else None
         row = self._capture.captured.get(rows)
-        if row is None or row.dim != 0 or row.codes.shape[0] != 1 or node.kwargs:
+        if row is None or row.dim != 0 or not _counts(rows, row) or node.kwargs:
             return None
         if not isinstance(dims, (list, tuple)) or 0 not in [dim % row.codes.dim() for dim in dims]:
             return None
@@ -242,11 +249,16 @@ class Linear:
             values = list(cone(self._capture.rows.sources(row.codes)))
         written = {key[1] for key in self._made if key[0] is rows}
         for entry in sorted(
-            (each for each in values if each.op == "entry"), key=lambda e: e not in written
+            (each for each in values if each.op is Kind.ENTRY), key=lambda e: e not in written
         ):
             if self._is_smaller(entry, row.domain) and value(rows).dtype == value(node).dtype:
                 return build(node.target, self._sum_of(build, rows, entry), *node.args[1:])
         return None
+
+
+def _counts(node: Node, row: Row) -> bool:
+    """Whether one dimension has exactly an entry for each position."""
+    return same(value(node).shape[row.dim], row.domain)
 
 
 def _has_contiguous_rows(table: torch.Tensor) -> bool:

@@ -2,7 +2,8 @@
 
 A view, slice, cat or padding is then that very operator, run on the codes. Arithmetic cuts its
 operands into lines along which each steps evenly through one expression, and makes one expression
-for each line. So the longest axis of a row becomes the lanes, and short axes are unrolled.
+for each line. So the longest axis of a row becomes the lanes. The lines of the other axes are
+alike, and rolling.py makes a loop of them where they are many.
 """
 
 from __future__ import annotations
@@ -15,8 +16,8 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from .expressions import Access, Expr, Expressions
-from .widths import NotCaptured
+from .expressions import Access, Expr, Expressions, Kind, NotCaptured
+from .operators import Op
 
 _LANE_BITS = 24
 _LANE = (1 << _LANE_BITS) - 1
@@ -24,8 +25,12 @@ _LANE = (1 << _LANE_BITS) - 1
 _FEWEST = 4
 # The components of an irreducible representation of degree 4 lie this far apart.
 _LONGEST_PERIOD = 9
-# One operator is unrolled no further.
-_MOST_LINES = 1024
+# One operator makes no more expressions, or terms of sums, since capturing them would be slow.
+_MOST_LINES = 512
+# A sum of rows is one chain, which keeps its digits over so many terms.
+_MOST_TERMS = 128
+# A longer last axis is the lanes, whatever the others are.
+_LONG_AXIS = 256
 
 Line = tuple[Sequence[int], list[Expr]]
 
@@ -33,7 +38,7 @@ Line = tuple[Sequence[int], list[Expr]]
 def lane_axis(shape: Sequence[int]) -> int:
     """The last axis if it fills vectors, or else the longest that does, or else the longest."""
     axes = [axis for axis, size in enumerate(shape) if size > 1] or [0]
-    if shape[axes[-1]] % _FEWEST == 0 or shape[axes[-1]] > _MOST_LINES // _FEWEST:
+    if shape[axes[-1]] % _FEWEST == 0 or shape[axes[-1]] > _LONG_AXIS:
         return axes[-1]
     filling = [axis for axis in axes if shape[axis] % _FEWEST == 0 and shape[axis] > _FEWEST]
     return max(reversed(filling or axes), key=shape.__getitem__)
@@ -63,6 +68,12 @@ def _runs(members: Sequence[int], operands: list[list[int]]) -> Iterator[Sequenc
         members = members[length:]
 
 
+def _factors(pair: list[Expr], made: Expressions) -> Sequence[Expr]:
+    """A total's factors. A product that is summed by itself gives its own, to be fused."""
+    product = made.apply(Op.MUL, *pair)
+    return product.args if product.op is Op.MUL else pair
+
+
 class Rows:
     def __init__(self, expressions: Expressions) -> None:
         self.expressions = expressions
@@ -86,15 +97,13 @@ class Rows:
         self, access: Access, where: Sequence[Expr], shape: list[int], strides: list[int]
     ) -> Tensor:
         """A strided row, as lanes of one load that spans it."""
-        unit = 1 if self.expressions.widths.symbol is not None else math.gcd(*strides) or 1
+        unit = math.gcd(*strides) or 1
         span = 1 + sum(
             (size - 1) * stride // unit for size, stride in zip(shape, strides, strict=True)
         )
         if span > _LANE:
             raise NotCaptured("a row is spread too far")
-        whole = self.expressions.load(
-            Access(access.tensor, access.dims, access.offset, unit), where, span
-        )
+        whole = self.expressions.load(access._replace(step=unit), where, span)
         codes = self.splat(whole).expand(shape).clone()
         for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
             codes += (torch.arange(size) * (stride // unit)).view(
@@ -102,7 +111,7 @@ class Rows:
             )
         return codes
 
-    def lines(self, *operands: Tensor) -> list[Line]:
+    def lines(self, *operands: Tensor, most: int = _MOST_LINES) -> list[Line]:
         """For operands of one shape: the flat numbers of each line's elements, and its operands."""
         shape = operands[0].shape or (1,)
         flat = [each.flatten().tolist() for each in operands]
@@ -123,8 +132,8 @@ class Rows:
                 for run in [line] if is_even else _runs(line, flat):
                     found += [run] if len(run) >= _FEWEST else [[element] for element in run]
                 is_even = False
-        if len(found) > _MOST_LINES:
-            raise NotCaptured("its row has too many parts")
+        if len(found) > most:
+            raise NotCaptured("its rows have too many parts")
 
         def operand(codes: list[int], run: Sequence[int]) -> Expr:
             step = codes[run[1]] - codes[run[0]] if len(run) > 1 else 0
@@ -132,10 +141,12 @@ class Rows:
 
         return [(run, [operand(codes, run) for codes in flat]) for run in found]
 
-    def map(self, function: Callable[..., Expr], *operands: Tensor) -> Tensor:
+    def map(
+        self, function: Callable[..., Expr], *operands: Tensor, most: int = _MOST_LINES
+    ) -> Tensor:
         operands = torch.broadcast_tensors(*operands)
         codes = [0] * operands[0].numel()
-        for run, args in self.lines(*operands):
+        for run, args in self.lines(*operands, most=most):
             result = function(*args)
             for lane, element in enumerate(run):
                 codes[element] = (result.number << _LANE_BITS) + (lane if result.lanes > 1 else 0)
@@ -143,38 +154,32 @@ class Rows:
 
     def sum(self, factors: Sequence[Tensor], axes: Sequence[int], dtype: torch.dtype) -> Tensor:
         """Of one operand, or the product of two, over these axes, which it keeps with size 1."""
-        factors, made = torch.broadcast_tensors(*factors), self.expressions
+        made = self.expressions
+        factors = torch.broadcast_tensors(*factors, self.splat(made.constant(1, dtype)))[:2]
         shape = factors[0].shape
         kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
         terms = math.prod(shape) // math.prod(kept)
         last = range(-len(axes), 0)
         factors = [each.movedim(list(axes), list(last)).reshape(-1, terms) for each in factors]
 
-        def product(*args: Expr) -> Expr:
-            return made.apply("mul", dtype, *args) if len(args) > 1 else args[0]
-
         if lane_axis(shape) not in axes or terms < _FEWEST:
-            if terms > 4 * _LONGEST_PERIOD:
+            if terms > _MOST_TERMS:
                 raise NotCaptured("it sums too many rows")
-            columns = [[each[:, k].reshape(kept) for each in factors] for k in range(terms)]
-            op = "fma" if len(factors) > 1 else "add"
-            sums = self.map(product, *columns[0])
-            for column in columns[1:]:
-                sums = self.map(functools.partial(made.apply, op, dtype), *column, sums)
-            return sums
+            columns = [each[:, k].reshape(kept) for k in range(terms) for each in factors]
+            series = functools.partial(made.make, Kind.SERIES, dtype)
+            return self.map(series, *columns, most=2 * _MOST_LINES // max(terms, 2))
 
         def total(row: int) -> Expr:
             parts = []
-            for run, args in self.lines(*(each[row] for each in factors)):
-                value = product(*args)
-                if value.lanes > 1:
-                    parts.append(made.make("total", dtype, value, lanes=1))
+            for run, pair in self.lines(*(each[row] for each in factors), most=_MOST_TERMS):
+                if any(each.lanes > 1 for each in pair):
+                    parts.append(made.make(Kind.TOTAL, dtype, *_factors(pair, made), lanes=1))
                 else:
-                    parts.append(made.apply("mul", dtype, value, made.count(len(run), dtype)))
-            return functools.reduce(functools.partial(made.apply, "add", dtype), parts)
+                    parts.append(made.apply(Op.MUL, made.apply(Op.MUL, *pair), len(run)))
+            return functools.reduce(functools.partial(made.apply, Op.ADD), parts)
 
-        if math.prod(kept) > _MOST_LINES // _FEWEST:
-            raise NotCaptured("it has too many sums")
+        if math.prod(kept) > _MOST_LINES // 2:
+            raise NotCaptured("its rows have too many sums")
         totals = [total(row) for row in range(math.prod(kept))]
         if len(totals) % _FEWEST == 0 and (packed := made.pack(totals)).lanes > 1:
             return (self.splat(packed) + torch.arange(len(totals))).view(kept)

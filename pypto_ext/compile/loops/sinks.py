@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, Node
@@ -18,15 +18,23 @@ from torch.fx import Graph, Node
 from .. import views, writes
 from ..sizes import Size, expression, is_contiguous, usual
 from ..views import aten, operand, value
+from . import costs
 from .capture import FLOATS, Capture, Selection
-from .expressions import NARROW, Access, Expr, computed_in, cone
+from .expressions import Access, Expr, Kind, NotCaptured, Outside, cone
 from .legality import READS, Rules, is_within, needed_by_forward
-from .widths import NotCaptured
+from .operators import NARROW, computed_in
+from .positions import dims_of, trimmed
 
-if TYPE_CHECKING:
-    from .schedule import Loop
-
-_OPTIONS = {"indices", "values", "reduce", "include_self", "accumulate_dtype", "wraps"}
+_OPTIONS = {
+    "indices",
+    "values",
+    "reduce",
+    "include_self",
+    "accumulate_dtype",
+    "wraps",
+    "alpha",
+    "skip_out_of_bounds",
+}
 # Marks a write whose accumulate_dtype is ours, and asks only for an accurate sum.
 IN_STRETCHES = "pypto_in_stretches"
 # Narrower rows are written in the positions' own order, on one thread: a sort would cost more.
@@ -48,14 +56,12 @@ class Piece(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Sink:
-    # The node that it replaces, or that first needs it.
+    # The node that it replaces.
     node: Node
     domain: Size
     pieces: list[Piece]
     # Sinks share a loop only if this is equal: the pass, and the updates of inputs before it.
     phase: tuple[bool, int] = (False, 0)
-    loop: Loop | None = None
-    turn: int = 0
 
     @property
     def roots(self) -> list[Expr]:
@@ -74,7 +80,12 @@ class Sink:
 
     @property
     def first_dims(self) -> tuple[int, ...]:
-        return ()
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> list[Size]:
+        """That of what its loop makes."""
+        return [value(self.node).shape[dim] for dim in self.order]
 
     @property
     def width(self) -> int:
@@ -83,19 +94,24 @@ class Sink:
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Write(Sink):
-    """Its result is made whole and contiguous, with the indexed dimensions first."""
+    """Its result is contiguous, with the indexed dimensions first."""
 
     selection: Selection
     reduce: str | None
     include_self: bool
+    alpha: float
     # Each step of the reduction is rounded to 16 bits.
     rounds: bool
     # Its sum is a part of one that PyTorch makes in blocks, and must keep as many digits.
     in_stretches: bool
-    # What every old value is, if that is one number.
-    filling: Expr | None
-    # The selected rows of the result go on into an input of the graph.
-    in_place: bool
+    # Its result has a spare row, for the positions that are skipped.
+    skips: bool
+    # The old row of a place, piece by piece.
+    old: list[Expr]
+    # Its result has only the rows that are selected, and room for as many as there are positions.
+    is_sparse: bool
+    # The operator then stores the selected rows of the result in the table.
+    is_stored_back: bool
     index: Node
     is_sorted: bool
 
@@ -105,132 +121,172 @@ class Write(Sink):
 
     @property
     def others(self) -> list[Node]:
-        return [self.index] * self.is_sorted + [operand(self.node)] * (self.filling is None)
+        tables = [each.data.tensor for each in self.old if each.op is Kind.LOAD]
+        return (
+            [self.index] * self.is_sorted + tables[:1] + [operand(self.node)] * self.is_stored_back
+        )
 
     @property
     def first_dims(self) -> tuple[int, ...]:
         return self.selection.dims
 
     @property
-    def key(self) -> tuple[Expr, Any]:
-        return self.selection.entries[0], expression(self.domain)
+    def shape(self) -> list[Size]:
+        rows, *rest = super().shape
+        return [self.domain if self.is_sparse else rows + self.skips, *rest]
+
+    @property
+    def key(self) -> tuple[Expr, Any, bool]:
+        """Writes with one key share a sort."""
+        return self.selection.entries[0], expression(self.domain), self.is_sparse
 
     @property
     def keeps_layout(self) -> bool:
-        return self.selection.dim == 0 and is_contiguous(value(self.node))
+        is_first = self.selection.dims[0] == 0 and not self.is_sparse
+        return is_first and is_contiguous(value(self.node))
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Store(Sink):
     """Its result is contiguous, with the positions first."""
 
-    dim: int
+    dims: tuple[int, ...]
     # A node of the pass that needs it.
     anchor: Node
 
     @property
     def first_dims(self) -> tuple[int, ...]:
-        return (self.dim,)
+        return self.dims
 
 
-@dataclasses.dataclass(eq=False)
-class Kept(Sink):
-    """A sum along a row. It is small and costly, so one loop computes it for all."""
-
-    # In its loop's tensor of such sums, if any other pass reads it.
-    column: int | None = None
-
-
-def _pieces(capture: Capture, node: Node, codes: Any, dim: int) -> list[Piece]:
-    codes = codes.movedim(dim, 0)
+def _pieces(capture: Capture, codes: Any, *alike: Any) -> tuple[list[Piece], list[list[Expr]]]:
+    """For a contiguous row. With each piece go the same lanes of the codes that are `alike`."""
     strides = list(codes.new_empty(codes.shape).stride())
-    where = capture.rows.load(Access(node, (), 0, 1), (), list(codes.shape), strides)
-    return [
-        Piece(source, len(run), target.data.offset, target.data.step)
-        for run, (source, target) in capture.rows.lines(codes, where)
-    ]
+    columns = capture.rows.load(Access(None, torch.int64), (), list(codes.shape), strides)
+    lines = capture.rows.lines(codes, columns, *alike)
+    pieces = [Piece(own, len(run), to.data.offset, to.data.step) for run, (own, to, *_) in lines]
+    return pieces, [operands[2:] for _, operands in lines]
+
+
+def outside_of(options: dict[str, Any]) -> Outside:
+    if options.get("skip_out_of_bounds"):
+        return Outside.SKIP
+    return Outside.WRAP if options.get("wraps", True) else Outside.REFUSE
+
+
+def _sums_widely(node: Node, given: dict[str, Any]) -> bool:
+    """Whether a 16-bit write is reduced in float32. Refuses the options that no loop takes."""
+    tensor, values = value(operand(node)), value(given["values"])
+    if unknown := given.keys() - _OPTIONS:
+        raise NotCaptured(f"the call has {', '.join(sorted(unknown))}")
+    if tensor.dtype not in FLOATS or values.dtype != tensor.dtype or not tensor.is_cpu:
+        raise NotCaptured(f"it writes {tensor.dtype} on {tensor.device}")
+    if not isinstance(given.get("alpha", 1), (int, float)):
+        raise NotCaptured("its alpha is not a fixed number")
+    dtype = None if IN_STRETCHES in node.meta else given.get("accumulate_dtype")
+    dtype = dtype or computed_in(tensor.dtype)
+    wide = given.get("reduce") in ("sum", "prod", "mean") and dtype != tensor.dtype
+    if wide and dtype != computed_in(tensor.dtype):
+        raise NotCaptured(f"it sums in {dtype}")
+    return wide
 
 
 def _as_write(capture: Capture, rules: Rules, node: Node) -> Write:
     given, table = writes.options_of(node), operand(node)
     tensor, values, reduce = value(table), given["values"], given.get("reduce")
-    if unknown := given.keys() - _OPTIONS:
-        raise NotCaptured(f"it has {', '.join(sorted(unknown))}")
-    in_stretches = IN_STRETCHES in node.meta
-    dtype = None if in_stretches else given.get("accumulate_dtype")
-    dtype = dtype or computed_in(tensor.dtype)
-    wide = reduce in ("sum", "prod", "mean") and dtype != tensor.dtype
-    if tensor.dtype not in FLOATS or value(values).dtype != tensor.dtype or not tensor.is_cpu:
-        raise NotCaptured(f"it writes {tensor.dtype} on {tensor.device}")
-    if wide and dtype != computed_in(tensor.dtype):
-        raise NotCaptured(f"it sums in {dtype}")
-    found = capture.select(table, given["indices"], given.get("wraps", True))
-    shape = capture.row_shape(table, found.dims)
+    wide, outside = _sums_widely(node, given), outside_of(given)
+    found, filling = capture.select(node, outside), capture.filling(table)
+    table_row = capture.row_shape(tensor, found.dims)
+    shape = found.row_shape(table_row)
     if value(values).dim() > len(shape):
         raise NotCaptured("its values have spare dimensions")
     own = found.dim - len(shape) + value(values).dim()
-    codes = capture.along(values, own, found.domain).expand(shape)
+    codes = capture.along(values, own, found.domain, trimmed(found.shape)[1]).expand(shape)
+    old = capture.rows.splat(filling) if filling else capture.load(table, found.dims, found.entries)
+    pieces, olds = _pieces(capture, codes.reshape(table_row), old.expand(table_row))
+
     rows = math.prod(tensor.shape[dim] for dim in found.dims)
-    filling, in_place = capture.filling(table), rules.may_update_input(table)
-    if not 0 < usual(rows) < 2**31 and not (filling and usual(rows) == 0 != expression(rows)):
-        raise NotCaptured("its table is empty, or has 2^31 rows")
+    if not 0 < usual(rows) < 2**31 - 1 and not (filling and usual(rows) == 0 != expression(rows)):
+        raise NotCaptured("its table may be empty, or has 2^31 rows")
     include_self, row_bytes = given.get("include_self", True), codes.numel() * tensor.itemsize
+    in_place, in_stretches = rules.may_update_input(table), IN_STRETCHES in node.meta
     needs_segments = reduce == "mean" or not include_self or in_place or wide or in_stretches
-    if len(found.dims) > 1 and (needs_segments or row_bytes > _SERIAL_BYTES):
-        raise NotCaptured("it has several indices, and needs a sort")
+    skips = outside is Outside.SKIP
+    if len(found.dims) > 1 and (needs_segments or skips or row_bytes > _SERIAL_BYTES):
+        raise NotCaptured("it has several indices, and skips or needs a sort")
     return Write(
         node,
         found.domain,
-        _pieces(capture, node, codes, found.dim),
+        pieces,
         selection=found,
         reduce=reduce,
         include_self=include_self,
+        alpha=given.get("alpha", 1),
         rounds=tensor.dtype in NARROW and not wide,
         in_stretches=in_stretches,
-        filling=filling,
-        in_place=in_place,
-        index=given["indices"][found.dim],
+        skips=skips,
+        old=[each for (each,) in olds],
+        is_sparse=False,
+        is_stored_back=in_place,
+        index=given["indices"][found.dims[0]],
         is_sorted=len(found.dims) == 1 and (needs_segments or row_bytes >= _SORTED_BYTES),
     )
 
 
-def _computes(write: Write) -> bool:
+def _values(write: Write) -> list[Expr]:
+    return cone(piece.value for piece in write.pieces)
+
+
+def _pays(write: Write) -> bool:
     """Whether its values are more than a tensor that is in memory anyway, or a number."""
-    values = cone(piece.value for piece in write.pieces)
-    return any(each.op not in ("load", "position", "constant") for each in values)
+    given = (Kind.LOAD, Kind.CONSTANT)
+    if write.in_stretches or any(
+        each.is_gathered or (each.dtype.is_floating_point and each.op not in given)
+        for each in _values(write)
+    ):
+        return True
+    size = usual(write.domain) * write.width * value(write.node).itemsize
+    return write.is_sorted and size >= _WORTH_COMPILING and not write.skips
+
+
+def _fit_to_table(write: Write) -> None:
+    """A few rows of a large table must not cost a pass over it."""
+    rows = math.prod(value(write.node).shape[dim] for dim in write.selection.dims)
+    if write.old[0].op is Kind.CONSTANT or is_within(rows, write.domain):
+        return
+    # Otherwise the selected rows take as much memory as the values would.
+    if len(write.selection.dims) > 1 or not any(each.is_gathered for each in _values(write)):
+        raise NotCaptured("its table is larger than its selection, and it needs no gather or sort")
+    write.is_sparse = write.is_stored_back = write.is_sorted = True
 
 
 def find_writes(
-    graph: Graph, capture: Capture, rules: Rules
-) -> tuple[dict[Node, Write], dict[Node, str]]:
-    """The writes that get a generated loop, and why each other does not."""
-    found, refused = {}, {}
-    for node in filter(writes.is_write, graph.nodes):
+    graph: Graph, capture: Capture, rules: Rules, refused: dict[Node, str]
+) -> dict[Node, Write]:
+    """The writes that get a generated loop. Why each other does not is added to `refused`."""
+    found, idle = dict[Node, Write](), dict[Node, Write]()
+    for node in (each for each in graph.nodes if writes.is_write(each) and each not in refused):
         try:
-            found[node] = _as_write(capture, rules, node)
+            write = _as_write(capture, rules, node)
+            values = [piece.value for piece in write.pieces]
+            if costs.would_lose(values, write.width, write.selection.entries):
+                raise NotCaptured("its rows are too narrow for so much arithmetic")
+            if _pays(write):
+                _fit_to_table(write)
+            (found if _pays(write) else idle)[node] = write
         except NotCaptured as reason:
             refused[node] = str(reason)
 
-    def pays(write: Write) -> bool:
-        size = usual(write.domain) * write.width * value(write.node).itemsize
-        return (
-            _computes(write) or write.in_stretches or (write.is_sorted and size >= _WORTH_COMPILING)
-        )
-
+    # Where an index is sorted anyway, all of its writes use that.
     first_index: dict[Any, Node] = {}
-    for write in found.values():
-        if write.is_sorted and pays(write):
-            first_index.setdefault(write.key, write.index)
-    for node, write in list(found.items()):
-        rows = math.prod(value(node).shape[dim] for dim in write.selection.dims)
-        shares = len(write.selection.dims) == 1 and write.key in first_index
-        if not (shares or pays(write)):
+    for write in (each for each in found.values() if each.is_sorted):
+        first_index.setdefault(write.key, write.index)
+    for node, write in {**found, **idle}.items():
+        if len(write.selection.dims) == 1 and write.key in first_index:
+            write.is_sorted, write.index, found[node] = True, first_index[write.key], write
+        elif node in idle:
             refused[node] = "its values are in memory anyway"
-        elif write.filling is None and not is_within(rows, write.domain):
-            refused[node] = "its table is larger than its selection"
-        elif shares:
-            write.is_sorted, write.index = True, first_index[write.key]
-    return {node: write for node, write in found.items() if node not in refused}, refused
+    return found
 
 
 def _ours(capture: Capture, fused: Collection[Write], rules: Rules) -> set[Node]:
@@ -247,7 +303,7 @@ def _ours(capture: Capture, fused: Collection[Write], rules: Rules) -> set[Node]
         if rules.is_compared(write.node)
     }
     computed, marked = set[Node](), set[Node]()
-    for node in captured:
+    for node in (each for each in captured if each not in capture.loaded):
         operands = {*node.all_input_nodes}
         if not views.is_view(node) or operands & computed:
             computed.add(node)
@@ -263,7 +319,7 @@ def _ours(capture: Capture, fused: Collection[Write], rules: Rules) -> set[Node]
 
 
 def tensors_of(sink: Sink) -> list[Node]:
-    nodes = [each.data.tensor for each in cone(sink.roots) if each.op == "load"]
+    nodes = [each.data.tensor for each in cone(sink.roots) if each.op is Kind.LOAD]
     return [*dict.fromkeys([*nodes, *sink.others])]
 
 
@@ -289,8 +345,9 @@ def find_sinks(
                 each in early or (each.op == "output" and node in early) for each in readers[node]
             )
             reader = node if is_early or node not in early else readers[node][-1]
-            pieces = _pieces(capture, node, row.codes, row.dim)
-            sink = Store(node, row.domain, pieces, dim=row.dim, anchor=reader)
+            pieces, _ = _pieces(capture, row.codes.movedim(row.dim, 0))
+            dims = tuple(dims_of(value(node).shape, row.dim, row.domain))
+            sink = Store(node, row.domain, pieces, dims=dims, anchor=reader)
         if sink:
             sink.phase = (reader not in early, updates)
             sinks.append(sink)

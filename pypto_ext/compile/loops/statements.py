@@ -1,206 +1,237 @@
-"""The C++ statements for one position of one turn.
+"""From tasks to statements of the IR.
 
 Scalars are named once. Vectors are computed in loops over their lanes, one loop for each number of
-lanes. A sum along a row, or a lane of a vector, is ready only after such a loop, so the loops come
+lanes. A sum along a row, or a part of a vector, is ready only after such a loop, so the loops come
 in *stages*.
 """
 
 from __future__ import annotations
 
 import collections
-import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+import copy
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 
-from .expressions import Expr, cone
+from . import ir, rolling
+from .expressions import Access, Expr, Expressions, Kind, cone
+from .operators import Op
+from .rolling import Run, Task
 
-if TYPE_CHECKING:
-    from .memory import Memory
-
-TYPES = {
-    torch.float16: "c10::Half",
-    torch.bfloat16: "c10::BFloat16",
-    torch.float32: "float",
-    torch.float64: "double",
-    torch.int32: "int32_t",
-    torch.int64: "int64_t",
-    torch.bool: "bool",
-}
-# Unrolling keeps a short row's totals in registers. This many statements still compile quickly.
+# Unrolling keeps a short row's totals in registers. Those of a longer one are in memory anyway.
+IN_REGISTERS = 128
+# The lanes times the statements of one loop that still compile quickly when it is unrolled.
 _MOST_UNROLLED = 1600
-# Each call that has to be inlined adds to the time of compiling.
-_SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+# A worker thread may have a small one.
+_ON_THE_STACK = 8192
+# Fewer tasks than this are not made a loop.
+FEWEST_ROLLED = 4
+_LEAVES = (Kind.CONSTANT, Kind.GIVEN)
+_GATHERINGS = (Kind.PACK, Kind.SERIES)
+
+_Lanes = tuple[list[ir.Statement], dict[Expr, ir.Value]]
 
 
-class Task(NamedTuple):
-    """`statement(name)` takes the value's lanes from `k`, of which there are `n`."""
+class Block:
+    """Statements, and the values that later ones can use. With `rolls`, like tasks become loops."""
 
-    value: Expr
-    lanes: int
-    statement: Callable[..., str]
+    def __init__(self, made: Expressions, rolls: bool) -> None:
+        self.body: list[ir.Statement] = []
+        self.scratch: list[ir.Buffer] = []
+        self._made, self._rolls = made, rolls
+        self._numbers = itertools.count()
+        self._scalars: dict[Expr, ir.Operand] = {}
+        self._held: dict[Expr, ir.Buffer] = {}
 
+    def inner(self) -> Block:
+        block = copy.copy(self)
+        block.body, block._scalars, block._held = [], {**self._scalars}, {**self._held}
+        return block
 
-def type_of(value: Expr) -> str:
-    return "int32_t" if value.dtype == torch.bool else TYPES[value.dtype]
+    def _value(self, dtype: torch.dtype, is_vector: bool = False) -> ir.Value:
+        return ir.Value(f"v{next(self._numbers)}", dtype, is_vector)
 
+    def counter(self, name: str = "turn") -> Expr:
+        named = ir.Value(f"{name}{next(self._numbers)}", torch.int64)
+        return self._made.make(Kind.GIVEN, torch.int64, data=named)
 
-def literal(value: Expr) -> str:
-    number, kind = value.data, type_of(value)
-    if not value.dtype.is_floating_point:
-        return f"{kind}({(-number if value.dtype == torch.bool else number) % 2**64}u)"
-    if math.isfinite(number):
-        return f"{kind}({number!r})"
-    return f"{kind}({'NAN' if math.isnan(number) else 'INFINITY' if number > 0 else '-INFINITY'})"
-
-
-def over_lanes(lanes: str, widest: str, body: list[str], unrolls: bool = True) -> list[str]:
-    if lanes == "1":
-        return ["{", "[[maybe_unused]] constexpr Count<1> n;", "constexpr int k = 0;", *body, "}"]
-    head = f"for_lanes<{widest}>({lanes}, "
-    if lanes.isdigit():
-        unrolled = unrolls and int(lanes) <= 128 and int(lanes) * len(body) <= _MOST_UNROLLED
-        head = f"for_lanes<{lanes}, {widest}, {str(unrolled).lower()}>("
-    return [f"{head}[&](auto n, int64_t k) PYPTO_ALWAYS {{", *body, "});"]
-
-
-def _call(value: Expr, args: list[str]) -> str:
-    if value.op in _SIGNS and value.dtype.is_floating_point:
-        return f" {_SIGNS[value.op]} ".join(args)
-    kind = {"cast": type_of(value), "round": TYPES.get(value.data)}.get(value.op)
-    return f"pypto_lanes::{value.op}{f'<{kind}>' if kind else ''}({', '.join(args)})"
-
-
-class Statements:
-    def __init__(self, memory: Memory) -> None:
-        self.lines: list[str] = []
-        self._memory = memory
-        self._names: dict[Expr, str] = {}
-        self._rows: dict[str, str] = {}
-        self._count = 0
-
-    def _new_name(self) -> str:
-        self._count += 1
-        return f"v{self._count}"
-
-    def _named(self, text: str) -> str:
-        self.lines.append(f"const auto {(name := self._new_name())} = {text};")
-        return name
-
-    def _is_given(self, value: Expr) -> bool:
-        return self._memory.given(value) is not None
-
-    def _place(self, load: Expr) -> tuple[str, str, int]:
-        row, offset, step = self._memory.address(load, [*map(self.scalar, load.args)])
-        if row not in self._rows:
-            self._rows[row] = self._named(row)
-        return self._rows[row], self._memory.number(offset), step
-
-    def _element(self, load: Expr) -> str:
-        row, offset, _ = self._place(load)
-        is_plain = load.data.tensor.meta["val"].dtype in (torch.float32, torch.float64)
-        return f"{row}[{offset}]" if is_plain else f"load<1>(Count<1>(), {row} + {offset})"
-
-    def scalar(self, value: Expr) -> str:
-        if value in self._names:
-            return self._names[value]
-        if value.op == "constant":
-            return literal(value)
-        if given := self._memory.given(value):
-            name = self._named(given)
-        elif value.op == "load":
-            name = self._named(self._element(value))
-        elif value.op == "entry":
-            index, name = self.scalar(value.args[0]), self._new_name()
-            self.lines += self._memory.check(value, index, name)
+    def array(self, dtype: torch.dtype, length: int, name: str = "held") -> Access:
+        buffer = ir.Buffer(f"{name}{next(self._numbers)}", dtype, length)
+        if length > _ON_THE_STACK:
+            self.scratch.append(buffer)
         else:
-            name = self._named(_call(value, [*map(self.scalar, value.args)]))
-        self._names[value] = name
-        return name
+            self.body.append(ir.Declare(buffer))
+        return Access(buffer, dtype)
 
-    def _vector(self, value: Expr, body: list[str], names: dict[Expr, str]) -> str:
+    def address(self, read: Expr) -> ir.Address:
+        buffer, where = read.data.tensor, read.args
+        if read.op is Kind.PART:
+            buffer, where = self._held[read.args[0]], read.args[1:]
+        pitches = [ir.Number(by) if isinstance(by, int) else by for by in read.data.dims]
+        pairs = zip(map(self.scalar, where), pitches, strict=True)
+        terms = tuple((at, by) for at, by in pairs if by != ir.Number(0))
+        return ir.Address(buffer, terms, read.data.offset, read.data.step * (read.lanes > 1))
+
+    def scalar(self, value: Expr) -> Any:
+        """One whose totals and parts are ready."""
+        if value.op is Kind.CONSTANT:
+            return ir.Number(value.data, value.dtype)
+        if value.op is Kind.GIVEN:
+            return value.data
+        if value not in self._scalars:
+            self._scalars[value] = self._computed(value)
+        return self._scalars[value]
+
+    def _computed(self, value: Expr) -> ir.Operand:
+        if value.op in (Kind.LOAD, Kind.PART):
+            address = self.address(value)
+            self.body.append(ir.Load(result := self._value(value.dtype), address))
+            return result
+        args = tuple(map(self.scalar, value.args))
+        if value.op is Kind.ENTRY:
+            entry, size, index, position = args
+            self.body.append(ir.Check(entry, size, index, position, value.data))
+            return entry
+        assert isinstance(value.op, Op), value.op
+        self.body.append(ir.Let(result := self._value(value.dtype), value.op, args))
+        return result
+
+    def _vector(self, value: Expr, lanes: _Lanes) -> ir.Value:
+        body, names = lanes
         if value in names:
             return names[value]
-        if value.lanes == 1 and value.op == "load" and not value.args:
+        if value.op is Kind.PACK and value not in self._held:
+            self._gather(value)
+        result, statement = self._value(value.dtype, is_vector=True), None
+        if value.lanes == 1 and value.op is Kind.LOAD and not value.args:
             # A coefficient is read where it is used, since there may be far more than registers.
-            text = f"splat(n, {self._element(value)})"
+            body.append(ir.Load(one := self._value(value.dtype), self.address(value)))
+            statement = ir.Splat(result, one)
         elif value.lanes == 1:
-            text = f"splat(n, {self.scalar(value)})"
-        elif value in self._names:
-            text = f"load<1>(n, {self._names[value]} + k)"
-        elif value.op == "load":
-            row, offset, step = self._place(value)
-            text = f"load<{step}>(n, {row} + {offset} + k * {step})"
-        elif value.op == "pack":
-            members, array = ", ".join(map(self.scalar, value.args)), self._new_name()
-            self.lines.append(f"const {type_of(value)} {array}[] = {{{members}}};")
-            text = f"made<decltype(n)::value>([&](int j) PYPTO_ALWAYS {{ return {array}[k + j]; }})"
+            statement = ir.Splat(result, self.scalar(value))
+        if statement:
+            body.append(statement)
+        elif value in self._held:
+            body.append(
+                ir.Load(result, ir.Address(self._held[value], step=1), value.op is Kind.PACK)
+            )
+        elif isinstance(value.op, Op):
+            args = tuple(self._vector(each, lanes) for each in value.args)
+            body.append(ir.Let(result, value.op, args))
         else:
-            args = []
-            for each in value.args:
-                args.append(self._vector(each, body, names))
-            text = _call(value, args)
-        names[value] = self._new_name()
-        body.append(f"const auto {names[value]} = {text};")
-        return names[value]
+            body.append(ir.Load(result, self.address(value)))
+        names[value] = result
+        return result
 
-    def _widest(self, value: Expr) -> str:
-        """It sets the lanes of a vector, and so the order of a sum: nothing else may."""
-        vectors = cone([value], lambda each: each.lanes == 1)
-        is_wide = any(e.dtype.itemsize == 8 and (e.lanes > 1 or e is value) for e in vectors)
-        return "double" if is_wide else "float"
+    def _is_known(self, value: Expr) -> bool:
+        return value in self._scalars or value in self._held
 
-    def add(self, tasks: list[Task]) -> None:
-        values = list(cone((task.value for task in tasks), self._is_given))
+    def add(self, tasks: Sequence[Task], unrolls: bool = True) -> None:
+        """No task may read what another stores.
+
+        Later statements use none of the values, since the memory behind one may have changed.
+        """
+        inner = self.inner()
+        inner._add_rolled(tasks, unrolls)
+        self.body += inner.body
+
+    def _add_rolled(self, tasks: Sequence[Task], unrolls: bool = True) -> None:
+        self._add(self._without_runs(tasks) if self._rolls else tasks, [], unrolls)
+
+    def _add(self, tasks: Sequence[Task], wanted: Sequence[Expr], unrolls: bool = True) -> None:
+        """Also names or holds each value that is `wanted`."""
+        roots = [*(part for task in tasks for part in task), *wanted]
+        for each in cone(roots, lambda e: self._is_known(e) or e.op in _GATHERINGS):
+            if self._rolls and each.op in _GATHERINGS and not self._is_known(each):
+                self._gather(each)
         stage: dict[Expr, int] = {}
         waiting = collections.defaultdict(list)
-        for each in values:
-            args = () if self._is_given(each) else each.args
+        for each in cone(roots, self._is_known):
+            args = () if self._is_known(each) else each.args
             stage[each] = max((stage[arg] for arg in args), default=0)
-            if args and each.op in ("total", "lane"):
-                waiting[stage[each]].append(each)
+            if args and each.op in (Kind.TOTAL, Kind.PART):
+                waiting[stage[each]].append(each if each.op is Kind.TOTAL else args[0])
                 stage[each] += 1
+        for each in wanted:
+            waiting[stage[each]].append(each)
         for number in range(max(stage.values(), default=-1) + 1):
-            self._add_stage(
-                [task for task in tasks if stage[task.value] == number], waiting[number]
-            )
+            ready = [task for task in tasks if max(map(stage.__getitem__, task)) == number]
+            self._add_stage(ready, [*dict.fromkeys(waiting[number])], unrolls)
 
-    def _add_stage(self, tasks: list[Task], parts: list[Expr]) -> None:
-        loops: dict[tuple[int, str], tuple[list[str], dict[Expr, str]]] = {}
-
-        def into(value: Expr, lanes: int, statement: Callable[..., str], *operands: Expr) -> None:
-            body, names = loops.setdefault((lanes, self._widest(value)), ([], {}))
-            body.append(
-                statement(*[self._vector(each, body, names) for each in operands or [value]])
-            )
-
-        held, totals = {}, {}
-        for part in parts:
-            (whole,) = part.args
-            if part.op == "total":
-                name = totals[part] = self._new_name()
-                self.lines.append(
-                    f"Total<{whole.lanes}, {self._widest(whole)}, {type_of(part)}> {name};"
+    def _add_stage(self, tasks: list[Task], wanted: list[Expr], unrolls: bool) -> None:
+        loops: dict[tuple[int, torch.dtype], _Lanes] = collections.defaultdict(lambda: ([], {}))
+        totals: dict[Expr, ir.Operand] = {}
+        held: dict[Expr, ir.Buffer] = {}
+        for each in itertools.filterfalse(self._is_known, wanted):
+            if each.op is Kind.TOTAL:
+                lanes = loops[max(factor.lanes for factor in each.args), each.dtype]
+                one, other = (self._vector(factor, lanes) for factor in each.args)
+                totals[each] = result = self._value(each.dtype)
+                lanes[0].append(ir.Total(result, (one, other)))
+            elif each.lanes == 1:
+                self.scalar(each)
+            else:
+                room = self.array(each.dtype, each.lanes)
+                tasks, held[each] = (
+                    [*tasks, Task(self._made.load(room, (), each.lanes), each)],
+                    room.tensor,
                 )
-                factors = whole.args if whole.op == "mul" else ()
-                text = (
-                    f"{name}.add({{0}}, {'{1}' if factors else f'splat(n, {type_of(part)}(1))'});"
-                )
-                into(whole, whole.lanes, text.format, *factors)
-            elif whole not in held and whole not in self._names:
-                name = held[whole] = self._new_name()
-                self.lines.append(f"{type_of(whole)} {name}[{whole.lanes}];")
-                into(whole, whole.lanes, f"store<1>({name} + k, {{}});".format)
-        for task in tasks:
-            into(*task)
-        for (lanes, widest), (body, _) in loops.items():
-            self.lines += over_lanes(self._memory.number(lanes), widest, body)
-        self._names.update(held)
-        for part in parts:
-            text = (
-                f"{totals[part]}.get()"
-                if part in totals
-                else f"{self._names[part.args[0]]}[{part.data}]"
-            )
-            self._names[part] = self._named(text)
+        for target, value in tasks:
+            if target.lanes == 1:
+                self.body.append(ir.Store(self.address(target), self.scalar(value)))
+                continue
+            lanes = loops[
+                target.lanes, torch.float64 if value.dtype.itemsize == 8 else torch.float32
+            ]
+            lanes[0].append(ir.Store(self.address(target), self._vector(value, lanes)))
+        for (count, dtype), (body, _) in loops.items():
+            is_short = count <= IN_REGISTERS and count * len(body) <= _MOST_UNROLLED
+            self.body.append(ir.ForLanes(count, dtype, unrolls and is_short, body))
+        self._scalars.update(totals)
+        self._held.update(held)
+
+    def _gather(self, value: Expr) -> None:
+        """Holds a pack or a series, which are made a member at a time."""
+        made, room = self._made, self.array(value.dtype, value.lanes)
+        whole = made.load(room, (), value.lanes)
+        if value.op is Kind.PACK:
+            members = enumerate(value.args)
+            self._add_rolled([Task(made.part(whole, k, 0, 1), each) for k, each in members])
+        else:
+            self.add([Task(whole, made.constant(-0.0, value.dtype))])
+            pairs = zip(value.args[::2], value.args[1::2], strict=True)
+            terms = [Task(whole, made.apply(Op.FMA, *pair, whole)) for pair in pairs]
+            for run in rolling.runs(made, terms, self.counter):
+                self._loop(run)
+        if value.lanes == 1:
+            self._scalars[value] = self.scalar(whole)
+        else:
+            self._held[value] = room.tensor
+
+    def _without_runs(self, tasks: Iterable[Task]) -> list[Task]:
+        """Makes a loop of each run, and returns the other tasks."""
+        others: list[Task] = []
+        for group in rolling.grouped([*tasks]):
+            rest = iter(group)
+            for run in rolling.runs(self._made, group, self.counter):
+                own = [*itertools.islice(rest, run.turns)]
+                if run.turns < FEWEST_ROLLED:
+                    others += own
+                else:
+                    self._loop(run)
+        return others
+
+    def _loop(self, run: Run) -> None:
+        """What no turn changes is computed ahead of it."""
+        values, changing = cone(run.task, self._is_known), {run.counter, run.task.target}
+        for each in values:
+            if not self._is_known(each) and changing.intersection(each.args):
+                changing.add(each)
+        used = [run.task.value, *(arg for each in values if each in changing for arg in each.args)]
+        steady = [each for each in used if each not in changing and each.op not in _LEAVES]
+        self._add([], [each for each in steady if each.op is not Kind.LOAD])
+        inner = self.inner()
+        inner._add([run.task], [])
+        self.body.append(ir.For(run.counter.data, ir.Number(0), ir.Number(run.turns), inner.body))

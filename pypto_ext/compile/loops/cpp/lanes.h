@@ -18,11 +18,11 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #define PYPTO_ALWAYS __attribute__((always_inline))
 #define PYPTO_FUNCTION inline PYPTO_ALWAYS
@@ -37,6 +37,8 @@ constexpr int kVectorBytes = 32;
 #else
 constexpr int kVectorBytes = 16;
 #endif
+
+constexpr int32_t kTrue = -1, kFalse = 0;
 
 template <int N>
 using Count = std::integral_constant<int, N>;
@@ -111,6 +113,17 @@ PYPTO_FUNCTION Lanes<T, kCount<V>> cast(V v) {
   }
 }
 
+template <class V>
+PYPTO_FUNCTION Element<V> sum_of(V v) {
+  constexpr int kHalf = kCount<V> / 2;
+  if constexpr (kIsScalar<V>) {
+    return v;
+  } else {
+    return sum_of(made<kHalf>([=](int k) PYPTO_ALWAYS { return v[k]; }) +
+                  made<kHalf>([=](int k) PYPTO_ALWAYS { return v[kHalf + k]; }));
+  }
+}
+
 // Calls body(Count<n>{}, first lane) for vectors that make up so many lanes of T.
 template <int Size, class T, bool Unrolled, int N = kVectorBytes / sizeof(T), int First = 0,
           class Body>
@@ -125,14 +138,6 @@ PYPTO_FUNCTION void for_lanes(Body body) {
   }
   if constexpr (kEnd < Size)
     for_lanes<Size, T, Unrolled, (N * sizeof(T) > 16 ? N / 2 : 1), kEnd>(body);
-}
-
-template <class T, class Body>
-PYPTO_FUNCTION void for_lanes(int64_t size, Body body) {
-  constexpr int kWhole = kVectorBytes / sizeof(T);
-  int64_t k = 0;
-  for (; k + kWhole <= size; k += kWhole) body(Count<kWhole>{}, k);
-  for (; k < size; ++k) body(Count<1>{}, k);
 }
 
 // Arithmetic. Integers wrap.
@@ -181,20 +186,12 @@ PYPTO_FUNCTION V where(Bools<V> holds, V a, V b) {
 
 // The first NaN stays, and so does the first of equal values.
 template <class V>
-PYPTO_FUNCTION V greater(V old, V value) {
+PYPTO_FUNCTION V maximum(V old, V value) {
   return where(le(value, old) | ne(old, old), old, value);
 }
 template <class V>
-PYPTO_FUNCTION V lesser(V old, V value) {
+PYPTO_FUNCTION V minimum(V old, V value) {
   return where(le(old, value) | ne(old, old), old, value);
-}
-template <class V>
-PYPTO_FUNCTION V maximum(V a, V b) {
-  return where(lt(a, b) | ne(b, b), b, a);
-}
-template <class V>
-PYPTO_FUNCTION V minimum(V a, V b) {
-  return where(lt(b, a) | ne(b, b), b, a);
 }
 
 template <class V>
@@ -273,18 +270,61 @@ PYPTO_FUNCTION V by_aten(V a, V b, Function function) {
 PYPTO_BY_ATEN(expm1)
 PYPTO_BY_ATEN(log)
 PYPTO_BY_ATEN(log1p)
-PYPTO_BY_ATEN(tanh)
-PYPTO_BY_ATEN(sin)
-PYPTO_BY_ATEN(cos)
 PYPTO_BY_ATEN(erf)
+
+// From 125 on, one lane of float32 has ATen reduce all the others in another way, which changes
+// their bits. So each such lane is computed alone.
+template <class V, class Function>
+PYPTO_FUNCTION V periodic(V a, Function function) {
+  if constexpr (kIsScalar<V> || sizeof(Element<V>) == 8) {
+    return by_aten(a, a, function);
+  } else {
+    const Bools<V> is_small = lt(abs(a), all<V>(125));
+    V result = by_aten(where(is_small, a, V{}), a, function);
+    if (__builtin_expect(sum_of(is_small) == -kCount<V>, true)) return result;
+#pragma GCC unroll 1
+    for (int k = 0; k < kCount<V>; ++k) {
+      if (!is_small[k]) result[k] = by_aten(a[k], a[k], function);
+    }
+    return result;
+  }
+}
+template <class V>
+PYPTO_FUNCTION V sin(V a) {
+  return periodic(a, [](auto x, auto) { return x.sin(); });
+}
+template <class V>
+PYPTO_FUNCTION V cos(V a) {
+  return periodic(a, [](auto x, auto) { return x.cos(); });
+}
 
 template <class V>
 PYPTO_FUNCTION V pow(V a, V b) {
   return by_aten(a, b, [](auto x, auto y) { return x.pow(y); });
 }
 
-// In float32 it is written out, since a call would spill every register. With x = n ln 2 + r, it is
-// 2^n times a series in r. Two factors make up 2^n, so that results near both ends are right.
+// In float32 the next two are written out, since a call would spill every register. With
+// x = n ln 2 + r, e^x is 2^n (1 + r series).
+template <class V>
+struct Reduced {
+  Words<V> n;
+  V r, series;
+};
+
+template <class V>
+PYPTO_FUNCTION Reduced<V> reduced(V x) {
+  // Adding it leaves the nearest whole number in the low bits.
+  const V shift = all<V>(0x1.8p23);
+  const V shifted = fma(x, all<V>(1.4426950408889634), shift), n = shifted - shift;
+  const V r = fma(n, all<V>(0x1.62e4p-1 - 0.6931471805599453), fma(n, all<V>(-0x1.62e4p-1), x));
+  V series = all<V>(1.0 / 5040);
+#pragma GCC unroll 8
+  for (const double factorial : {720, 120, 24, 6, 2, 1}) {
+    series = fma(series, r, all<V>(1 / factorial));
+  }
+  return {same_bits<Words<V>>(shifted) - same_bits<Words<V>>(shift), r, series};
+}
+
 template <class V>
 PYPTO_FUNCTION V exp(V x) {
   if constexpr (sizeof(Element<V>) == 8) {
@@ -292,20 +332,30 @@ PYPTO_FUNCTION V exp(V x) {
   } else if constexpr (kIsScalar<V>) {
     return exp(splat(Count<4>{}, x))[0];
   } else {
-    // Adding it leaves the nearest whole number in the low bits.
-    const V shift = all<V>(0x1.8p23), low = all<V>(-104), high = all<V>(89);
+    const V low = all<V>(-104), high = all<V>(89);
     x = x < low ? low : x;
-    x = x > high ? high : x;
-    const V shifted = fma(x, all<V>(1.4426950408889634), shift), n = shifted - shift;
-    const V r = fma(n, all<V>(0x1.62e4p-1 - 0.6931471805599453), fma(n, all<V>(-0x1.62e4p-1), x));
-    V series = all<V>(1.0 / 5040);
-#pragma GCC unroll 8
-    for (const double factorial : {720, 120, 24, 6, 2, 1, 1}) {
-      series = fma(series, r, all<V>(1 / factorial));
-    }
-    const Words<V> twice_biased = same_bits<Words<V>>(shifted) - same_bits<Words<V>>(shift) + 254;
-    const Words<V> half = twice_biased >> 1;
-    return series * same_bits<V>(half << 23) * same_bits<V>((twice_biased - half) << 23);
+    const Reduced<V> e = reduced(x > high ? high : x);
+    // Two factors make up 2^n, so that results near both ends are right.
+    const Words<V> twice_biased = e.n + 254, half = twice_biased >> 1;
+    return fma(e.series, e.r, all<V>(1)) * same_bits<V>(half << 23) *
+           same_bits<V>((twice_biased - half) << 23);
+  }
+}
+
+// With t = e^2|x| - 1 it is t / (t + 2), which is 1 in float32 from 10 on.
+template <class V>
+PYPTO_FUNCTION V tanh(V x) {
+  if constexpr (sizeof(Element<V>) == 8) {
+    return by_aten(x, x, [](auto a, auto) { return a.tanh(); });
+  } else if constexpr (kIsScalar<V>) {
+    return tanh(splat(Count<4>{}, x))[0];
+  } else {
+    const V size = abs(x), high = all<V>(20);
+    const Reduced<V> e = reduced(size + size > high ? high : size + size);
+    const V power = same_bits<V>((e.n + 127) << 23);
+    const V t = fma(power * e.r, e.series, power - 1);
+    const Words<V> sign = same_bits<Words<V>>(x) >> 31 << 31;
+    return same_bits<V>(same_bits<Words<V>>(t / (t + 2)) | sign);
   }
 }
 
@@ -347,11 +397,11 @@ template <class T>
 using Stored = std::conditional_t<std::is_class_v<T>, uint16_t,
                                   std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>>;
 
-template <int Step, int N, class T>
+template <int Step, bool ByLane = false, int N, class T>
 PYPTO_FUNCTION auto load(Count<N>, const T* from) {
   using One = typename LanesOf<Stored<T>, 1>::InMemory;
   Lanes<Stored<T>, N> raw;
-  if constexpr (Step == 1) {
+  if constexpr (Step == 1 && !ByLane) {
     raw = *reinterpret_cast<const typename LanesOf<Stored<T>, N>::InMemory*>(from);
   } else {
     raw = made<N>([=](int k) PYPTO_ALWAYS -> Stored<T> {
@@ -391,21 +441,10 @@ PYPTO_FUNCTION void request(const void* row) {
   for (int at = 0; at < Bytes; at += 64) __builtin_prefetch(static_cast<const char*>(row) + at);
 }
 
-template <class V>
-PYPTO_FUNCTION Element<V> sum_of(V v) {
-  constexpr int kHalf = kCount<V> / 2;
-  if constexpr (kIsScalar<V>) {
-    return v;
-  } else {
-    return sum_of(made<kHalf>([=](int k) PYPTO_ALWAYS { return v[k]; }) +
-                  made<kHalf>([=](int k) PYPTO_ALWAYS { return v[kHalf + k]; }));
-  }
-}
-
-// The sum of products of T, over a for_lanes<Size, Widest>.
-template <int Size, class Widest, class T>
+// The sum of products, over a for_lanes<Size, T>.
+template <int Size, class T>
 struct Total {
-  static constexpr int kWhole = kVectorBytes / sizeof(Widest);
+  static constexpr int kWhole = kVectorBytes / sizeof(T);
   // A long row is summed in stretches of so many vectors, so that it keeps its digits.
   static constexpr int kStretch = 128;
   static constexpr bool kIsLong = Size > kStretch* kWhole;
@@ -456,8 +495,8 @@ struct Share {
   int64_t first(int64_t count) const { return count * thread / threads; }
   Share next() const { return {thread + 1, threads}; }
 
-  // A place counts as one more position.
-  int64_t first_place(const int32_t* starts, int64_t places) const {
+  // A segment counts as one more position.
+  int64_t first_segment(const int32_t* starts, int64_t places) const {
     const int64_t work = first(starts[places] + places);
     const auto is_before = [&](const int32_t& start) { return start + (&start - starts) < work; };
     return std::partition_point(starts, starts + places, is_before) - starts;
@@ -466,8 +505,8 @@ struct Share {
 
 // `work` is about the elements that are computed. Starting the threads takes a few microseconds.
 template <class Body>
-void on_threads(bool may_use_threads, int64_t work, Body body) {
-  if (!may_use_threads || work < 64 * 1024) return body(Share{0, 1});
+void on_threads(int64_t work, Body body) {
+  if (work < 64 * 1024) return body(Share{0, 1});
   // Flushing denormals is a mode of one thread. A worker keeps the mode that it started in.
   std::fenv_t callers;
   std::fegetenv(&callers);

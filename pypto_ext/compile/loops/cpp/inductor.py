@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._runtime.unstable import (
+from ...._runtime.unstable import (
     ExternKernel,
     MutationOutput,
     NoneLayout,
@@ -16,8 +16,8 @@ from ..._runtime.unstable import (
     register_lowering,
     with_strides,
 )
-from ..sizes import expression
-from .kernels import LOOP, Program
+from ...sizes import expression
+from .program import LOOP, Program
 
 _CPU = torch.device("cpu")
 
@@ -40,18 +40,22 @@ class _Kernel(ExternKernel):
         return type(super().get_unbacked_symbol_defs())()
 
     def codegen(self, wrapper: Any) -> None:
-        strides = [each.get_stride() for each in self.inputs]
-        source, _, types, numbers = self._program.bind("kernel", self.constant_args, strides, True)
+        program, strides = self._program, [each.get_stride() for each in self.inputs]
+        source, types = program.source, program.types
         # Torch 2.7's packages take every kernel in the wrapper's own table for a GPU's.
         names = vars(wrapper).setdefault("pypto_loops", {})
         if source not in names:
             name = names[source] = f"cpp_pypto_loop_{wrapper.next_kernel_suffix()}"
-            own, declaration, *_ = self._program.bind(name, self.constant_args, strides, True)
-            in_python = f"async_compile.cpp_pybinding({types!r}, r'''\n{source}''')"
-            body = own if V.graph.cpp_wrapper else in_python
-            wrapper.define_kernel(name, body, gpu=False, cpp_definition=f"{declaration};\n")
+            in_python = (
+                f"async_compile.cpp_pybinding({types!r}, r'''\n{program.named('kernel')}''')"
+            )
+            body = program.named(name) if V.graph.cpp_wrapper else in_python
+            declaration = f'extern "C" void {name}({", ".join(types)});\n'
+            wrapper.define_kernel(name, body, gpu=False, cpp_definition=declaration)
         args = [each.codegen_reference() for each in self.inputs]
-        args += [wrapper.codegen_sizevar(each) for each in numbers]
+        args += [
+            wrapper.codegen_sizevar(each) for each in program.numbers(self.constant_args, strides)
+        ]
         wrapper.generate_kernel_call(names[source], args, triton=False, arg_types=types)
 
 
@@ -59,16 +63,14 @@ def _lower(text: str, inputs: list[Any], sizes: list[Any]) -> list[Any]:
     import sympy
 
     sizes = [sympy.sympify(each) for each in sizes]
-    program, laid_out = Program(text), []
+    program, laid_out = Program.read(text), []
     for number, (box, node) in enumerate(zip(inputs, V.graph.current_node.args[1], strict=True)):
         shape, own = (
             [*map(expression, each)] for each in (node.meta["val"].shape, node.meta["val"].stride())
         )
-        laid_out.append(
-            realize_input(with_strides(box, program.strides(number, shape, own, sizes)))
-        )
+        laid_out.append(realize_input(with_strides(box, program.layout(number, shape, own))))
     outputs = [
-        empty_box(shape, None, dtype=dtype, device=_CPU) for shape, dtype in program.outputs(sizes)
+        empty_box(shape, None, dtype=dtype, device=_CPU) for shape, dtype in program.shapes(sizes)
     ]
     _Kernel(program, laid_out, [*map(realize_input, outputs)], sizes)
     return outputs
