@@ -59,7 +59,7 @@ def main() -> None:
         seeds = [arguments.seed, arguments.seed + arguments.programs // 2]
         together(
             *(
-                ["-m", "tests.generators.values", str(s), str(arguments.programs // 2)]
+                ["-m", "tests.generators.messages", str(s), str(arguments.programs // 2)]
                 for s in seeds
             ),
             CXX=str(compiler),

@@ -1,17 +1,16 @@
-"""backend="pypto" on PyTorch's siblings of index_put_, and what it folds into them."""
-
-import random
+"""backend="pypto" on PyTorch's siblings of index_put_, and what it fuses with them."""
 
 import pytest
 import torch
 
 import pypto_ext as pypto
-from tests.generators import calls, folds
-from tests.generators.folds import EDGES, calls_in, largest_operand, without_codegen
+from tests.generators import calls
+from tests.graphs import calls_in, largest_operand, without_codegen
 from tests.oracle import assert_same
 from tests.support import allocated
 
 T = torch.tensor
+EDGES = 53
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:index_reduce")]
 PYTORCHS_WRITES = {"index_put", "scatter", "scatter_add", "scatter_reduce", "index_reduce"}
 
@@ -116,23 +115,7 @@ def test_alpha_is_not_rounded_first():
     assert add().tolist() == [[-(2.0**-40) * is_fused] * 2]
 
 
-@pytest.mark.parametrize("seed", range(40))
-@pytest.mark.sweep(4)
-def test_generated_programs(seed):
-    torch.manual_seed(seed)
-    program, graphs = folds.draw(random.Random(seed)), []
-    saved = folds.check(program, without_codegen(graphs))
-    assert not pytorchs_writes(graphs), program
-    if not program.dynamic:
-        assert max(saved, largest_operand(graphs)) < EDGES, program
-        return
-    # With two dynamic sizes in a row, only a gather, a product and their views are folded.
-    copies_scale = program.scale in ("heads", "all") and "flatten" in program.after
-    assert largest_operand(graphs[:1]) < EDGES or copies_scale, program
-    assert saved < EDGES or program.before + program.after, program
-
-
-def test_a_copy_of_the_table_does_not_stop_its_folds():
+def test_a_copy_of_the_table_does_not_stop_its_loops():
     def function(x, w, edges):
         return x.clone().index_add_(0, edges[1], x[edges[0]] * w)
 
@@ -174,7 +157,7 @@ def test_writes_through_views_copy_nothing_and_a_bad_index_damages_nothing():
     assert allocated(lambda: compiled(*tables, T([7, 2]), keys)) < 16 * 1024
 
 
-def test_each_folded_index_keeps_its_own_rule():
+def test_each_fused_index_keeps_its_own_rule():
     def wrapping(x, src, dst):
         return x.index_add(0, dst, x[src])
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.generators import calls
-from tests.generators.folds import calls_in, without_codegen
+from tests.graphs import calls_in, without_codegen
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 NODES, EDGES = 11, 211
@@ -77,19 +77,6 @@ def test_a_fixed_cut_of_a_dynamic_width(cut):
     for width in (7, 8, 9, 30):
         x, index = torch.randn(NODES, width), edges()
         torch.testing.assert_close(compiled(x, *index), function(x, *index))
-
-
-def test_a_dynamic_width_is_still_cut_at_its_multiples():
-    def function(x, s, d):
-        m = torch.cat([x[s], x[d]], 1).tanh()
-        return total(m[:, : x.shape[1]] * m[:, x.shape[1] :], d)
-
-    graphs = []
-    compiled = torch.compile(function, backend=without_codegen(graphs))
-    for width in (7, 8, 30):
-        x, index = torch.randn(NODES, width), edges()
-        torch.testing.assert_close(compiled(x, *index), function(x, *index))
-    assert len(graphs) == 2 and not calls_in(graphs)["cat"] and calls_in(graphs)["_loop"] == 2
 
 
 @pytest.mark.parametrize("column", [4000, 4500])

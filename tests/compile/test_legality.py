@@ -7,7 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import pypto_ext as pypto
 from tests.generators import calls
-from tests.generators.folds import without_codegen
+from tests.graphs import without_codegen
 from tests.support import allocated
 
 T = torch.tensor

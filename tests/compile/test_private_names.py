@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import pypto_ext as pypto
 from pypto_ext._runtime import unstable as names
 from pypto_ext.compile import cache_key, tracing
-from tests.generators.folds import without_codegen
+from tests.graphs import without_codegen
 from tests.support import ROOT, allocated, message, python
 
 T, aten = torch.tensor, torch.ops.aten

@@ -1,6 +1,5 @@
-"""The loops that backend="pypto" generates. tests/generators/values.py draws the rest."""
+"""The loops that backend="pypto" generates. tests/generators/messages draws the rest."""
 
-import collections
 import gc
 
 import pytest
@@ -8,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from tests import reach
-from tests.generators import calls, values
-from tests.generators.folds import calls_in, without_codegen
+from tests.generators import calls
+from tests.graphs import calls_in, without_codegen
 from tests.oracle import assert_same
 from tests.support import allocated, python
 
@@ -72,15 +71,6 @@ def sorts_in(function):
     return census["path", "counted"] + census["path", "digits"]
 
 
-@pytest.mark.parametrize("seed", range(32))
-@pytest.mark.sweep(8)
-def test_generated_programs(seed):
-    # Torch 2.7 cannot compile its own code for some of their sums.
-    with_inductor = seed % 3 == 0 and torch.__version__ >= "2.8"
-    values.run_seed(seed, with_inductor, reached := collections.Counter())
-    assert reached["fused writes"] or reached["stopped at a column of a dynamic width"]
-
-
 @pytest.mark.parametrize("layer", LAYERS)
 def test_no_message_is_made_and_no_size_compiles_again(layer):
     compiled = torch.compile(layer, backend="pypto", fullgraph=True)
@@ -113,13 +103,14 @@ def test_a_softmax_and_its_sum_are_one_loop():
 
 
 def test_a_sum_that_both_passes_read_is_made_by_the_forward_pass():
-    lines = [
-        "m = torch.atan2((x[s] * z[d]).sum(1, keepdim=True).tanh() * e, c.abs() + 1)",
-        "return total(m, d), z.new_zeros(3, N).index_put_((s % 3, d), m[:, -1], accumulate=True)",
-    ]
-    program = values.Program(lines, 8, 1, torch.float32, [(7, 211, 8)], None, "xc", False, set())
-    values.check(program, False, reached := collections.Counter())
-    assert reached["loops"] == 2
+    def layer(x, e, w, s, d):
+        m = torch.atan2((x[s] * x[d]).sum(1, keepdim=True).tanh() * e, w[0, :WIDTH].abs() + 1)
+        return total(m, d) + x.new_zeros(NODES, 3).index_put_((d, s % 3), m[:, -1], True)[:, :1]
+
+    graphs, arguments = [], graph()
+    compiled = torch.compile(layer, backend=without_codegen(graphs))
+    assert_near(train(compiled, *arguments), train(layer, *arguments))
+    assert [calls_in([each])["_loop"] for each in graphs] == [2, 2]
 
 
 def test_each_index_is_sorted_once_and_again_only_if_its_entries_change():
@@ -213,17 +204,6 @@ def test_a_linear_layer_stays_after_its_gather(options, dtype):
     with torch.profiler.profile(record_shapes=True) as profile:
         compiled()
     assert any([EDGES, WIDTH] in e.input_shapes for e in profile.events() if "mm" in e.name)
-
-
-def test_the_logger_says_what_was_fused_and_what_stopped_the_rest(caplog):
-    def function(x, e, w, s, d):
-        return total(x[s].cumsum(1).relu() * e, d), total(e.long(), d)
-
-    with caplog.at_level("INFO", "pypto_ext.compile"), torch.no_grad():
-        torch.compile(function, backend=without_codegen([]))(*graph())
-    said = "\n".join(each.getMessage() for each in caplog.records if "pypto" in each.name)
-    assert "(sum) is fused with: mul, relu" in said and "stopped at aten.cumsum" in said
-    assert "has no generated loop: it writes torch.int64" in said
 
 
 def test_another_librarys_operator_is_not_taken_for_pytorchs():

@@ -7,7 +7,10 @@ import warnings
 
 
 def run_seeds(description, flag, run_seed):
-    """Calls run_seed(seed, whether the flag is given, a counter), and prints the counts."""
+    """Calls run_seed(seed, whether the flag is given, a counter), and prints the counts.
+
+    It fails if a seed does, or if more than one in a hundred is excused.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("first_seed", type=int)
     parser.add_argument("count", type=int)
@@ -22,4 +25,4 @@ def run_seeds(description, flag, run_seed):
             print(error, end="\n\n", flush=True)
     for name, count in sorted(reached.items()):
         print(f"{count:6} {name}")
-    sys.exit(bool(reached["failed"]))
+    sys.exit(bool(reached["failed"]) or reached["excused"] > 1 + options.count // 100)
