@@ -12,7 +12,7 @@ import torch
 
 import pypto_ext
 
-from ..npu.devices import Backend
+from ..npu.protocol import Backend
 
 Work = Callable[[], object]
 _ONE_LAUNCH: dict[str, Any] = {"skip_out_of_bounds": True, "unique_indices": True}

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from . import devices, launcher
+from .protocol import Backend, Target
 
 
 def _target(device: torch.device) -> tuple[str, int, bool]:
     backend = devices.current()
-    return backend.target(device) if backend else devices.Target()
+    return backend.target(device) if backend else Target()
 
 
-def _backend() -> devices.Backend:
+def _backend() -> Backend:
     backend = devices.current()
     assert backend is not None, "csrc/torch/npu comes here only where _target named a target"
     return backend

@@ -13,7 +13,7 @@ import torch
 import torch_npu
 from torch import Tensor
 
-from .devices import Compiled, Target
+from .protocol import Compiled, Target
 
 _FAMILIES = {
     r"Ascend910B\d": "a2",

@@ -18,7 +18,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.runtime import interpreter
 
-from .devices import Compiled, Target
+from .protocol import Compiled, Target
 
 
 def _host_pointer(tensor: Tensor) -> Tensor:

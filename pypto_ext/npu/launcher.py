@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .devices import Backend, Compiled
+from .protocol import Backend, Compiled
 
 
 class Outcome(enum.IntEnum):
