@@ -82,7 +82,7 @@ class Foresight(TorchDispatchMode):
         self.reached = collections.Counter()
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        from pypto_ext.compile.waits import waits as is_said_to_wait
+        from pypto_ext._dispatch.waits import waits as is_said_to_wait
 
         results, kwargs = [], kwargs or {}
         waited = waits(lambda: results.append(op(*args, **kwargs)))
