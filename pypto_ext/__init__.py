@@ -33,6 +33,7 @@ __version__ = "0.1.0"
 after_import(unstable.module_of("read_program"), compile.format1.join_reader)
 after_import(unstable.module_of("onnx_table"), shipping.join_onnx)
 after_import("torch.distributed.tensor", sharded.join)
+after_import("torch.distributed.tensor", compile.tracing.watch_shards)
 
 __all__ = [
     "DT_BF16",

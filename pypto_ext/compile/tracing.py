@@ -76,6 +76,21 @@ def _notice(
     return mode.__torch_dispatch__(op, types, args, options)
 
 
+def _notice_shard(*call: Any) -> Any:
+    """A graph holds its rank's sizes and offsets, but a DTensor's cache key is that of any rank."""
+    cache_key.parts["rank"] = torch.distributed.get_rank()
+    return _notice(*call)
+
+
+def watch_shards() -> None:
+    """Their operators are missing if this torch's DTensor is not supported."""
+    for name in ("_shard_write_", "_shard_update_", "_shard_update"):
+        if hasattr(torch.ops.pypto, name):
+            torch.library.register_torch_dispatch(
+                f"pypto::{name}", unstable.FakeTensorMode, _notice_shard, lib=_library
+            )
+
+
 def watch() -> None:
     public = ("index_put_", "index_put", "index_update_", "index_update")
     for name in (*public, "_checked_copy", "_index_of_pointers"):

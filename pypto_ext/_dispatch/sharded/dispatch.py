@@ -18,7 +18,6 @@ from ..._runtime.unstable import (
     tree_map_only,
     without_modes,
 )
-from ...compile import cache_key, tracing
 from ..selection import may_mean_masks, on_meta, stand_in, with_bytes_replaced
 from . import call
 from .placing import Placing, local_part, redistributed, wrap
@@ -135,19 +134,12 @@ def _gradients(op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     return result[1] if only_values else result
 
 
-def _join_compiler() -> None:
-    """A graph holds its rank's sizes and offsets, but a DTensor's cache key is that of any rank."""
-    tracing.join_compiler()
-    cache_key.parts["rank"] = torch.distributed.get_rank()
-
-
 def _describe_update(shard: Tensor, *rest: Any) -> Tensor:
-    _join_compiler()
     return torch.empty_like(shard)
 
 
 def _describe_write_(shard: Tensor, *rest: Any) -> None:
-    _join_compiler()
+    pass
 
 
 def _shard_update_(shard: Tensor, *rest: Any) -> Tensor:
