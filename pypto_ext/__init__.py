@@ -1,11 +1,12 @@
 """A fast, reproducible index_put_ for PyTorch, on CPUs and Ascend NPUs."""
 
+from wrapt import when_imported
+
 from ._runtime import native, unstable  # noqa: F401  (defines the operators)
 
 # isort: split
 from . import compile, npu, shipping, sim, torch_scatter  # noqa: F401  (for their kernels)
 from ._dispatch import sharded, vmap  # noqa: F401  (for their kernels)
-from ._runtime.after_import import after_import
 from .drop_in import disable, drop_in_counts, enable, enabled
 from .dtypes import (
     DT_BF16,
@@ -30,10 +31,10 @@ from .tiling import get_vec_tile_shapes, set_vec_tile_shapes, vec_tile_shapes
 __version__ = "0.1.0"
 
 # Each waits for the program to import what it is for. docs/install.md lists what they change.
-after_import(unstable.module_of("read_program"), compile.format1.join_reader)
-after_import(unstable.module_of("onnx_table"), shipping.join_onnx)
-after_import("torch.distributed.tensor", sharded.join)
-after_import("torch.distributed.tensor", compile.tracing.watch_shards)
+when_imported(unstable.module_of("read_program"))(lambda _: compile.format1.join_reader())
+when_imported(unstable.module_of("onnx_table"))(lambda _: shipping.join_onnx())
+when_imported("torch.distributed.tensor")(lambda _: sharded.join())
+when_imported("torch.distributed.tensor")(lambda _: compile.tracing.watch_shards())
 
 __all__ = [
     "DT_BF16",

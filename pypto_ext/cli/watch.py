@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import fx
+from wrapt import when_imported
 
 from .._runtime import unstable
-from .._runtime.after_import import after_import
 from ..compile import backend
 
 _note, _now = torch.ops.pypto._note_for_report, torch.ops.pypto._report_clock
@@ -51,12 +51,12 @@ def _watching(what: str, compile: Callable[..., Any]) -> Callable[..., Any]:
 def time_compiled_graphs() -> None:
     """Those that write by index, and all compiling."""
 
-    def time_compiling() -> None:
+    @when_imported(unstable.DYNAMO)
+    def time_compiling(_: object) -> None:
         starts: list[int] = []
         unstable.on_compile_start(lambda *_: starts.append(_now()))
         unstable.on_compile_end(lambda *_: _note("compiling", starts.pop()))
 
-    after_import(unstable.DYNAMO, time_compiling)
     stock = unstable.InductorOptions
     stock.__call__ = _watching("inductor", stock.__call__)
     backend.compile_graph = _watching("backend", backend.compile_graph)

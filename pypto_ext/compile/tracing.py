@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from wrapt import when_imported
 
 from .._runtime import unstable
-from .._runtime.after_import import after_import
 from . import cache_key, errors, writes
 
 _library = torch.library.Library("pypto", "IMPL")
@@ -56,8 +56,8 @@ def _join_tracer() -> None:
 @functools.cache
 def _join_caches() -> None:
     """A graph that is found in a cache is never traced, so these cannot wait for that."""
-    after_import(unstable.module_of("describe_for_cache"), cache_key.install)
-    after_import(unstable.module_of("run_compiled_graph"), errors.install)
+    when_imported(unstable.module_of("describe_for_cache"))(lambda _: cache_key.install())
+    when_imported(unstable.module_of("run_compiled_graph"))(lambda _: errors.install())
 
 
 def join_compiler() -> None:

@@ -21,6 +21,10 @@ def _settings() -> dict[str, Any]:
     return json.loads(_SETTINGS or "")
 
 
+def _say_it_is_missing() -> None:
+    print(f"pypto_ext: not installed for {sys.executable}, which runs without", file=sys.stderr)
+
+
 def _import_ours() -> None:
     if "pypto_ext" in sys.modules:
         return
@@ -33,7 +37,7 @@ def _import_ours() -> None:
         importlib.import_module("pypto_ext")
         sys.path.remove(checkout)
     else:
-        print(f"pypto_ext: not installed for {sys.executable}, which runs without", file=sys.stderr)
+        _say_it_is_missing()
 
 
 def _turn_on() -> None:
@@ -67,12 +71,13 @@ class _TorchScatter:
 
 
 def _watch_imports() -> None:
-    path = os.path.join(_FOLDER, os.pardir, os.pardir, "_runtime", "after_import.py")
-    spec: Any = importlib.util.spec_from_file_location("pypto_ext._runtime.after_import", path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.after_import("torch", _import_ours)
-    module.after_import("pypto_ext", _turn_on)
+    if importlib.util.find_spec("wrapt"):
+        from wrapt import when_imported
+
+        when_imported("torch")(lambda _: _import_ours())
+        when_imported("pypto_ext")(lambda _: _turn_on())
+    elif importlib.util.find_spec("torch"):
+        _say_it_is_missing()
 
 
 def _run_the_one_we_hide() -> None:
