@@ -109,6 +109,36 @@ def particles(count: int = 500_000, side: int = 64) -> Program:
     return Program(CloudInCell(side), [(torch.rand(count, 3) * side, torch.rand(count), None)])
 
 
+class CarriedEdges(nn.Module):
+    """Each layer's value for an edge is made from the last layer's."""
+
+    def __init__(self, depth: int, width: int) -> None:
+        super().__init__()
+        self.depth, self.first = depth, nn.Linear(width, width)
+
+    def forward(self, x: Tensor, e: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        x = self.first(x)
+        for _ in range(self.depth):
+            e = e + (x[source] * x[target] + e).tanh() * 0.1
+            x = x.index_add(0, target, e)
+        return x
+
+
+def carried_edges(depth: int = 8, nodes: int = 2000, edges: int = 30_000) -> Program:
+    x, e = torch.randn(nodes, CLASSES), torch.randn(edges, CLASSES) / 10
+    batch = (x, e, *torch.randint(nodes, [2, edges]), torch.randint(CLASSES, [nodes]))
+    return Program(CarriedEdges(depth, CLASSES), [batch])
+
+
+def gaussians(edges: int = 4) -> Program:
+    """Its rows have four axes, and 19,200 elements."""
+    from torch_geometric.nn import GMMConv
+
+    layer = GMMConv(8, 32, dim=3, kernel_size=25, separate_gaussians=True)
+    graph = torch.randint(edges, [2, edges]), torch.rand(edges, 3)
+    return Program(layer, [(torch.randn(edges, 8), *graph, torch.randint(32, [edges]))])
+
+
 HEADLINE: dict[str, Callable[[], Program]] = {
     "GCNConv": lambda: on_a_graph("GCNConv"),
     "SAGEConv": lambda: on_a_graph("SAGEConv"),
@@ -122,6 +152,8 @@ HEADLINE: dict[str, Callable[[], Program]] = {
 }
 OTHERS: dict[str, Callable[[], Program]] = {
     "molecules": molecules,
+    "8 layers that carry their edges": carried_edges,
+    "GMMConv, 4 edges": gaussians,
     "GCNConv, width 20": lambda: on_a_graph("GCNConv", 20),
     "SAGEConv, max": lambda: on_a_graph("SAGEConv", aggr="max"),
     "SAGEConv, std, width 128": lambda: on_a_graph("SAGEConv", 128, aggr="std"),
