@@ -69,7 +69,6 @@ NAMES = {
     "name_of_box": "torch._inductor.ir:TensorBox.maybe_get_name",
     "realize_input": "torch._inductor.ir:ExternKernel.realize_input",
     "register_lowering": "torch._inductor.lowering:register_lowering",
-    "strides_of_results": "torch._inductor.graph:get_user_visible_output_strides",
     "with_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",
 }
 
@@ -89,8 +88,37 @@ WRAPPED = {
     "first_unsafe_node": "torch._inductor.compile_fx:get_first_incompatible_cudagraph_node",
 }
 
+# What we read or call on their objects. The key is the object as we write it, and then its class.
+MEMBERS = {
+    ("V", "torch._inductor.virtualized:_V"): "aot_compilation fake_mode graph",
+    ("V.graph", "torch._inductor.graph:GraphLowering"): (
+        "constants cpp_wrapper current_node fake_mode graph_inputs register_buffer "
+        "register_operation"
+    ),
+    ("box", "torch._inductor.ir:MutableBox"): "data realize",
+    ("wrapper", "torch._inductor.codegen.wrapper:PythonWrapperCodegen"): (
+        "codegen_sizevar define_kernel generate_kernel_call lines next_kernel_suffix"
+    ),
+    ("size.node", "torch.fx.experimental.sym_node:SymNode"): "expr hint shape_env",
+    ("size.node.shape_env", "torch.fx.experimental.symbolic_shapes:ShapeEnv"): (
+        "bound_sympy replace"
+    ),
+}
+
+# Those in a node's `meta` that we read or write, with a module of PyTorch's that does too.
+META_KEYS = {
+    "ac_graph_id": "torch._functorch.partitioners",
+    "custom": "torch.fx.traceback",
+    "example_value": "torch._dynamo.utils",
+    "original_aten": "torch.fx.experimental.proxy_tensor",
+    "partitioner_tag": "torch._functorch.partitioners",
+    "recompute": "torch._functorch.partitioners",
+    "unbacked_bindings": "torch.fx.experimental.proxy_tensor",
+    "user_visible_output_idxs": "torch._inductor.graph",
+    "val": "torch.fx.experimental.proxy_tensor",
+}
+
 DYNAMO = "torch._dynamo"
-_RESULTS_KEY = "user_visible_output_idxs"
 
 
 class MissingName(ImportError):
@@ -162,7 +190,17 @@ def marked_dims(tensor: torch.Tensor) -> set[int]:
 
 def as_known_now(size: torch.SymInt, other: Any) -> Any:
     """Another expression of the same graph, after the equalities that guards have found."""
-    return _attribute(size.node, "shape_env").replace(other)
+    return size.node.shape_env.replace(other)
+
+
+def upper_bound(size: torch.SymInt, symbol: Any) -> Any:
+    """Of a symbol of the same graph."""
+    return size.node.shape_env.bound_sympy(symbol).upper
+
+
+def make_default_backend(backend: Callable[..., Any]) -> None:
+    """For the calls of torch.compile that name none."""
+    _attribute(torch.compile, "__kwdefaults__")["backend"] = backend
 
 
 def decomposed_from(node: torch.fx.Node) -> Any:
@@ -179,10 +217,8 @@ def starts_backward(node: torch.fx.Node) -> bool:
 def aliasing_results(graph: torch.fx.Graph) -> set[int]:
     """Of a graph in Inductor, the results that AOTAutograd knows to be inputs, or views of them."""
     (output,) = graph.find_nodes(op="output")
-    if _RESULTS_KEY not in _find(NAMES["strides_of_results"]).__code__.co_consts:
-        raise MissingName(_RESULTS_KEY)
     # A subgraph has no such entry, and like a graph for AOTInductor no such results.
-    if _RESULTS_KEY not in output.meta or _attribute(_find(NAMES["V"]), "aot_compilation"):
+    if "user_visible_output_idxs" not in output.meta or _find(NAMES["V"]).aot_compilation:
         return set()
     known = _attribute(_find(NAMES["TracingContext"]).try_get(), "fw_metadata")
     kinds = [_attribute(info, "output_type") for info in _attribute(known, "output_info")]

@@ -18,9 +18,7 @@ _WRITES = ("index_add", "index_copy", "index_put", "index_reduce", "scatter", "s
 
 
 def make_ours_the_default() -> None:
-    """A call that names a backend keeps it."""
-    defaults: Any = torch.compile.__kwdefaults__
-    defaults["backend"] = backend.compile_graph
+    unstable.make_default_backend(backend.compile_graph)
 
 
 def _timed(what: str, function: Callable[..., Any]) -> Callable[..., Any]:

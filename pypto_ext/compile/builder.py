@@ -17,7 +17,7 @@ from .sizes import Size, all_same, expression, same, usual
 from .views import aten, value
 
 # The partitioner reads which pass a node belongs to, and whether it is checkpointed.
-_INHERITED = {"partitioner_tag", "recompute", "ac_graph_id", "custom", "stack_trace"}
+_INHERITED = {"partitioner_tag", "recompute", "ac_graph_id", "custom"}
 CAST = torch.ops.prims.convert_element_type.default
 
 
@@ -33,7 +33,7 @@ class Builder:
         with self.anchor.graph.inserting_before(self.anchor):
             node = self.anchor.graph.call_function(op, args, keywords)
         node.meta = {key: each for key, each in self.anchor.meta.items() if key in _INHERITED}
-        node.meta["val"] = result
+        node.meta["val"], node.stack_trace = result, self.anchor.stack_trace
         return node
 
     def size(self, node: Node, dim: int) -> int | Node:

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pypto_ext as pypto
 from pypto_ext._runtime import unstable as names
-from pypto_ext.compile import cache_key, tracing
+from pypto_ext.compile import builder, cache_key, tracing
 from tests.graphs import without_codegen
 from tests.support import ROOT, allocated, message, python
 
@@ -39,8 +39,8 @@ def test_python_uses_them_in_one_module():
             return [f"{node.module}.{each.name}" for each in node.names]
         if isinstance(node, ast.Import):
             return [each.name for each in node.names]
-        is_ours = r"(self|drop_in|interpreter|.*\bpypto|_ops)\._\w+(\.[a-z]\w*)*"
-        if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr):
+        is_ours = r"(self|drop_in|interpreter|block|inner|.*\bpypto|_ops)\._\w+(\.[a-z]\w*)*"
+        if isinstance(node, ast.Attribute) and re.match("_(?!_|replace$)", node.attr):
             return [] if re.fullmatch(is_ours, text := ast.unparse(node)) else [f"torch:{text}"]
         return [node.value] if isinstance(node, ast.Constant) else []
 
@@ -64,6 +64,27 @@ def test_cpp_uses_them_in_one_header():
     ]
 
 
+def sources():
+    return "\n".join(path.read_text() for path in (ROOT / "pypto_ext").rglob("*.py"))
+
+
+@pytest.mark.parametrize(("written", "path"), names.MEMBERS)
+def test_the_members_that_we_use_are_listed_and_still_there(written, path):
+    used = re.findall(rf"(?<![\w.]){re.escape(written)}\.([a-z]\w*)", sources())
+    listed = names.MEMBERS[written, path].split()
+    theirs = "".join(map(inspect.getsource, names._find(path).__mro__[:-1]))
+    assert {*used} == {*listed}
+    assert [each for each in listed if not re.search(rf"(def |self\.| ){each}\b", theirs)] == []
+
+
+def test_the_keys_of_nodes_that_we_use_are_listed_and_still_there():
+    used = re.findall(r'meta(?:\[|\.get\(|\.setdefault\()"(\w+)"', sources())
+    used += re.findall(r'"(\w+)" not in \w+\.meta', sources())
+    assert {*used, *builder._INHERITED} == {*names.META_KEYS}
+    for key, module in names.META_KEYS.items():
+        assert f'"{key}"' in inspect.getsource(names._find(module)) or torch.__version__ < "2.10"
+
+
 def test_every_name_has_a_check():
     assert CHECKED == {*names.NAMES, *names.WRAPPED}
 
@@ -80,6 +101,21 @@ def test_a_loop_runs_in_inductor_and_by_itself():
     x, i = torch.randn(3, 4), T([2, 0, 2])
     for backend in ("pypto", without_codegen([])):
         torch.testing.assert_close(torch.compile(function, backend=backend)(x, i), function(x, i))
+
+
+@checks("compile_id", "dynamo_config")
+def test_dynamo_counts_a_functions_compilations_and_notes_marked_sizes():
+    seen = []
+
+    def backend(module, inputs):
+        seen.append((names.earlier_compilations(), names.marked_dims(inputs[-1])))
+        return module
+
+    compiled, marked = torch.compile(lambda x: x + 1, backend=backend), torch.ones(2, 3)
+    torch._dynamo.mark_dynamic(marked, 1)
+    for x in (torch.ones(2), marked):
+        compiled(x)
+    assert seen == [(0, set()), (1, {1})] and names.dynamo_config.recompile_limit > 2
 
 
 @checks("on_compile_start", "on_compile_end")
@@ -172,7 +208,7 @@ def returns_views(x, other, index):
     return x.clone(), x[1:], other + 1, other
 
 
-@checks("OutputType", "TracingContext", "V", "strides_of_results", "reinplace")
+@checks("OutputType", "TracingContext", "V", "reinplace")
 @pytest.mark.slow
 def test_inductor_says_which_results_are_views_of_inputs(monkeypatch):
     torch.compile(lambda x: pypto.index_put(x, T([0]), 1))(torch.zeros(1))
@@ -187,15 +223,11 @@ def test_inductor_says_which_results_are_views_of_inputs(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("missing", ["fw_metadata", "user_visible_output_idxs"])
-def test_without_that_record_an_update_of_an_input_is_refused(monkeypatch, missing):
-    if missing == "fw_metadata":
-        monkeypatch.setitem(names.NAMES, "TracingContext", f"{__name__}:Forgetful")
-    else:
-        monkeypatch.setitem(names.NAMES, "strides_of_results", f"{__name__}:returns_views")
+def test_without_that_record_an_update_of_an_input_is_refused(monkeypatch):
+    monkeypatch.setitem(names.NAMES, "TracingContext", f"{__name__}:Forgetful")
     x = torch.zeros(3)
     assert torch.compile(lambda x: pypto.index_put(x, T([1]), 7))(x).tolist() == [0, 7, 0]
-    with pytest.raises(Exception, match=f"pypto_ext needs .*{missing}"):
+    with pytest.raises(Exception, match=r"pypto_ext needs .*fw_metadata"):
         torch.compile(returns_views)(x, torch.zeros(2), T([1]))
     assert not x.any()
 

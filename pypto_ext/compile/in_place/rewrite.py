@@ -202,7 +202,7 @@ def _plan_one(put: Node) -> None:
     result = steps[-1].meta["val"]
     if not views.same_layout(result, layout):
         result = layout.new_empty_strided(layout.shape, layout.stride())
-    planned.meta.update(val=result, stack_trace=put.meta.get("stack_trace"))
+    planned.meta["val"], planned.stack_trace = result, put.stack_trace
     steps[-1].replace_all_uses_with(planned)
     for step in reversed(steps):
         put.graph.erase_node(step)
@@ -260,7 +260,7 @@ def carry_out(graph: Graph, aliasing_outputs: Collection[int]) -> None:
         owner, *path = views.path_to(operand(node, 1))
         with graph.inserting_before(node):
             call = graph.call_function(writes.WRITE_, (owner, *writes.WHOLE, *rest, view))
-        call.meta["stack_trace"] = node.meta.get("stack_trace")
+        call.stack_trace = node.stack_trace
         node.replace_all_uses_with(_replay(path, owner, node))
         graph.erase_node(node)
     for copy in _find(graph, aten.copy_.default):

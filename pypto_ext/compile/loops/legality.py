@@ -1,6 +1,6 @@
 """When a compiled graph may make a write's values in another way than the program does.
 
-To fold is to look behind a node, and read its operands in the place of its result. The values stay
+To fuse is to look behind a node, and read its operands in the place of its result. The values stay
 the same up to rounding, but four more things must hold.
 
 1. The backward pass runs later, when an input may have changed. So it reads no input again that
@@ -25,7 +25,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
-from ..._runtime.unstable import starts_backward, without_fake_mode
+from ..._runtime.unstable import starts_backward, upper_bound, without_fake_mode
 from .. import views
 from ..sizes import Size, expression, usual
 from ..views import aten, operand, value
@@ -34,7 +34,7 @@ PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
 READS = {aten.index.Tensor, aten.gather.default, aten.embedding.default, PUT_BACKWARD}
 _CLONED = "pypto_cloned"
 
-# The same values in memory of their own, made once. No fold or pass looks behind it.
+# The same values in memory of their own, made once. No loop or pass looks behind it.
 _library = torch.library.Library("pypto", "FRAGMENT")
 _library.define("_stored(Tensor self) -> Tensor")
 _library.impl("_stored", torch.clone, "CompositeExplicitAutograd")
@@ -48,7 +48,7 @@ def is_within(size: Size, limit: Size) -> bool:
     if not isinstance(limit, torch.SymInt) or not 0 < usual(size) <= usual(limit):
         return False
     growing = (expression(limit) / expression(size)).as_numer_denom()[0].free_symbols
-    tops = [limit.node.shape_env.bound_sympy(symbol).upper for symbol in growing]
+    tops = [upper_bound(limit, symbol) for symbol in growing]
     return bool(tops) and min(tops) > 2**64 and bool(size <= limit)
 
 
@@ -173,7 +173,7 @@ class Rules:
         return not is_within(value(operand(node)).numel(), value(node).numel())
 
     def may_look_behind(self, node: Node) -> bool:
-        """No fold may, in either pass: the partitioner saves only what the forward pass makes."""
+        """No loop may, in either pass: the partitioner saves only what the forward pass makes."""
         return node not in self._kept
 
     def is_compared(self, node: Node) -> bool:
