@@ -128,6 +128,18 @@ def test_each_index_is_sorted_once_and_again_only_if_its_entries_change():
     assert sorts_in(lambda: train(compiled, *arguments)) == 2
 
 
+def test_a_kept_sort_is_listed_again_for_other_entries():
+    def listed(others, sparse):
+        call = [d, others], [3, 9], [0, 0]
+        kept, fresh = (torch.ops.pypto._segments(*call, keeps, sparse) for keeps in (True, False))
+        assert torch.equal(kept, fresh)
+        kept.zero_()
+
+    d = T([2, 0, 2])
+    for others, sparse in [([5, 6, 7], False)] * 2 + [([5, 6, 8], False), ([5, 6, 8], True)]:
+        listed(T(others), sparse)
+
+
 def test_what_is_kept_goes_with_the_compiled_function():
     def sorts():
         return sorts_in(lambda: torch.ops.pypto._segments([d], [NODES], [0], True))

@@ -75,6 +75,28 @@ void write_starts(const core::Segments& sorted, int64_t segments, bool sparse, i
                    [](int32_t before, int32_t own) { return std::max(before, own); });
 }
 
+Tensor list(const core::Segments& sorted, at::TensorList copies, int64_t places, bool sparse) {
+  const int64_t positions = copies[0].numel();
+  const int64_t count = sparse ? positions : places;
+  const Tensor result = cpu::new_result(length_of(count, positions, copies.size()), at::kInt);
+  int32_t* const starts = result.mutable_data_ptr<int32_t>();
+  const core::Machine here = cpu::machine();
+  const int64_t threads = core::threads_for(positions, sizeof(int32_t), here.target);
+  write_starts(sorted, count, sparse, starts);
+  for (size_t k = 0; k < copies.size(); ++k) {
+    int32_t* const to = starts + length_of(count, positions, k);
+    const int32_t* const from = copies[k].const_data_ptr<int32_t>();
+    std::fill_n(to + positions, core::kListPadding, 0);
+    here.runtime.parallel(threads, [&](int64_t thread) {
+      const core::Range share = core::even_part(positions, threads, thread);
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        to[i] = k == 0 ? sorted.position(i) : from[sorted.position(i)];
+      }
+    });
+  }
+  return result;
+}
+
 Tensor segments(at::TensorList indices, c10::SymIntArrayRef sizes, c10::IntArrayRef rules,
                 bool keeps, bool sparse) {
   TORCH_CHECK(!indices.empty() && indices.size() == sizes.size() && sizes.size() == rules.size(),
@@ -95,29 +117,18 @@ Tensor segments(at::TensorList indices, c10::SymIntArrayRef sizes, c10::IntArray
     copies.push_back(checked_copy_of(index, size, outside_of(rules[k])));
   }
   const int64_t places = places_of(sizes[0].expect_int(), rules[0]);
-  const core::SegmentLists lists =
-      keeps ? KeptSort::recent(copies[0], places)
-            : KeptSort(copies[0], places, Tensor(), 0, /*skips=*/false).segments(/*gathers=*/false);
-  const core::Segments sorted = lists.view();
-
-  const int64_t count = sparse ? positions : places;
-  const Tensor result = cpu::new_result(length_of(count, positions, indices.size()), at::kInt);
-  int32_t* const starts = result.mutable_data_ptr<int32_t>();
-  const core::Machine here = cpu::machine();
-  const int64_t threads = core::threads_for(positions, sizeof(int32_t), here.target);
-  write_starts(sorted, count, sparse, starts);
-  for (size_t k = 0; k < copies.size(); ++k) {
-    int32_t* const to = starts + length_of(count, positions, k);
-    const int32_t* const from = copies[k].const_data_ptr<int32_t>();
-    std::fill_n(to + positions, core::kListPadding, 0);
-    here.runtime.parallel(threads, [&](int64_t thread) {
-      const core::Range share = core::even_part(positions, threads, thread);
-      for (int64_t i = share.begin; i < share.end; ++i) {
-        to[i] = k == 0 ? sorted.position(i) : from[sorted.position(i)];
-      }
-    });
+  const auto listed = [&](KeptSort& sort) {
+    return list(sort.segments(/*gathers=*/false).view(), copies, places, sparse);
+  };
+  if (!keeps) {
+    KeptSort sort(copies[0], places, Tensor(), 0, /*skips=*/false);
+    return listed(sort);
   }
-  return result;
+  const auto sort = KeptSort::recent(copies[0], places);
+  const Tensor kept =
+      sort->lists(at::TensorList(copies).slice(1), sparse, [&] { return listed(*sort); });
+  // Inductor uses the memory of a result again.
+  return cpu::new_result(kept.sizes(), at::kInt).copy_(kept);
 }
 
 Tensor describe_segments(at::TensorList indices, c10::SymIntArrayRef sizes, c10::IntArrayRef rules,

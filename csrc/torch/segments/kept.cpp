@@ -18,13 +18,8 @@ namespace pypto {
 namespace {
 
 constexpr size_t kMostRecent = 8;
-// Each position takes 12 bytes: its entry, its place and its order.
-constexpr int64_t kMostRecentPositions = 1024 * core::kMiB / 12;
-
-struct Recent {
-  Tensor copy;
-  std::shared_ptr<KeptSort> sort;
-};
+// With one other index a position takes 24 bytes, so this is about 1 GiB.
+constexpr int64_t kMostRecentPositions = 45'000'000;
 
 // It is never destroyed, since a tensor may die after it.
 struct Remembered {
@@ -33,11 +28,17 @@ struct Remembered {
   std::unordered_map<intptr_t, std::shared_ptr<KeptSort>> by_storage;
   std::atomic<size_t> count = 0;
   // The latest first.
-  std::deque<Recent> recent;
+  std::deque<std::shared_ptr<KeptSort>> recent;
 };
 Remembered& remembered = *new Remembered;
 
 intptr_t key_of(const Tensor& index) { return unstable::address_of_storage(index); }
+
+bool have_same_bytes(const Tensor& one, const Tensor& other) {
+  return one.nbytes() == other.nbytes() &&
+         (one.nbytes() == 0 ||
+          std::memcmp(one.const_data_ptr(), other.const_data_ptr(), one.nbytes()) == 0);
+}
 
 bool is_a_list(const Tensor& index, int64_t positions) {
   return c10::isIntegralType(index.scalar_type(), /*includeBool=*/false) && index.is_contiguous() &&
@@ -127,27 +128,39 @@ std::shared_ptr<KeptSort> KeptSort::find(const Tensor& input, const Tensor& valu
   return suits && !update.reads ? found : nullptr;
 }
 
-core::SegmentLists KeptSort::recent(const Tensor& copy, int64_t size) {
-  std::unique_lock lock(remembered.mutex);
-  std::deque<Recent>& all = remembered.recent;
-  const auto found = std::ranges::find_if(all, [&](const Recent& each) {
-    return each.sort->size_ == size && each.copy.nbytes() == copy.nbytes() &&
-           std::memcmp(each.copy.const_data_ptr(), copy.const_data_ptr(), copy.nbytes()) == 0;
+std::shared_ptr<KeptSort> KeptSort::recent(const Tensor& copy, int64_t size) {
+  const std::unique_lock lock(remembered.mutex);
+  auto& all = remembered.recent;
+  const auto found = std::ranges::find_if(all, [&](const auto& each) {
+    return each->size_ == size && have_same_bytes(each->owned_, copy);
   });
   if (found != all.end()) {
     std::rotate(all.begin(), found, found + 1);
   } else {
-    all.push_front({copy, std::make_shared<KeptSort>(copy, size, Tensor(), 0, /*skips=*/false)});
+    all.push_front(std::make_shared<KeptSort>(copy, size, Tensor(), 0, /*skips=*/false));
+    all.front()->owned_ = copy;
   }
-  const Recent latest = all.front();
+  const std::shared_ptr<KeptSort> latest = all.front();
   int64_t positions = 0;
   size_t count = 0;
-  for (const Recent& each : all) {
-    count += count < kMostRecent && (positions += each.copy.numel()) <= kMostRecentPositions;
+  for (const auto& each : all) {
+    count += count < kMostRecent && (positions += each->positions_) <= kMostRecentPositions;
   }
   all.erase(all.begin() + count, all.end());
+  return latest;
+}
+
+Tensor KeptSort::lists(at::TensorList others, bool sparse, c10::function_ref<Tensor()> make) {
+  std::unique_lock lock(mutex_);
+  if (lists_.made.defined() && lists_.sparse == sparse &&
+      std::ranges::equal(lists_.others, others, have_same_bytes)) {
+    return lists_.made;
+  }
   lock.unlock();
-  return latest.sort->segments(/*gathers=*/false);
+  const Tensor made = make();
+  lock.lock();
+  lists_ = {others.vec(), sparse, made};
+  return made;
 }
 
 core::SegmentLists KeptSort::segments(bool gathers) {

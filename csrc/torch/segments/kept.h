@@ -14,6 +14,8 @@
 // NumPy.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <mutex>
 
 #include "check/call.h"
@@ -38,13 +40,15 @@ class KeptSort {
   static std::shared_ptr<KeptSort> find(const Tensor& input, const Tensor& values,
                                         const Selection<int64_t>& selection);
 
-  // The segments of a recent index with the same entries, or else new ones that are kept with
-  // `copy`. The copy is contiguous, and its entries count from the start.
-  static core::SegmentLists recent(const Tensor& copy, int64_t size);
+  // That of a recent index with the same entries, or else a new one that is kept with `copy`. The
+  // copy is contiguous, and its entries count from the start.
+  static std::shared_ptr<KeptSort> recent(const Tensor& copy, int64_t size);
 
   // Their rows are left out unless the call gathers.
   core::SegmentLists segments(bool gathers);
   const Runs& runs();
+  // As generated loops take them, with the entries of `others`. The last of these is kept.
+  Tensor lists(at::TensorList others, bool sparse, c10::function_ref<Tensor()> make);
 
  private:
   // A weak reference also keeps another tensor from having the same address.
@@ -54,6 +58,8 @@ class KeptSort {
 
   const Weak index_;
   const Weak rows_;
+  // The index of a recent one, which has no other owner.
+  Tensor owned_;
   const int64_t positions_;
   const int64_t size_;
   const int64_t row_count_;
@@ -61,6 +67,11 @@ class KeptSort {
   std::mutex mutex_;
   std::optional<core::SegmentLists> segments_;
   std::optional<Runs> runs_;
+  struct {
+    std::vector<Tensor> others;
+    bool sparse = false;
+    Tensor made;
+  } lists_;
 };
 
 }  // namespace pypto
