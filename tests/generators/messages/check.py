@@ -84,7 +84,7 @@ def spare_bytes(program, call, eager_bytes, has_code):
     if not large or sizes.width < 8 or sizes.positions > 211 or (program.updated and not has_code):
         return None
     starts, text = [e for e in program.lines if e.startswith("h = ")], "".join(program.lines)
-    makes_one = large & {*program.tracked} or re.search(r"add_\(0, t|total\(|softmax\(", text)
+    makes_one = large & {*program.tracked} or re.search(r"\(0, t|(total|softmax|middle)\(", text)
     if "out" in large:
         makes_one = makes_one or program.tracked or not all(s.endswith("out") for s in starts)
     half = LARGE * sizes.width * program.dtype.itemsize // 2

@@ -101,7 +101,6 @@ def _draw_lines(rng, calls, dynamic, kinds):
             messages.carried = ["m"]
         kind = rng.choice([*["sum"] * 5, "extreme", *phrases.WRITES][: None if fits else -1])
         kind = "prefix" if fits and dynamic == "positions" and rng.random() < 0.4 else kind
-        kind = "sum" if kind == "middle axis" and first.width != calls[-1].width else kind
         start = rng.choice(starts).format(rng.choice([0, 0, 1.1]))
         write = rng.choice(phrases.WRITES[kind]).format(own=rng.random() < 0.5, **vars(first))
         lines += [f"h = h{number} = {start}", write]

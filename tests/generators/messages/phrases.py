@@ -16,7 +16,7 @@ READS = [
     "{0}.gather(0, {1}[:, None].expand(-1, W))",
     "F.embedding({1}, {0})",
     "{0}.T[:, {1}].T",
-    "flat(axes({0}).movedim(0, 1).contiguous().index_select(1, {1}).movedim(1, 0))",
+    "flat(middle(middle(axes({0})).contiguous().index_select(1, {1})))",
     "flat(axes({0})[{1}])",
 ]
 TABLES = ["({} * 1.3)", "{}.tanh()", "{}.flip(1)", "{}.clone()", "({} + c)", "{}.relu()"]
@@ -106,8 +106,7 @@ WRITES = {
         "h.scatter_add_(0, spread(d, m), m)",
         "ours(h, d, m, 'sum', True)",
     ],
-    # PyTorch cannot trace it at a dynamic width.
-    "middle axis": ["h.unflatten(1, row(W)).movedim(0, 1).index_add_(1, d, axes(m).movedim(0, 1))"],
+    "middle axis": ["h.copy_(flat(middle(middle(axes(h)).index_add(1, d, middle(axes(m))))))"],
     "alpha": ["h.index_add_(0, d, m, alpha=0.3)"],
     "skip": ["skipping(h, d - 1, m)"],
     "mean": ["h.scatter_reduce_(0, spread(d, m), m, 'mean', include_self={own})"],
@@ -157,6 +156,10 @@ def flat(rows):
     return rows.flatten(1)
 
 
+def middle(rows):
+    return rows.transpose(0, 1)
+
+
 def total(m, index, like):
     return m.new_zeros(like.shape[0], m.shape[1]).index_add(0, index, m)
 
@@ -172,16 +175,13 @@ def scope(outer_axes):
     """The names that a program uses, for rows with these axes ahead of their last."""
     count = torch.Size(outer_axes).numel()
 
-    def row(width):
-        return *outer_axes, width // count
-
     def axes(rows):
-        return rows.reshape(rows.shape[0], *row(rows.shape[1]))
+        return rows.reshape(rows.shape[0], *outer_axes, rows.shape[1] // count)
 
     def heads(rows):
         return rows.reshape(rows.shape[0], count, rows.shape[1] // count)
 
-    functions = (spread, columns, flat, total, softmax, row, axes, heads)
+    functions = (spread, columns, flat, middle, total, softmax, axes, heads)
     return {"torch": torch, "F": torch.nn.functional, **{f.__name__: f for f in functions}}
 
 
