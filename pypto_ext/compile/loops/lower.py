@@ -43,10 +43,13 @@ _LIST_PADDING = 32
 _MOST_REQUESTED = 512
 # A vector of the totals that straddled two lines would be slow to read back.
 _LINE_LANES = 16
-# In `size_of`'s statements. A larger kernel has loops over its rows' axes. One that is larger than
-# the second even so would take g++ more than a few seconds, and is not made.
-MOST_UNROLLED = 4000
-MOST_STATEMENTS = 8000
+# In the units of `size_of`, of which g++ takes about a millisecond for each. Beyond the first, a
+# kernel loops over its rows' axes if that leaves a quarter of it. Beyond the second it has to, and
+# one that is still larger is not made.
+MOST_UNROLLED = 1500
+MOST_STATEMENTS = 6500
+# A vector with gaps is read or written a lane at a time.
+_WITH_GAPS = 32
 
 
 class Lowered(NamedTuple):
@@ -57,22 +60,38 @@ class Lowered(NamedTuple):
 
 def size_of(kernel: ir.Kernel) -> int:
     """Its statements. Those of an unrolled loop count once more for each 32 lanes."""
-    statements = [each for _, each in ir.walk(kernel.passes)]
-    unrolled = (each for each in statements if isinstance(each, ir.ForLanes) and each.is_unrolled)
-    return len(statements) + sum(len(each.body) * (each.count // 32) for each in unrolled)
+
+    def size(statement: object) -> int:
+        match statement:
+            case ir.Load(address=address) | ir.Store(address=address) if address.step not in (0, 1):
+                return _WITH_GAPS
+            case ir.ForLanes(count, is_unrolled=True, body=body):
+                return 1 + count // 32 * sum(map(size, body))
+        return 1
+
+    return sum(size(each) for _, each in ir.walk(kernel.passes))
 
 
 def lower(
     loop: Loop, schedule: Schedule, source: Expressions, listed: list[Expr], threads: bool
 ) -> Lowered:
     """`listed` are the entries that the loop's segments hold, after the positions."""
-    for rolls, most in ((False, MOST_UNROLLED), (True, MOST_STATEMENTS)):
+
+    def lowered(rolls: bool) -> tuple[Lowered, int]:
         lowering = _Lowering(loop, schedule, source, listed, threads, rolls)
-        if size_of(kernel := lowering.kernel()) <= most:
-            verify(kernel)
-            logger.debug("%s", kernel)
-            return Lowered(loop, kernel, lowering.memory)
-    raise NotCaptured("its loop would be too long to compile quickly")
+        kernel = lowering.kernel()
+        return Lowered(loop, kernel, lowering.memory), size_of(kernel)
+
+    chosen, size = lowered(rolls=False)
+    if size > MOST_UNROLLED:
+        rolled, smaller = lowered(rolls=True)
+        if size > min(MOST_STATEMENTS, 4 * smaller):
+            chosen, size = rolled, smaller
+    if size > MOST_STATEMENTS:
+        raise NotCaptured("its loop would be too long to compile quickly")
+    verify(chosen.kernel)
+    logger.debug("%s", chosen.kernel)
+    return chosen
 
 
 class _Totals(NamedTuple):
