@@ -92,7 +92,7 @@ WRAPPED = {
 MEMBERS = {
     ("V", "torch._inductor.virtualized:_V"): "aot_compilation fake_mode graph",
     ("V.graph", "torch._inductor.graph:GraphLowering"): (
-        "constants cpp_wrapper current_node fake_mode graph_inputs register_buffer "
+        "constants cpp_wrapper current_node fake_mode graph_inputs operations register_buffer "
         "register_operation"
     ),
     ("box", "torch._inductor.ir:MutableBox"): "data realize",

@@ -18,6 +18,7 @@ from ...._runtime.unstable import (
 )
 from ...sizes import expression
 from .program import LOOP, Program
+from .units import Unit, units_of
 
 _CPU = torch.device("cpu")
 
@@ -26,7 +27,7 @@ class _Kernel(ExternKernel):
     def __init__(self, program: Program, inputs: list[Any], outputs: list[Any], sizes: Any) -> None:
         tensors = self.unwrap_storage([*inputs, *outputs])
         super().__init__(None, NoneLayout(device=_CPU), tensors, tuple(sizes))
-        self._program = program
+        self.program = program
         self.mutation_outputs = [
             MutationOutput(NoneLayout(device=_CPU), each, self) for each in tensors[len(inputs) :]
         ]
@@ -40,23 +41,26 @@ class _Kernel(ExternKernel):
         return type(super().get_unbacked_symbol_defs())()
 
     def codegen(self, wrapper: Any) -> None:
-        program, strides = self._program, [each.get_stride() for each in self.inputs]
-        source, types = program.source, program.types
         # Torch 2.7's packages take every kernel in the wrapper's own table for a GPU's.
-        names = vars(wrapper).setdefault("pypto_loops", {})
-        if source not in names:
-            name = names[source] = f"cpp_pypto_loop_{wrapper.next_kernel_suffix()}"
-            in_python = (
-                f"async_compile.cpp_pybinding({types!r}, r'''\n{program.named('kernel')}''')"
-            )
-            body = program.named(name) if V.graph.cpp_wrapper else in_python
-            declaration = f'extern "C" void {name}({", ".join(types)});\n'
-            wrapper.define_kernel(name, body, gpu=False, cpp_definition=declaration)
-        args = [each.codegen_reference() for each in self.inputs]
-        args += [
-            wrapper.codegen_sizevar(each) for each in program.numbers(self.constant_args, strides)
-        ]
-        wrapper.generate_kernel_call(names[source], args, triton=False, arg_types=types)
+        defined, loop = vars(wrapper).setdefault("pypto_loops", {}), self.program.loop
+        if loop not in defined:
+            loops = [each.program.loop for each in V.graph.operations if isinstance(each, _Kernel)]
+            for unit in units_of(each for each in loops if each not in defined):
+                defined.update(dict.fromkeys(unit.loops, (_define(wrapper, unit), unit)))
+        name, unit = defined[loop]
+        numbers = self.program.numbers(self.constant_args, [e.get_stride() for e in self.inputs])
+        tensors = [each.codegen_reference() for each in self.inputs]
+        args = unit.arguments(loop, tensors, [*map(wrapper.codegen_sizevar, numbers)])
+        wrapper.generate_kernel_call(name, [*map(str, args)], triton=False, arg_types=unit.types)
+
+
+def _define(wrapper: Any, unit: Unit) -> str:
+    name = f"cpp_pypto_loops_{wrapper.next_kernel_suffix()}"
+    in_python = f"async_compile.cpp_pybinding({unit.types!r}, r'''\n{unit.text('kernel')}''')"
+    body = unit.text(name) if V.graph.cpp_wrapper else in_python
+    declaration = f'extern "C" void {name}({", ".join(unit.types)});\n'
+    wrapper.define_kernel(name, body, gpu=False, cpp_definition=declaration)
+    return name
 
 
 def _lower(text: str, inputs: list[Any], sizes: list[Any]) -> list[Any]:

@@ -18,6 +18,7 @@ from torch import Tensor
 from ...._runtime import unstable
 from .. import ir
 from . import render
+from .units import Source, Unit
 
 # `sizes` are the kernel's own, and then the shapes of its outputs.
 _library = torch.library.Library("pypto", "FRAGMENT")
@@ -53,8 +54,9 @@ class Program:
     def text(self) -> str:
         return json.dumps(vars(self))
 
-    def named(self, name: str) -> str:
-        return f"{render.header()}\n{self.source.replace(render.NAME, name)}\n"
+    @property
+    def loop(self) -> Source:
+        return Source(self.source, tuple(self.types))
 
     def _own_sizes(self, sizes: Sequence[Any]) -> int:
         return len(sizes) - sum(rank for _, rank in self.outputs)
@@ -101,8 +103,9 @@ def _run(program: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
             tensor = room.as_strided_scatter(tensor, tensor.shape, strides)
         laid_out.append(tensor)
     numbers = code.numbers(sizes, [each.stride() for each in laid_out])
-    results = _results(program, inputs, sizes)
-    unstable.load_cpp_kernel(code.types, code.named("kernel"))(*laid_out, *results, *numbers)
+    results, unit = _results(program, inputs, sizes), Unit([code.loop])
+    function = unstable.load_cpp_kernel(unit.types, unit.text("kernel"))
+    function(*unit.arguments(code.loop, [*laid_out, *results], numbers))
     return results
 
 

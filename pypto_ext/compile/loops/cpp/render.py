@@ -13,7 +13,7 @@ import torch
 from ...._runtime.builder.recipe import source_dir
 from .. import ir
 
-# It stands in the source for the kernel's name, which Inductor gives later.
+# It stands in the source for the kernel's name, which its file gives it.
 NAME = "PYPTO_KERNEL"
 _TYPES = {
     torch.float16: "c10::Half",
