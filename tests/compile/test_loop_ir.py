@@ -1,6 +1,7 @@
 """The loop IR: its text for small programs, and what its verifier refuses."""
 
 import dataclasses
+import re
 
 import pytest
 import torch
@@ -104,6 +105,17 @@ def test_a_long_axis_is_a_loop_and_a_short_one_is_unrolled():
     short, long, longer = (text_of(function, torch.randn(5, n, 8), *index) for n in (2, 100, 200))
     assert "for turn" not in short and "in 0 .. 100:" in long and "in 0 .. 200:" in longer
     assert long.count("\n") == longer.count("\n") < 3 * short.count("\n")
+
+
+@pytest.mark.slow
+def test_each_axis_of_a_long_row_is_one_loop():
+    def function(x, w, s, d):
+        m = (x[s][:, :, None, None] * w).exp().sum(1)
+        return m.new_zeros(5, 9, 32).index_add(0, d, m)
+
+    text = text_of(function, torch.rand(5, 7), torch.rand(32, 9, 7).T, *torch.randint(5, [2, 9]))
+    assert re.findall(r"for turn\d+ in 0 \.\. (\d+)", text).count("7") == 1
+    assert text.count("exp(") == 1
 
 
 SOURCE, RESULT, HELD = ir.Buffer("source", F32), ir.Buffer("result", F32), ir.Buffer("held", F32, 4)

@@ -1,13 +1,15 @@
 """Makes a loop of tasks that differ only in their offsets, where those step evenly.
 
 Capture gives a row one expression for each line, so this finds the row's other axes again. It is
-legal because a run is checked: with each value of its counter, it is exactly the task that it
+legal because a run is checked: with each value of its counters, it is exactly the task that it
 stands for, and in their order.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -25,8 +27,12 @@ class Task(NamedTuple):
 
 class Run(NamedTuple):
     task: Task
-    counter: Expr
-    turns: int
+    # The counter and the turns of each, from the outermost.
+    loops: tuple[tuple[Expr, int], ...]
+
+    @property
+    def turns(self) -> int:
+        return math.prod(turns for _, turns in self.loops)
 
 
 def grouped(tasks: Sequence[Task]) -> list[list[Task]]:
@@ -69,15 +75,24 @@ def _at(made: Expressions, task: Task, counter: Expr, number: int) -> Task:
     return Task(*map(found.__getitem__, task))
 
 
-def runs(
-    made: Expressions, tasks: Sequence[Task], new_counter: Callable[[], Expr]
-) -> Iterator[Run]:
-    """In their order. A task that is like neither neighbour is a run of one turn."""
+def _along(made: Expressions, tasks: Sequence[Task], counter: Expr) -> Iterator[tuple[Task, int]]:
+    """Each task that stands for several neighbours, and for how many."""
     while tasks:
-        counter, task, turns = new_counter(), tasks[0], 1
+        task, turns = tasks[0], 1
         if len(tasks) > 1 and len(grouped(tasks[:2])) == 1:
             stepping = _stepping(made, tasks[0], tasks[1], counter)
             while turns < len(tasks) and _at(made, stepping, counter, turns) == tasks[turns]:
                 task, turns = stepping, turns + 1
-        yield Run(task, counter, turns)
+        yield task, turns
         tasks = tasks[turns:]
+
+
+def runs(made: Expressions, tasks: Sequence[Task], new_counter: Callable[[], Expr]) -> list[Run]:
+    """In their order. Each round finds one more axis. A task like no neighbour has no loop."""
+    found, before = [Run(each, ()) for each in tasks], 0
+    while len(found) not in (1, before):
+        counter, before, earlier, found = new_counter(), len(found), found, []
+        for loops, alike in itertools.groupby(earlier, key=lambda run: run.loops):
+            for task, turns in _along(made, [run.task for run in alike], counter):
+                found.append(Run(task, ((counter, turns), *loops) if turns > 1 else loops))
+    return found

@@ -225,7 +225,8 @@ class Block:
 
     def _loop(self, run: Run) -> None:
         """What no turn changes is computed ahead of it."""
-        values, changing = cone(run.task, self._is_known), {run.counter, run.task.target}
+        values = cone(run.task, self._is_known)
+        changing = {run.task.target, *(counter for counter, _ in run.loops)}
         for each in values:
             if not self._is_known(each) and changing.intersection(each.args):
                 changing.add(each)
@@ -233,5 +234,10 @@ class Block:
         steady = [each for each in used if each not in changing and each.op not in _LEAVES]
         self._add([], [each for each in steady if each.op is not Kind.LOAD])
         inner = self.inner()
-        inner._add([run.task], [])
-        self.body.append(ir.For(run.counter.data, ir.Number(0), ir.Number(run.turns), inner.body))
+        if len(run.loops) > 1:
+            inner._loop(Run(run.task, run.loops[1:]))
+        else:
+            inner._add([run.task], [])
+        for counter, turns in run.loops[:1]:
+            inner.body = [ir.For(counter.data, ir.Number(0), ir.Number(turns), inner.body)]
+        self.body += inner.body

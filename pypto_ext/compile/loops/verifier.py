@@ -109,6 +109,8 @@ class _Scope:
                 self.use_integers(begin, end)
                 (inner := self.inner()).define(counter)
                 inner.run(body)
+                # Like loops share a counter.
+                self.names.remove(counter.name)
             case ir.If(condition, body):
                 self.use(condition, torch.bool)
                 self.inner().run(body)
