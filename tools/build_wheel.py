@@ -25,7 +25,9 @@ print(sys.implementation.cache_tag, native.build_dir, native.load_simulator(), s
 
 
 def interpreter(release: str, folder: Path) -> Path:
-    return Path(release).absolute() if os.sep in release else environment(release, folder, "ninja")
+    if os.sep in release:
+        return Path(release).absolute()
+    return environment(release, folder, "ninja", "filelock>=3.30", "wrapt")
 
 
 def build(pythons: list[Path], scratch: Path) -> Path:
@@ -56,7 +58,7 @@ def main() -> None:
         "releases",
         nargs="+",
         metavar="RELEASE",
-        help="a version of torch for pip, or the path of a Python that has torch and ninja",
+        help="a version of torch for pip, or the path of a Python that has what we depend on",
     )
     parser.add_argument("--folder", type=Path, default=FOLDER, help="for the environments")
     parser.add_argument("--outdir", type=Path, default=ROOT / "dist")

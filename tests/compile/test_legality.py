@@ -1,4 +1,4 @@
-"""Programs that a fold could change, each with its right answer. See loops/legality.py."""
+"""Programs that fusing could change, each with its right answer. See loops/legality.py."""
 
 import pytest
 import torch

@@ -36,9 +36,14 @@ def runnable(language):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_blocks_are_of_a_known_kind_and_links_lead_somewhere(page):
     text = page.read_text()
-    assert set(re.findall(r"^```(.*)$", text, re.M)[::2]) <= {"python", "console", "sh"}
+    assert set(re.findall(r"^```(.*)$", text, re.M)[::2]) <= {"python", "console", "sh", "text"}
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
+
+
+def test_the_printed_ir_is_what_a_test_expects():
+    (shown,) = (b for b in blocks(ROOT / "docs/architecture.md", "text") if b.startswith("kernel("))
+    assert shown.strip() in (ROOT / "tests/compile/test_loop_ir.py").read_text()
 
 
 @pytest.mark.slow
