@@ -24,7 +24,7 @@ def without_codegen(graphs, serial=False):
         return torch._functorch.aot_autograd.make_boxed_func(module)
 
     def compile_graph(module, inputs):
-        settings = fusion.Settings(not serial, pinned=pinned_sizes(module, inputs))
+        settings = fusion.Settings(not serial, pinned=pinned_sizes())
 
         def fused(module):
             with torch._inductor.config.patch(pipeline.passes(settings)):

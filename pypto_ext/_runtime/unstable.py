@@ -183,9 +183,16 @@ def earlier_compilations() -> int:
     return (current and _attribute(current, "frame_compile_id")) or 0
 
 
-def marked_dims(tensor: torch.Tensor) -> set[int]:
-    """Those that the program has given to mark_dynamic."""
-    return getattr(tensor, "_dynamo_dynamic_indices", set())
+def marked_sizes() -> list[Any]:
+    """Those that Dynamo's frame must keep dynamic, even of a tensor that is not in its graph."""
+    context = _find(NAMES["TracingContext"]).try_get()
+    known = context and context.fake_mode.shape_env
+    return [
+        tracked.fake.shape[dim]
+        for tracked in (known and _attribute(known, "tracked_fakes")) or ()
+        for dim, rule in enumerate(getattr(tracked.symbolic_context, "constraint_sizes", ()))
+        if rule and not _attribute(rule, "warn_only")
+    ]
 
 
 def as_known_now(size: torch.SymInt, other: Any) -> Any:

@@ -102,7 +102,7 @@ def compile_graph(
         # Dynamo compiles again if the number of threads changes.
         threads = config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()
         serial = threads == 1 and not config.cpp.dynamic_threads
-        settings = fusion.Settings(not serial, linear_first, True, pinned_sizes(module, inputs))
+        settings = fusion.Settings(not serial, linear_first, True, pinned_sizes())
         patches.update(passes(settings))
         decompositions = Decompositions()
     if serial:

@@ -94,6 +94,17 @@ def test_a_width_that_is_marked_stays_dynamic():
     assert len(graphs) == 1 and "has to stay dynamic" in said[0]
 
 
+def test_a_marked_width_stays_dynamic_if_only_its_tensors_size_is_used():
+    def function(x, like, s, d):
+        return total(x.gather(0, s[:, None].expand(-1, like.shape[1])).tanh(), d)
+
+    arguments = torch.randn(NODES, 8), torch.empty(3, 8), *edges()
+    for tensor in arguments[:2]:
+        torch._dynamo.mark_dynamic(tensor, 1)
+    compiled = torch.compile(function, backend=without_codegen([]))
+    torch.testing.assert_close(compiled(*arguments), function(*arguments))
+
+
 def test_narrow_rows_with_much_arithmetic_are_left_to_inductor():
     def function(x, s, d):
         return total(x[s].sin().cos().log1p().erf().sin(), d)

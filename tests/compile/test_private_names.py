@@ -108,14 +108,14 @@ def test_dynamo_counts_a_functions_compilations_and_notes_marked_sizes():
     seen = []
 
     def backend(module, inputs):
-        seen.append((names.earlier_compilations(), names.marked_dims(inputs[-1])))
+        seen.append((names.earlier_compilations(), len(names.marked_sizes())))
         return module
 
     compiled, marked = torch.compile(lambda x: x + 1, backend=backend), torch.ones(2, 3)
     torch._dynamo.mark_dynamic(marked, 1)
     for x in (torch.ones(2), marked):
         compiled(x)
-    assert seen == [(0, set()), (1, {1})] and names.dynamo_config.recompile_limit > 2
+    assert seen == [(0, 0), (1, 1)] and names.dynamo_config.recompile_limit > 2
 
 
 @checks("on_compile_start", "on_compile_end")

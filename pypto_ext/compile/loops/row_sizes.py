@@ -6,11 +6,10 @@ to a size that the user has marked, and it stops well before Dynamo gives up on 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import fx
 
 from ..._runtime import unstable
 from ..sizes import Size, expression, usual
@@ -18,18 +17,12 @@ from .expressions import NotCaptured
 from .positions import indexings
 
 
-def pinned_sizes(module: fx.GraphModule, inputs: Sequence[Any]) -> tuple[Any, ...] | None:
+def pinned_sizes() -> tuple[Any, ...] | None:
     """Those that must stay dynamic in Dynamo's graph, or None if all must."""
     # The other half of the limit is left for the program's own reasons to compile again.
     if unstable.earlier_compilations() >= unstable.dynamo_config.recompile_limit // 2:
         return None
-    nodes = module.graph.find_nodes(op="placeholder")
-    return tuple(
-        expression(node.meta["example_value"].shape[dim])
-        for node, given in zip(nodes, inputs, strict=True)
-        if isinstance(given, Tensor)
-        for dim in unstable.marked_dims(given)
-    )
+    return tuple(map(expression, unstable.marked_sizes()))
 
 
 def _symbols(size: Any) -> set[Any]:
