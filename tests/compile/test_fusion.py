@@ -77,6 +77,23 @@ def test_a_guard_fixes_heads_and_width_but_no_number_of_rows(backend):
         assert allocated(lambda arguments=arguments: compiled(*arguments)) < 3001 * 32 * 4
 
 
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.sweep(2)
+def test_a_graph_from_the_cache_brings_its_guard(trains):
+    counters = torch._dynamo.utils.counters["aot_autograd"]
+    for widths in ((8, 12), (12, 8)):
+        torch.compiler.reset()
+        compiled = torch.compile(gated, backend="pypto", dynamic=True)
+        hits = counters["autograd_cache_hit"]
+        for width in widths:
+            arguments = torch.randn(NODES, width), *edges()
+            if trains:
+                assert_trains_alike(compiled, gated, *arguments)
+            else:
+                torch.testing.assert_close(compiled(*arguments), gated(*arguments))
+    assert counters["autograd_cache_hit"] > hits or torch.__version__ < "2.8"
+
+
 def test_widths_that_keep_changing_never_reach_dynamos_limit():
     compiled = torch.compile(gated, backend=without_codegen(graphs := []), fullgraph=True)
     for width in range(4, 5 + torch._dynamo.config.recompile_limit * 2):
