@@ -7,7 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import pypto_ext as pypto
 from tests.generators import calls
-from tests.graphs import without_codegen
+from tests.graphs import sources_in, without_codegen
 from tests.support import allocated
 
 T = torch.tensor
@@ -187,9 +187,15 @@ def test_matches_are_summed_in_the_dtype_that_was_asked_for(dtype, wide, first, 
 
 
 def test_a_long_dot_product_keeps_its_digits():
-    dots = compiled(lambda a, b, s, d: zeros(2).index_add(0, d, (a[s] * b[d]).sum(1)))
-    result = dots(marked(torch.full([2, 4_000_000], 0.1), 1), marked(ones(2, 4_000_000), 1), S, D)
-    assert result.tolist() == pytest.approx([400_000] * 2, rel=1e-5)
+    """This is the longest row that a loop takes. One chain for each lane would be off by 4e-5."""
+    graphs = []
+    dots = compiled(
+        lambda a, b, s, d: zeros(2).index_add(0, d, (a[s] * b[d]).sum(1)),
+        backend=without_codegen(graphs),
+    )
+    result = dots(torch.full([2, 65_536], 0.1), ones(2, 65_536), S, D)
+    assert "Total<65536" in "".join(sources_in(graphs))
+    assert result.tolist() == pytest.approx([6553.6] * 2, rel=5e-6)
 
 
 def test_a_sum_over_no_dimensions_is_over_all():
