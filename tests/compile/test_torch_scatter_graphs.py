@@ -11,6 +11,7 @@ import pypto_ext as pypto
 from pypto_ext import torch_scatter as ts
 from tests.generators import groups
 from tests.generators.exported import through_onnx
+from tests.oracle import assert_same
 from tests.support import message
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -166,6 +167,19 @@ def test_generated_calls_in_core_operators(name):
         groups.assert_results(
             call, program.module()(call.src, call.given), call.run(), exactly=False
         )
+
+
+class Gather(torch.nn.Module):
+    def forward(self, table, index):
+        return ts.gather_coo(table, index)
+
+
+@pytest.mark.parametrize("table", [T([[3], [4]], dtype=torch.int16), T([[-0.0], [1.0]])])
+def test_a_decomposed_gather_of_one_column_keeps_its_bits(table):
+    index = T([0, 0, 1])
+    program = torch.export.export(Gather(), (table, index), strict=False)
+    program = program.run_decompositions(pypto.decompositions())
+    assert_same(program.module()(table, index), table[index])
 
 
 class Overwriting(torch.nn.Module):

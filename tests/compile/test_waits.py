@@ -92,7 +92,8 @@ class Foresight(TorchDispatchMode):
             # A graph would not read an operand on the CPU again, even one that is no wait.
             is_unsafe = bool(waited) or any(each.is_cpu for each in tensors)
             # With nothing to write, a call may return early.
-            assert said == is_unsafe or (said and not all(map(torch.numel, tensors))), (op, waited)
+            is_empty = any(torch.is_tensor(t) and not t.numel() for t in (*tensors, *results))
+            assert said == is_unsafe or (said and is_empty), (op, waited)
             self.reached[op.__name__.split(".")[0], bool(waited)] += 1
         return results[0]
 

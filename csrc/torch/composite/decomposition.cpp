@@ -292,10 +292,12 @@ class Decomposition {
     const c10::SymIntArrayRef own = a_.values.sym_sizes();
     for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
       const int64_t own_dim = dim + std::ssize(own) - std::ssize(shape);
-      if (own_dim < 0 || same<SymInt>(own[own_dim], 1)) repeated.push_back(dim);
+      const bool is_broadcast = own_dim < 0 || same<SymInt>(own[own_dim], 1);
+      if (is_broadcast && !same<SymInt>(shape[order[dim]], 1)) repeated.push_back(dim);
     }
     const Tensor selection = rows.reshape_symint(shape).permute(order);
-    return (repeated.empty() ? selection : selection.sum(repeated)).reshape_symint(own);
+    if (repeated.empty()) return selection.reshape_symint(own);
+    return selection.sum(repeated, /*keepdim=*/false, rows.scalar_type()).reshape_symint(own);
   }
 
   Tensor values(at::ScalarType dtype) {
