@@ -55,6 +55,18 @@ def test_code_grows_linearly_with_depth():
     assert sum(lines[1]) < 4 * sum(lines[0]) and max(lines[1]) < 1.5 * max(lines[0])
 
 
+def test_a_dear_result_is_stored_by_the_loop_and_its_operands_are_not():
+    def both(x, s, d):
+        one, other = x[s].sin(), x[d].cos()
+        return total(one * other, d), one + other
+
+    compiled = torch.compile(both, backend=without_codegen(graphs := []))
+    arguments = torch.randn(NODES, 16), *edges()
+    torch.testing.assert_close(compiled(*arguments), both(*arguments))
+    assert not calls_in(graphs)["add"]
+    assert allocated(lambda: compiled(*arguments)) < 1.5 * EDGES * 16 * 4
+
+
 def test_equal_loops_are_one_kernel_whatever_the_numbers_of_rows_and_positions():
     def layers(x, s, d):
         return gated(gated(x, s, d), s, d)

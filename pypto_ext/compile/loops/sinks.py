@@ -293,7 +293,8 @@ def _ours(capture: Capture, fused: Collection[Write], rules: Rules) -> set[Node]
     """The captured nodes that no one else may compute.
 
     They are joined to a fused write through computed nodes, and either come from a gather or may be
-    compared with an extreme.
+    compared with an extreme. A node that its readers load ends such a chain. It is ours too, since
+    each of its operands would otherwise be stored.
     """
     captured = capture.captured
     values = [writes.options_of(write.node) for write in fused]
@@ -315,7 +316,8 @@ def _ours(capture: Capture, fused: Collection[Write], rules: Rules) -> set[Node]
         if (node := pending.pop()) in computed and node not in joined:
             joined.add(node)
             pending += [*node.all_input_nodes, *node.users]
-    return joined & marked
+    ours = joined & marked
+    return ours | {each for each in capture.loaded if ours.intersection(each.all_input_nodes)}
 
 
 def tensors_of(sink: Sink) -> list[Node]:
