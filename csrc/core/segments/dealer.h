@@ -15,7 +15,7 @@
 namespace pypto::core {
 
 // A digit is a function from a place to a number below `digits`. A position whose place is negative
-// is skipped.
+// is skipped, and its digit, which is still worked out, may be anything.
 class Dealer {
  public:
   Dealer(int64_t sorters, int64_t digits, Runtime& runtime)
@@ -35,10 +35,12 @@ class Dealer {
       int32_t* const own = counts(sorter);
       std::fill_n(own, digits_, 0);
       list(even_part(positions, sorters_, sorter), [=](const int32_t* places, int64_t count) {
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < count; ++i) {
-          if (places[i] >= 0) ++own[digit(places[i])];
-        }
+        by_chunks(places, {0, count}, digit, [=](int64_t, int64_t size, const int32_t* digits) {
+#pragma GCC unroll 8
+          for (int64_t i = 0; i < size; ++i) {
+            if (digits[i] >= 0) ++own[digits[i]];
+          }
+        });
       });
     });
   }
@@ -58,23 +60,33 @@ class Dealer {
   }
 
  private:
+  // Works out the digits of a few positions at a time, in vectors. A skipped one's is -1.
+  static void by_chunks(const int32_t* places, Range all, auto digit, auto visit) {
+    constexpr int64_t kChunk = 64;
+    for (int64_t begin = all.begin; begin < all.end; begin += kChunk) {
+      const int64_t size = std::min(kChunk, all.end - begin);
+      int32_t digits[kChunk];
+      for (int64_t i = 0; i < size; ++i) {
+        digits[i] = int32_t(digit(places[begin + i])) | places[begin + i] >> 31;
+      }
+      visit(begin, size, digits);
+    }
+  }
+
   // It takes copies of the functions, which the stores to the lists then cannot alias.
   static void deal_share(const int32_t* places, Range share, int32_t* cursors, auto digit,
                          auto put) {
+    by_chunks(places, share, digit, [=](int64_t begin, int64_t size, int32_t* slots) {
     // Taking the slots first keeps the cursors' loads from waiting for the lists' stores.
-    constexpr int64_t kChunk = 64;
-    for (int64_t begin = share.begin; begin < share.end; begin += kChunk) {
-      const int64_t size = std::min(kChunk, share.end - begin);
-      int32_t slots[kChunk];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int64_t i = 0; i < size; ++i) {
-        slots[i] = places[begin + i] < 0 ? kNowhere : cursors[digit(places[begin + i])]++;
+        slots[i] = slots[i] < 0 ? kNowhere : cursors[slots[i]]++;
       }
 #pragma GCC unroll 4
       for (int64_t i = 0; i < size; ++i) {
         if (slots[i] >= 0) put(slots[i], begin + i);
       }
-    }
+    });
   }
 
   const int64_t sorters_;
