@@ -58,6 +58,8 @@ class Reference:
         is_narrow = "autocast" in program.kinds or "to(half)" in "".join(program.lines)
         self.epsilon = torch.finfo(torch.bfloat16 if is_narrow else program.dtype).eps
         if program.dtype == torch.float64:
+            # Eager mode is then its own reference, and BLAS may sum all positions in one chain.
+            self.epsilon = max(self.epsilon, 2**-52 * program.calls[call].positions / 20)
             # How much the program magnifies rounding shows in float32.
             for name, each in answers(torch.float32).items():
                 self.errors[name] += distance(each, self.exact[name]) * 2**-29
