@@ -12,6 +12,7 @@ from torch._inductor.fx_passes.joint_graph import joint_graph_passes
 from pypto_ext.compile import backend, pipeline, views
 from pypto_ext.compile.loops import fusion
 from pypto_ext.compile.loops.cpp.program import LOOP, Program
+from pypto_ext.compile.loops.legality import PARTITIONING
 from pypto_ext.compile.loops.row_sizes import pinned_sizes
 from pypto_ext.compile.sizes import usual
 
@@ -39,7 +40,8 @@ def without_codegen(graphs, serial=False):
         options = {"partition_fn": partition, "decompositions": pipeline.Decompositions()}
         options["inference_compiler"] = lambda module, inputs: keep(fused(module), inputs)
         options["keep_inference_input_mutations"] = True
-        return aot_autograd(fw_compiler=keep, **options)(module, inputs)
+        with torch._functorch.config.patch(PARTITIONING):
+            return aot_autograd(fw_compiler=keep, **options)(module, inputs)
 
     return compile_graph
 

@@ -39,6 +39,7 @@ NAMES = {
     "unsafe_view": "torch:ops.aten._unsafe_view.default",
     "compile_id": "torch._guards:CompileContext.current_compile_id",
     "dynamo_config": "torch._dynamo.config",
+    "functorch_config": "torch._functorch.config",
     # Running Inductor.
     "CustomGraphPass": "torch._inductor.custom_graph_pass:CustomGraphPass",
     "InductorOptions": "torch:_TorchCompileInductorWrapper",

@@ -16,6 +16,7 @@ from .._runtime.unstable import (
     compile_fx,
     detect_fake_mode,
     enable_python_dispatcher,
+    functorch_config,
     hide_what_it_wraps,
     inductor_decompositions,
 )
@@ -23,7 +24,7 @@ from .._runtime.unstable import inductor_config as config
 from . import packages, siblings, tracing
 from .checks import check_indices
 from .loops import fusion
-from .loops.legality import note_clones
+from .loops.legality import PARTITIONING, note_clones
 from .loops.row_sizes import pinned_sizes
 
 
@@ -109,7 +110,10 @@ def compile_graph(
         # The backward graph is compiled later, when there may be more.
         patches["cpp.threads"] = 1
     tag = f"{torch.compiler.config.cache_key_tag}+backend-{threads}"
-    with torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
+    with (
+        torch.compiler.config.patch(cache_key_tag=tag),  # type: ignore[attr-defined]
+        functorch_config.patch(PARTITIONING),
+    ):
         compiled: Any = compile_fx(
             module, inputs, config_patches=patches, decompositions=decompositions
         )

@@ -67,6 +67,16 @@ def test_a_dear_result_is_stored_by_the_loop_and_its_operands_are_not():
     assert allocated(lambda: compiled(*arguments)) < 1.5 * EDGES * 16 * 4
 
 
+def test_parts_of_inputs_are_read_in_place_by_both_passes():
+    def parts(x, edges):
+        (s, d), (_, keys, values) = edges.unbind(), x.split([1, 8, 8], -1)
+        return total(values[s] * keys.chunk(2, 1)[1][d].sum(1, keepdim=True), d)
+
+    compiled = torch.compile(parts, backend=without_codegen(graphs := []))
+    assert_trains_alike(compiled, parts, torch.randn(NODES, 17), torch.stack(edges()))
+    assert calls_in(graphs)["_loop"] and not calls_in(graphs)["index"]
+
+
 def test_equal_loops_are_one_kernel_whatever_the_numbers_of_rows_and_positions():
     def layers(x, s, d):
         return gated(gated(x, s, d), s, d)

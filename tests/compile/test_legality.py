@@ -127,6 +127,35 @@ def test_a_table_that_is_larger_than_the_selection_may_change_before_backward(ro
     assert w.grad.tolist() == [[4], [4]]
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[:, 4:],
+        lambda x: x.T[:4],
+        lambda x: x.chunk(2, 1)[1],
+        lambda x: x.view(8, 2, 4).diagonal(0, 1, 2),
+        lambda x: x.view(8, 2, 4).unbind(1)[1],
+    ],
+    ids=["slice", "permute", "split", "diagonal", "unbind"],
+)
+@pytest.mark.sweep(3)
+def test_a_change_to_a_table_that_is_read_through_a_view_gives_no_wrong_gradient(view):
+    def messages(x, w, s):
+        m = view(x)[s] * w
+        return m.new_zeros(4, m.shape[1]).index_add(0, s, m)
+
+    x, w, s = torch.randn(8, 8), torch.randn(50, 1, requires_grad=True), torch.randint(4, [50])
+    right = view(x)[s].sum(1, keepdim=True)
+    result = compiled(messages)(x, w, s)
+    x.add_(1)
+    try:
+        result.sum().backward()
+    except RuntimeError as error:
+        assert "modified by an inplace operation" in str(error)
+    else:
+        torch.testing.assert_close(w.grad, right)
+
+
 def test_a_change_to_a_table_that_is_read_again_is_a_version_error():
     x, w = ones(2, 4), ones(2, 1, requires_grad=True)
     out = compiled(lambda x, w, s: scaled_sum(x[s], w))(x, w, S)

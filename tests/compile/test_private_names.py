@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import pypto_ext as pypto
 from pypto_ext._runtime import unstable as names
 from pypto_ext.compile import builder, cache_key, tracing
+from pypto_ext.compile.loops.legality import PARTITIONING
 from tests.graphs import without_codegen
 from tests.support import ROOT, allocated, message, python
 
@@ -116,6 +117,22 @@ def test_dynamo_counts_a_functions_compilations_and_notes_marked_sizes():
     for x in (torch.ones(2), marked):
         compiled(x)
     assert seen == [(0, 0), (1, 1)] and names.dynamo_config.recompile_limit > 2
+
+
+@checks("functorch_config")
+@pytest.mark.slow
+def test_the_partitioner_can_save_an_input_in_the_place_of_its_views():
+    def function(x, w):
+        rows = x.T[1:].unsqueeze(0).expand(2, 2, 3)[0].view(2, 1, 3).squeeze(1)
+        return torch.mm(rows.as_strided([2, 3], [1, 3]), w)
+
+    x, saved = torch.ones(3, 3), []
+    with (
+        names.functorch_config.patch(PARTITIONING),
+        torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None),
+    ):
+        torch.compile(function)(x, torch.ones(3, 3, requires_grad=True))
+    assert len(saved) == 1 and saved[0] is x
 
 
 @checks("on_compile_start", "on_compile_end")

@@ -23,7 +23,7 @@ from ..views import aten, operand, value
 from . import log, sinks
 from .capture import Capture
 from .expressions import NotCaptured
-from .legality import Rules, needed_by_forward
+from .legality import Rules, needed_by_forward, slice_inputs
 from .linear import Linear
 from .lower import Lowered, lower
 from .rewrite import Rewrite, lists_of
@@ -85,6 +85,7 @@ class _Fusion:
         return loops, lists
 
     def run(self) -> None:
+        slice_inputs(self._graph)
         self._fix_row_sizes()
         if Linear(self._graph, self._capture, self._settings.linear_first).run():
             self._read()

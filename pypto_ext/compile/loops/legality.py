@@ -5,7 +5,8 @@ the same up to rounding, but four more things must hold.
 
 1. The backward pass runs later, when an input may have changed. So it reads no input again that
    the graph updates, and no table that is larger than its selection. A change to any other is
-   PyTorch's version error.
+   PyTorch's version error. That needs the input itself to be saved, since Inductor's views of it
+   have versions of their own.
 2. The gradient of an extreme goes to the values that equal the result. So those are made from what
    the forward kernel read, by steps that round alike everywhere.
 3. A few rows of a large table never cost a pass over it, whatever sizes the graph was traced with.
@@ -18,6 +19,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -25,7 +27,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
-from ..._runtime.unstable import starts_backward, upper_bound, without_fake_mode
+from ..._runtime.unstable import by_name, starts_backward, upper_bound, without_fake_mode
 from .. import views
 from ..sizes import Size, expression, usual
 from ..views import aten, operand, value
@@ -33,6 +35,13 @@ from ..views import aten, operand, value
 PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
 READS = {aten.index.Tensor, aten.gather.default, aten.embedding.default, PUT_BACKWARD}
 _CLONED = "pypto_cloned"
+# For the partitioner, which then saves what these views are made from. It may save any other view.
+PARTITIONING = {"recompute_views": True}
+_NEVER_SAVED = (
+    *(aten.alias, aten.as_strided, aten.expand, aten.permute, aten.select),
+    *(aten.slice, aten.squeeze, aten.unsqueeze, aten.view),
+)
+_SPLITS = (aten.split.Tensor, aten.split_with_sizes.default, aten.unbind.int)
 
 # The same values in memory of their own, made once. No loop or pass looks behind it.
 _library = torch.library.Library("pypto", "FRAGMENT")
@@ -80,6 +89,22 @@ def note_clones(graph: Graph) -> None:
             copies = views.with_views([clone], also=[aten.clone.default])
             if any(user in late and not _is_size(user) for each in copies for user in each.users):
                 clone.target = STORED
+
+
+def slice_inputs(graph: Graph) -> None:
+    """Makes each part of an input that is split or unbound a view that is never saved."""
+    for node in graph.find_nodes(op="call_function", target=operator.getitem):
+        whole, number = operand(node), node.args[1]
+        if whole.target not in _SPLITS or not views.is_input(views.path_to(whole)[0]):
+            continue
+        dim = by_name(whole.target, whole.args, whole.kwargs).get("dim", 0)
+        if whole.target is aten.unbind.int:
+            node.target, node.args = aten.select.int, (operand(whole), dim, number)
+            continue
+        ends = [0, *itertools.accumulate(each.shape[dim] for each in whole.meta["val"])]
+        if all(isinstance(each, int) for each in ends):
+            start, end = [*itertools.pairwise(ends)][cast(int, number)]
+            node.target, node.args = aten.slice.Tensor, (operand(whole), dim, start, end)
 
 
 def _is_size(node: Node) -> bool:
@@ -165,12 +190,16 @@ class Rules:
     def _reads_what_may_change(self, node: Node) -> bool:
         if views.is_view(node):
             return False
-        owners = [views.path_to(each)[0] for each in node.all_input_nodes]
-        if any(views.is_input(owner) and _storage(owner) in self._updated for owner in owners):
+        if any(map(self._may_change_unnoticed, node.all_input_nodes)):
             return True
         if node.target not in READS:
             return False
         return not is_within(value(operand(node)).numel(), value(node).numel())
+
+    def _may_change_unnoticed(self, node: Node) -> bool:
+        owner, *path = views.path_to(node)
+        is_tracked = all(getattr(e.target, "overloadpacket", None) in _NEVER_SAVED for e in path)
+        return views.is_input(owner) and (_storage(owner) in self._updated or not is_tracked)
 
     def may_look_behind(self, node: Node) -> bool:
         """No loop may, in either pass: the partitioner saves only what the forward pass makes."""
