@@ -14,7 +14,7 @@ from tests.support import allocated
 
 VERSION_ERROR = "modified by an inplace operation"
 # Lines of C++: in one kernel, and in all of a graph's for each operator of the program.
-MOST_LINES, MOST_LINES_FOR_AN_OPERATOR = 6000, 400
+MOST_LINES, MOST_LINES_FOR_AN_OPERATOR = 3000, 150
 
 
 class Fault(AssertionError):
@@ -199,8 +199,6 @@ def _check_code(program, graphs, reached):
         program.function("stock")(*arguments.values())
     operators = len(program.calls) * counting.count
     reached.update({"loops": len(sizes), "lines of loops": sum(sizes)})
-    reached[f"most lines in a loop: under {max(sizes, default=0) // 500 * 500 + 500}"] += 1
-    reached[f"lines for an operator: under {sum(sizes) // operators // 25 * 25 + 25}"] += 1
     if max(sizes, default=0) > MOST_LINES or sum(sizes) > MOST_LINES_FOR_AN_OPERATOR * operators:
         raise AssertionError(f"seed {program.seed}: {sizes} lines for {operators}\n{program}")
 
