@@ -59,6 +59,7 @@ NAMES = {
     "ConcatKernel": "torch._inductor.ir:ConcatKernel",
     "InplaceableOp": "torch._inductor.fx_passes.reinplace:InplaceableOp",
     "NonOwningLayout": "torch._inductor.ir:NonOwningLayout",
+    "StarDep": "torch._inductor.dependencies:StarDep",
     "TensorBox": "torch._inductor.ir:TensorBox",
     "V": "torch._inductor.virtualized:V",
     "buffer_named": "torch._inductor.graph:GraphLowering.get_buffer",
@@ -80,6 +81,7 @@ WRAPPED = {
     "run_compiled_graph": "torch._inductor.output_code:CompiledFxGraph.__call__",
     "onnx_table": "torch.onnx._internal.exporter._decomp:create_onnx_friendly_decomposition_table",
     "reinplace": "torch._inductor.fx_passes.post_grad:reinplace_inplaceable_ops",
+    "reshape_loops": "torch._inductor.scheduler:SchedulerNode.recompute_size_and_body",
     "write_package_call": (
         "torch._inductor.codegen.cpp_wrapper_cpu:"
         "CppWrapperCpu.generate_fallback_kernel_with_runtime_lookup_aot"
@@ -97,6 +99,7 @@ MEMBERS = {
         "register_operation"
     ),
     ("box", "torch._inductor.ir:MutableBox"): "data realize",
+    ("snode", "torch._inductor.scheduler:BaseSchedulerNode"): "add_fake_dep read_writes",
     ("wrapper", "torch._inductor.codegen.wrapper:PythonWrapperCodegen"): (
         "codegen_sizevar define_kernel generate_kernel_call lines next_kernel_suffix"
     ),

@@ -104,6 +104,21 @@ def test_a_loop_runs_in_inductor_and_by_itself():
         torch.testing.assert_close(torch.compile(function, backend=backend)(x, i), function(x, i))
 
 
+@pytest.mark.slow
+@checks("StarDep", "reshape_loops")
+def test_a_reader_whose_loops_are_reshaped_still_follows_the_write():
+    def layers(x, s, d):
+        one = x.new_zeros(11, 16).index_add(0, d, x[s].sin()).tanh()
+        y = x + one
+        two = x.new_zeros(11, 16).index_add(0, d, y[s].sin()).tanh()
+        return y + two, 1 - two * two, 1 - one * one
+
+    # Inductor flattens the loops over `two`, but not those that also read the transposed `x`.
+    arguments = torch.randn(16, 11).T, *torch.randint(11, [2, 50])
+    results = torch.compile(layers, backend="pypto")(*arguments)
+    torch.testing.assert_close(results, layers(*arguments), rtol=1e-4, atol=1e-4)
+
+
 @checks("compile_id", "dynamo_config")
 def test_dynamo_counts_a_functions_compilations_and_notes_marked_sizes():
     seen = []

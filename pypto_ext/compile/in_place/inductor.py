@@ -41,7 +41,7 @@ from .. import views, writes
 from ..loops.cpp import inductor as loops
 from ..loops.legality import STORED
 from ..sizes import expression
-from . import rewrite
+from . import readers, rewrite
 
 
 def _laid_out(box: TensorBox, like: Tensor) -> TensorBox:
@@ -187,6 +187,7 @@ def _with_our_pass(theirs: Any) -> Any:
 
 def install() -> None:
     loops.install()
+    readers.install()
     register_lowering(writes.WRITE_, type_promotion_kind=None)(_lower_write)
     register_lowering(STORED, type_promotion_kind=None)(_lower_stored)
     # Users set the pass hooks in Inductor's config for themselves, and none runs late enough.
