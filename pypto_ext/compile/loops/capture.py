@@ -31,7 +31,7 @@ from ..sizes import Size, all_same, same, usual
 from ..views import aten, operand, value
 from . import costs
 from .expressions import Access, Expr, Expressions, Kind, NotCaptured, Outside, cone
-from .legality import PUT_BACKWARD, READS, Rules, may_read_table
+from .legality import PUT_BACKWARD, READS, Rules, is_size, may_read_table
 from .operators import COMPUTED, NARROW, Op, computed_in
 from .pointwise import FORMULAS, LOGIC, TESTS
 from .positions import (
@@ -174,9 +174,8 @@ class Capture:
 
         def is_ours(user: Node) -> bool:
             has_rule = user.target in (*self._RULES, *_ALONG, *_PRODUCTS) or _is_pointwise(user)
-            is_size = isinstance(user.meta.get("val"), torch.SymInt)
             is_indexed = user.target in READS or writes.is_write(user)
-            return (has_rule and not _is_large_product(user)) or is_size or is_indexed
+            return (has_rule and not _is_large_product(user)) or is_size(user) or is_indexed
 
         readers = (user for each in views.with_views([node]) for user in each.users)
         return not all(views.is_view(user) or is_ours(user) for user in readers)
@@ -390,7 +389,7 @@ class Capture:
             shape = value(node).shape
             dim = dims.start - len(shape) + value(given).dim()
             return self.along(given, dim, domain, shape[dims.start : dims.stop])
-        if isinstance(given, Node) and isinstance(given.meta.get("val"), torch.SymInt):
+        if isinstance(given, Node) and is_size(given):
             return self.rows.splat(self.made.size(given.meta["val"]))
         if not isinstance(given, (int, float)):
             raise NotCaptured("an operand is no tensor or fixed number")

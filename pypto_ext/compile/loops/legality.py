@@ -81,20 +81,20 @@ def note_clones(graph: Graph) -> None:
     """
     late = _backward(graph)
     for node in graph.find_nodes(op="placeholder"):
-        users = [user for user in node.users if not _is_size(user)]
+        users = [user for user in node.users if not is_size(user)]
         clones = [user for user in users if user.target is aten.clone.default and not user.kwargs]
         if clones and clones == users:
             node.meta[_CLONED] = True
         for clone in {*clones} - late:
             copies = views.with_views([clone], also=[aten.clone.default])
-            if any(user in late and not _is_size(user) for each in copies for user in each.users):
+            if any(user in late and not is_size(user) for each in copies for user in each.users):
                 clone.target = STORED
 
 
 def slice_inputs(graph: Graph) -> None:
     """Makes each part of an input that is split or unbound a view that is never saved."""
     for node in graph.find_nodes(op="call_function", target=operator.getitem):
-        whole, number = operand(node), node.args[1]
+        whole, number = operand(node), cast(int, node.args[1])
         if whole.target not in _SPLITS or not views.is_input(views.path_to(whole)[0]):
             continue
         dim = by_name(whole.target, whole.args, whole.kwargs).get("dim", 0)
@@ -103,11 +103,11 @@ def slice_inputs(graph: Graph) -> None:
             continue
         ends = [0, *itertools.accumulate(each.shape[dim] for each in whole.meta["val"])]
         if all(isinstance(each, int) for each in ends):
-            start, end = [*itertools.pairwise(ends)][cast(int, number)]
+            start, end = ends[:-1][number], ends[1:][number]
             node.target, node.args = aten.slice.Tensor, (operand(whole), dim, start, end)
 
 
-def _is_size(node: Node) -> bool:
+def is_size(node: Node) -> bool:
     return isinstance(node.meta.get("val"), torch.SymInt)
 
 
@@ -161,7 +161,7 @@ def _before_backward(graph: Graph) -> Iterator[Node]:
     late = _backward(graph)
     reached = set(late)
     for node in reversed(graph.nodes):
-        if node not in reached or _is_size(node):
+        if node not in reached or is_size(node):
             continue
         if node not in late:
             yield node
