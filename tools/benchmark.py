@@ -13,11 +13,13 @@ import torch
 from bench import (
     awkward,
     chart,
+    everyday,
     features,
     forces,
     fused,
     generated,
     groups,
+    heap,
     launch,
     models,
     peers,
@@ -35,6 +37,7 @@ BY_NAME = {
     "fused": fused,
     "segments": segments,
     "torch_scatter": groups,
+    "everyday": everyday,
     "models": models,
     "forces": forces,
 }
@@ -81,6 +84,8 @@ def describe_machine() -> str:
 def run(arguments: argparse.Namespace) -> Iterator[table.Row]:
     is_sweep = arguments.suite == "sweep"
     seconds = arguments.seconds or SECONDS.get(arguments.suite, 3)
+    if arguments.suite in ("everyday", "models"):
+        heap.keep_memory()
     if arguments.suite in CONTESTS:
         seeds = [range(*arguments.seeds)] if arguments.seeds else []
         suite = CONTESTS[arguments.suite]

@@ -18,8 +18,8 @@ def _warm_up() -> None:
         torch.compile(lambda x: x.cos(), backend=backend)(torch.ones(3))
 
 
-def first_call(call: Call) -> float:
-    """Seconds, with an empty cache."""
+def with_empty_caches(call: Call) -> float:
+    """The seconds that it takes."""
     from torch._inductor.utils import fresh_inductor_cache
 
     with fresh_inductor_cache():

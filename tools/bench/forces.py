@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from .costs import first_call, peak_bytes
+from .costs import peak_bytes, with_empty_caches
 from .table import Row
 from .timing import Call, duration, take_turns
 
@@ -180,7 +180,7 @@ def _measure(name: str, job: Job, seconds: float, with_inductor: bool) -> Row:
     first = {}
     for way, backend in backends.items():
         calls[way] = on_batches(torch.no_grad()(torch.compile(graph, backend=backend)))
-        first[way] = first_call(calls[way])
+        first[way] = with_empty_caches(calls[way])
     with torch.compiler.set_stance("fail_on_recompile"):
         pairs = zip(calls["backend"](1), calls["eager"](1), strict=True)
         error = max(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import pypto_ext
 
-from .costs import first_call, peak_bytes
+from .costs import peak_bytes, with_empty_caches
 from .layers import HEADLINE, OTHERS, Program
 from .table import Row
 from .timing import duration, take_turns
@@ -54,7 +54,7 @@ def _measure(name: str, make: Callable[[], Program], seconds: float) -> Row:
     row: Row = {"name": name, "threads": torch.get_num_threads()}
     row.update(first={}, peak={}, results={})
     for way in ("inductor", "backend"):
-        row["first"][way] = first_call(steps[way])
+        row["first"][way] = with_empty_caches(steps[way])
         for number in range(len(program.batches)):
             steps[way](number)
         row["results"][way] = len({steps[way](0).numpy().tobytes() for _ in range(_RUNS)})
