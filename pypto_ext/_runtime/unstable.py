@@ -83,6 +83,10 @@ WRAPPED = {
     "reinplace": "torch._inductor.fx_passes.post_grad:reinplace_inplaceable_ops",
     "reshape_loops": "torch._inductor.scheduler:SchedulerNode.recompute_size_and_body",
     "write_package_call": (
+    "is_over_limit": "torch._dynamo.convert_frame:exceeds_recompile_limit",
+    "traced_functions": "torch._dynamo.variables.torch:TorchInGraphFunctionVariable._get_handlers",
+    "vector_load": "torch._inductor.codegen.cpp:CppVecKernel._get_vec_load_line",
+    "vector_store": "torch._inductor.codegen.cpp:CppVecKernel._get_store_line",
         "torch._inductor.codegen.cpp_wrapper_cpu:"
         "CppWrapperCpu.generate_fallback_kernel_with_runtime_lookup_aot"
     ),

@@ -21,7 +21,7 @@ from .._runtime.unstable import (
     inductor_decompositions,
 )
 from .._runtime.unstable import inductor_config as config
-from . import packages, siblings, tracing
+from . import masks, packages, siblings, tracing
 from .checks import check_indices
 from .loops import fusion
 from .loops.legality import PARTITIONING, note_clones
@@ -48,6 +48,10 @@ class _Pass(CustomGraphPass):
             each.uuid() if isinstance(each, CustomGraphPass) else None for each in self._theirs
         ]
         return None if None in names else ("pypto", self._name, *names)
+
+
+# Once for the process. Other graphs keep Inductor's own code.
+masks.install(lambda: isinstance(config.post_grad_custom_post_pass, _Pass))
 
 
 def _on_fakes(change: Callable[[fx.Graph], None], graph: fx.Graph) -> None:

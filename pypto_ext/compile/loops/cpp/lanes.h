@@ -411,7 +411,8 @@ PYPTO_FUNCTION auto load(Count<N>, const T* from) {
   if constexpr (std::is_class_v<T>) {
     return widened<N>(from, raw);
   } else if constexpr (std::is_same_v<T, bool>) {
-    return ne(cast<int32_t>(raw), Lanes<int32_t, N>{});
+    // g++ converts whole vectors only to twice or half the size.
+    return ne(cast<int32_t>(cast<uint16_t>(raw)), Lanes<int32_t, N>{});
   } else {
     return raw;
   }
@@ -423,7 +424,7 @@ PYPTO_FUNCTION void store(T* to, V v) {
   if constexpr (std::is_class_v<T>) {
     raw = narrowed(to, v);
   } else if constexpr (std::is_same_v<T, bool>) {
-    raw = cast<uint8_t>(v & 1);
+    raw = cast<uint8_t>(cast<uint16_t>(v & 1));
   } else {
     raw = v;
   }
