@@ -13,7 +13,7 @@ from pypto_ext.compile import backend, pipeline, views
 from pypto_ext.compile.loops import fusion
 from pypto_ext.compile.loops.cpp.program import LOOP, Program
 from pypto_ext.compile.loops.legality import PARTITIONING
-from pypto_ext.compile.loops.row_sizes import pinned_sizes
+from pypto_ext.compile.loops.row_sizes import noting_guards, pinned_sizes
 from pypto_ext.compile.sizes import usual
 
 
@@ -40,7 +40,7 @@ def without_codegen(graphs, serial=False):
         options = {"partition_fn": partition, "decompositions": pipeline.Decompositions()}
         options["inference_compiler"] = lambda module, inputs: keep(fused(module), inputs)
         options["keep_inference_input_mutations"] = True
-        with torch._functorch.config.patch(PARTITIONING):
+        with torch._functorch.config.patch(PARTITIONING), noting_guards(inputs):
             return aot_autograd(fw_compiler=keep, **options)(module, inputs)
 
     return compile_graph

@@ -192,6 +192,28 @@ def earlier_compilations() -> int:
 
 
 def marked_sizes() -> list[Any]:
+def current_frame() -> int | None:
+    """Dynamo's number for the frame that it is compiling."""
+    current = _find(NAMES["compile_id"])()
+    return current and _attribute(current, "frame_id")
+
+
+def attribute_of_unchanged_input(tracer: Any, variable: Any, name: str) -> Any:
+    """As Dynamo traces it. None unless the tensor is an input that the graph has not written to."""
+    node = _attribute(variable, "as_proxy")().node
+    if node.op != "placeholder":
+        return None
+    fakes = [each.meta.get("example_value") for each in node.graph.nodes]
+    tensors = (each for each in fakes if isinstance(each, torch.Tensor))
+    aliases = [e for e in tensors if _find(NAMES["is_alias_of"])(e, node.meta["example_value"])]
+    if any(each.is_inference() or _attribute(each, "_version") for each in aliases):
+        return None
+    try:
+        return _attribute(variable, "dynamic_getattr")(tracer, name)
+    except NotImplementedError:
+        return None
+
+
     """Those that Dynamo's frame must keep dynamic, even of a tensor that is not in its graph."""
     context = _find(NAMES["TracingContext"]).try_get()
     known = context and context.fake_mode.shape_env

@@ -25,7 +25,7 @@ from . import masks, packages, siblings, tracing
 from .checks import check_indices
 from .loops import fusion
 from .loops.legality import PARTITIONING, note_clones
-from .loops.row_sizes import pinned_sizes
+from .loops.row_sizes import noting_guards, pinned_sizes
 
 
 class _Pass(CustomGraphPass):
@@ -117,6 +117,7 @@ def compile_graph(
     with (
         torch.compiler.config.patch(cache_key_tag=tag),  # type: ignore[attr-defined]
         functorch_config.patch(PARTITIONING),
+        noting_guards(inputs),
     ):
         compiled: Any = compile_fx(
             module, inputs, config_patches=patches, decompositions=decompositions

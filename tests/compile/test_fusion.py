@@ -121,7 +121,21 @@ def test_widths_that_keep_changing_never_reach_dynamos_limit():
     for width in range(4, 5 + torch._dynamo.config.recompile_limit * 2):
         arguments = torch.randn(NODES, width), *edges()
         torch.testing.assert_close(compiled(*arguments), gated(*arguments), rtol=1e-4, atol=1e-4)
-    assert [bool(sources_in([graph])) for graph in graphs] == [True] * 4 + [False]
+    assert [bool(sources_in([graph])) for graph in graphs] == [True] * 7 + [False]
+
+
+def test_layers_that_share_a_frame_each_get_loops_and_leave_the_function_its_limit():
+    def layer(x, s, d, scale):
+        return gated(x, s, d) * len(scale)
+
+    compiled = torch.compile(layer, backend=without_codegen(graphs := []), fullgraph=True)
+    for nodes, count, scale in ((NODES, EDGES, "a"), (17, 307, "a"), (17, 307, "ab")):
+        for row in ((4, 8), (1, 47), (2, 12), (3, 5)):
+            arguments = torch.randn(nodes, *row), *edges(count, nodes), scale
+            torch.testing.assert_close(
+                compiled(*arguments), layer(*arguments), rtol=1e-4, atol=1e-4
+            )
+    assert len(graphs) == 12 and all(sources_in([graph]) for graph in graphs)
 
 
 def test_a_width_that_is_marked_stays_dynamic():

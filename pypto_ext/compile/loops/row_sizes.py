@@ -1,11 +1,16 @@
 """The sizes within a row, such as heads and width, which a loop needs as real numbers.
 
 Where one is dynamic, a guard fixes it. That is never done to a number of positions or of rows, or
-to a size that the user has marked, and it stops well before Dynamo gives up on a function.
+to a size that the user has marked, and only for a few shapes in each function. Each of those has
+Dynamo's limit on recompiling to itself, so our guards never send a function back to eager mode.
 """
 
 from __future__ import annotations
 
+import collections
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,11 +21,40 @@ from ..sizes import Size, expression, usual
 from .expressions import NotCaptured
 from .positions import indexings
 
+# The shapes that have been fixed, by Dynamo's number for each frame. Layers that break the graph in
+# one function share a frame.
+_fixed: dict[int | None, set[frozenset[int]]] = collections.defaultdict(set)
+
+
+def _with_a_limit_for_each_shape(theirs: Any) -> Any:
+    @functools.wraps(theirs)
+    def is_over_limit(*args: Any, **keywords: Any) -> Any:
+        # Frames are numbered again after a reset.
+        if not unstable.earlier_compilations():
+            _fixed.pop(unstable.current_frame(), None)
+        config, shapes = unstable.dynamo_config, _fixed.get(unstable.current_frame(), ())
+        with config.patch(recompile_limit=config.recompile_limit * (1 + len(shapes))):
+            return theirs(*args, **keywords)
+
+    return is_over_limit
+
+
+unstable.wrap("is_over_limit", _with_a_limit_for_each_shape)
+
+
+@contextlib.contextmanager
+def noting_guards(inputs: Sequence[Any]) -> Iterator[None]:
+    """Around the compilation of Dynamo's graph. One that comes from a cache brings its guards."""
+    sizes = [e for e in inputs if isinstance(e, torch.SymInt) and _symbols(expression(e))]
+    yield
+    if shape := frozenset(usual(each) for each in sizes if not _symbols(expression(each))):
+        _fixed[unstable.current_frame()].add(shape)
+
 
 def pinned_sizes() -> tuple[Any, ...] | None:
     """Those that must stay dynamic in Dynamo's graph, or None if all must."""
-    # The other half of the limit is left for the program's own reasons to compile again.
-    if unstable.earlier_compilations() >= unstable.dynamo_config.recompile_limit // 2:
+    # With the static graph and the one that takes any shape, widths alone stay within the limit.
+    if len(_fixed.get(unstable.current_frame(), ())) >= unstable.dynamo_config.recompile_limit - 2:
         return None
     return tuple(map(expression, unstable.marked_sizes()))
 
