@@ -38,6 +38,7 @@ NAMES = {
     "unsafe_index_put": "torch:ops.aten._unsafe_index_put.default",
     "unsafe_view": "torch:ops.aten._unsafe_view.default",
     "compile_id": "torch._guards:CompileContext.current_compile_id",
+    "ConstantVariable": "torch._dynamo.variables.constant:ConstantVariable",
     "dynamo_config": "torch._dynamo.config",
     "functorch_config": "torch._functorch.config",
     # Running Inductor.
@@ -82,11 +83,11 @@ WRAPPED = {
     "onnx_table": "torch.onnx._internal.exporter._decomp:create_onnx_friendly_decomposition_table",
     "reinplace": "torch._inductor.fx_passes.post_grad:reinplace_inplaceable_ops",
     "reshape_loops": "torch._inductor.scheduler:SchedulerNode.recompute_size_and_body",
-    "write_package_call": (
     "is_over_limit": "torch._dynamo.convert_frame:exceeds_recompile_limit",
     "traced_functions": "torch._dynamo.variables.torch:TorchInGraphFunctionVariable._get_handlers",
     "vector_load": "torch._inductor.codegen.cpp:CppVecKernel._get_vec_load_line",
     "vector_store": "torch._inductor.codegen.cpp:CppVecKernel._get_store_line",
+    "write_package_call": (
         "torch._inductor.codegen.cpp_wrapper_cpu:"
         "CppWrapperCpu.generate_fallback_kernel_with_runtime_lookup_aot"
     ),
@@ -191,7 +192,6 @@ def earlier_compilations() -> int:
     return (current and _attribute(current, "frame_compile_id")) or 0
 
 
-def marked_sizes() -> list[Any]:
 def current_frame() -> int | None:
     """Dynamo's number for the frame that it is compiling."""
     current = _find(NAMES["compile_id"])()
@@ -214,6 +214,7 @@ def attribute_of_unchanged_input(tracer: Any, variable: Any, name: str) -> Any:
         return None
 
 
+def marked_sizes() -> list[Any]:
     """Those that Dynamo's frame must keep dynamic, even of a tensor that is not in its graph."""
     context = _find(NAMES["TracingContext"]).try_get()
     known = context and context.fake_mode.shape_env

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from .._runtime.unstable import starts_backward
 from . import views
 from .sizes import Size, all_same, expression, same, usual
 from .views import aten, value
@@ -80,7 +81,8 @@ class SizeNodes:
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._holders: dict[Any, tuple[Node, int | None]] = {}
-        for node in nodes:
+        # A gradient that comes in stands early, but the forward pass cannot read it.
+        for node in sorted(nodes, key=starts_backward):
             found = node.meta.get("val")
             for dim, size in enumerate(found.shape if isinstance(found, Tensor) else ()):
                 self._holders.setdefault(expression(size), (node, dim))

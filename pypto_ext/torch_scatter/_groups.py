@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._counting import count_groups
 from .utils import _lined_up, _wrapped
 
 
@@ -56,11 +57,6 @@ def last_dim(index: Tensor, src: Tensor, name: str) -> int:
     return index.dim() - 1
 
 
-def count_groups(index: Tensor) -> int:
-    """Waits for the device."""
-    return 0 if index.numel() == 0 else max(int(index.max()) + 1, 0)
-
-
 def _without_repeats(index: Tensor, shape: list[int], dim: int) -> Tensor:
     """A vector along `dim`, or an index with a size of 1 wherever else it does not vary."""
     if index.dim() == 1 and index.size(0) == shape[dim]:
@@ -108,7 +104,7 @@ def by_index(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
 ) -> Groups:
     shape, dim = list(src.shape), _wrapped(dim, src.dim())
-    index = on_device_of(_without_repeats(index, shape, dim), src)
+    given, index = index, on_device_of(_without_repeats(index, shape, dim), src)
     if out is not None:
         size = out.size(dim) if out.dim() > dim else 0
     elif dim_size is not None:
@@ -117,7 +113,7 @@ def by_index(
         # An index with nothing to reduce names no group.
         return _groups(index, shape, dim, 0)
     else:
-        size = count_groups(index)
+        size = count_groups(given)
     check_out(out, src, dim, size)
     return _groups(torch.ops.pypto._checked(index, dim, size), shape, dim, size)
 
@@ -163,7 +159,7 @@ def rows_by_pointers(table: Tensor, indptr: Tensor, out: Tensor | None) -> Group
     if out is not None:
         length = out.size(dim) if out.dim() > dim else 0
     else:
-        length = 0 if indptr.numel() == 0 else max(int(indptr.select(dim, -1).max()), 0)
+        length = 0 if indptr.numel() == 0 else int(indptr.select(dim, -1).max().clamp(min=0))
     check_out(out, table, dim, length)
     return _pointer_groups(
         on_device_of(indptr, table), resized(list(table.shape), dim, length), dim

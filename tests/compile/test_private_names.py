@@ -14,7 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import pypto_ext as pypto
 from pypto_ext._runtime import unstable as names
 from pypto_ext.compile import builder, cache_key, tracing
+from pypto_ext.compile.loops import row_sizes
 from pypto_ext.compile.loops.legality import PARTITIONING
+from pypto_ext.torch_scatter._counting import count_groups
 from tests.graphs import without_codegen
 from tests.support import ROOT, allocated, message, python
 
@@ -117,6 +119,54 @@ def test_a_reader_whose_loops_are_reshaped_still_follows_the_write():
     arguments = torch.randn(16, 11).T, *torch.randint(11, [2, 50])
     results = torch.compile(layers, backend="pypto")(*arguments)
     torch.testing.assert_close(results, layers(*arguments), rtol=1e-4, atol=1e-4)
+
+
+@checks("is_over_limit")
+def test_dynamo_asks_whether_a_frame_is_over_its_limit():
+    frames = []
+
+    def backend(module, inputs):
+        frames.append(names.current_frame())
+        row_sizes._fixed[frames[-1]].add(frozenset([1]))
+        return module
+
+    compiled = torch.compile(lambda x, name: x + len(name), backend=backend)
+    for length in range(3 * names.dynamo_config.recompile_limit):
+        compiled(torch.ones(1), "a" * length)
+    assert frames == [frames[0]] * 2 * names.dynamo_config.recompile_limit
+
+
+@checks("ConstantVariable", "traced_functions")
+def test_dynamo_reads_an_attribute_of_an_input_in_each_call():
+    def function(index):
+        return torch.zeros(count_groups(index)), torch.zeros(count_groups(index + 1))
+
+    compiled = torch.compile(function, backend="eager")
+    for top in (3, 4, 9):
+        assert [*map(len, compiled(T([1, top])))] == [top + 1, top + 2]
+
+
+@pytest.mark.slow
+@checks("vector_load", "vector_store")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.sweep(3)
+def test_masks_are_moved_as_whole_vectors_in_our_graphs_alone(dtype):
+    from torch._inductor.utils import run_and_get_code
+
+    def function(x, mask):
+        gaps = torch.zeros(37, 2 * 53, dtype=torch.bool)
+        gaps[:, ::2] = x.long() > 0
+        turned = (x.T < 0.5).contiguous() & mask.T
+        return x <= 0, torch.where(mask, x, 2), gaps, turned, ~mask[:, ::2], (mask & (x > 1)).any(0)
+
+    arguments = torch.randn(37, 53).to(dtype) * 2, torch.rand(37, 53) < 0.5
+    for backend in ("pypto", "inductor"):
+        results, code = run_and_get_code(torch.compile(function, backend=backend), *arguments)
+        for ours, eager in zip(results, function(*arguments), strict=True):
+            assert torch.equal(
+                ours.contiguous().view(torch.uint8), eager.contiguous().view(torch.uint8)
+            )
+        assert [each in code[0] for each in ("from, count);", "flags")] == [backend == "pypto"] * 2
 
 
 @checks("compile_id", "dynamo_config")

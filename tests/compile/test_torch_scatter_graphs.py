@@ -114,6 +114,65 @@ def test_a_compiled_call_with_a_bad_index_writes_nothing(backend, name, good, ba
     assert out.tolist() == [1, 2, 3]
 
 
+def three_calls(src, index):
+    centred = src - ts.scatter_mean(src, index, 0)[index]
+    return ts.scatter_max(centred, index, 0)[0] * ts.segment_coo(centred.exp(), index)
+
+
+@pytest.mark.parametrize("is_input", [True, False])
+def test_without_a_size_an_index_breaks_the_graph_at_most_once(is_input):
+    def function(src, index):
+        index = index if is_input else index // 2
+        centred = src - ts.scatter_mean(src, index, 0)[index]
+        return ts.scatter_max(centred, index, 0)[0] * ts.segment_coo(centred.exp(), index)
+
+    def backend(module, inputs):
+        graphs.append(module.code.count("torch.ops.pypto._checked"))
+        return module
+
+    torch.compiler.reset()
+    graphs, compiled = [], torch.compile(function, backend=backend)
+    src, index = torch.randn(20, 3), torch.arange(20)
+    for call, top in enumerate((30, 40, 50, 24)):
+        # The same tensor, changed where PyTorch cannot see it.
+        index.numpy()[-1] = top
+        with torch.compiler.set_stance("fail_on_recompile" if call > 1 else "default"):
+            assert_same(compiled(src, index), function(src, index))
+        assert call or [*filter(None, graphs)] == ([3] if is_input else [1, 2])
+
+
+@pytest.mark.parametrize("update", ["index.sub_(2)", "edges.sub_(2)", "index.data.sub_(2)"])
+def test_an_index_that_the_graph_changes_is_counted_afterwards(update):
+    function = eval(f"lambda x, edges, index: ({update}, ts.scatter_sum(x, index))[1]")
+    torch.compiler.reset()
+    edges = T([[2, 3, 5], [4, 2, 4]])
+    result = torch.compile(function, backend="eager")(T([1.0, 2, 4]), edges, edges[1])
+    assert result.tolist() == [2, 0, 5]
+
+
+def test_a_count_that_cannot_be_dynamic_never_reaches_dynamos_limit():
+    torch.compiler.reset()
+    compiled = torch.compile(three_calls, backend="eager", dynamic=False, fullgraph=True)
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        for top in range(3, 20):
+            arguments = torch.randn(3, 2), T([0, 0, top])
+            assert_same(compiled(*arguments), three_calls(*arguments))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="its fullgraph takes no size from data")
+@pytest.mark.parametrize("backend", ["pypto", pytest.param("inductor", marks=pytest.mark.long)])
+def test_calls_without_a_size_train_in_one_graph(backend):
+    def function(src, index):
+        return three_calls(src, index // 2)
+
+    torch.compiler.reset()
+    src, index = torch.randn(20, 8, requires_grad=True), torch.arange(20)
+    compiled = torch.compile(function, backend=backend, fullgraph=True)
+    results = [each(src, index) for each in (compiled, function)]
+    torch.testing.assert_close(*((y, torch.autograd.grad(y.sin().sum(), src)) for y in results))
+
+
 def test_a_size_that_depends_on_data():
     def function(src, index):
         keep = src[:, 0] > 0
