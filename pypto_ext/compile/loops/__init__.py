@@ -8,7 +8,7 @@ capture      from a graph's nodes to rows, by `pointwise` formulas, `positions` 
 rows         a tensor's row as an array of expressions, and arithmetic on such arrays
 expressions  what one position computes, with the `operators` of one table
 linear       moves a linear layer from the gathered rows onto their table
-sinks        what the loops must produce
+sinks        what the loops must produce, by the `choice` of writes and stored values
 schedule     which results share a loop, and which values are stored. It goes by `costs`
 lower        a loop as `ir`, through `memory`, `statements` and `rolling`. The `verifier` checks it
 cpp          prints the IR, and has Inductor compile and call it

@@ -20,7 +20,7 @@ from ..builder import Builder
 from ..siblings import is_plain
 from ..sizes import is_contiguous
 from ..views import aten, operand, value
-from . import log, sinks
+from . import choice, log, sinks
 from .capture import Capture
 from .expressions import NotCaptured
 from .legality import Rules, needed_by_forward, slice_inputs
@@ -55,7 +55,7 @@ class _Fusion:
 
     def _writes(self, refused: dict[Node, str]) -> dict[Node, sinks.Write]:
         with without_modes():
-            return sinks.find_writes(self._graph, self._capture, self._rules, refused)
+            return choice.find_writes(self._graph, self._capture, self._rules, refused)
 
     def _fix_row_sizes(self) -> None:
         """Only where that gives some write a loop."""
@@ -71,7 +71,7 @@ class _Fusion:
         culprits = [*fused]
         try:
             with without_modes():
-                found = sinks.find_sinks(self._graph, self._capture, self._rules, fused)
+                found = choice.find_sinks(self._graph, self._capture, self._rules, fused)
             schedule, loops = Schedule(self._graph, found), []
             lists = lists_of(schedule, self._capture)
             for loop in schedule.loops:
@@ -106,7 +106,7 @@ class _Fusion:
             tensor
             for each in fused.values()
             if self._rules.is_compared(each.node)
-            for tensor in (*sinks.tensors_of(each), operand(each.node))
+            for tensor in (*choice.tensors_of(each), operand(each.node))
         ]
         loops, lists = plan
         rewrite = Rewrite(self._graph, self._capture, lists, self._settings.keeps_sorts)

@@ -28,9 +28,9 @@ from ..builder import Builder
 from ..sizes import all_same, same
 from ..views import aten, operand, value
 from .capture import Capture, Row
+from .choice import IN_STRETCHES, outside_of
 from .expressions import Expr, Kind, NotCaptured, Outside, cone
 from .legality import is_within, needed_by_forward
-from .sinks import IN_STRETCHES, outside_of
 
 _WIDE = (torch.float32, torch.float64)
 
