@@ -23,10 +23,13 @@ CAST = torch.ops.prims.convert_element_type.default
 
 
 class Builder:
-    """Adds them just before a node, mostly one that they will replace."""
+    """Adds them just before a node, mostly one that they will replace.
 
-    def __init__(self, anchor: Node) -> None:
-        self.anchor = anchor
+    With `known`, no tensor is kept only because its size is asked for.
+    """
+
+    def __init__(self, anchor: Node, known: SizeNodes | None = None) -> None:
+        self.anchor, self._known = anchor, known
 
     def __call__(self, op: Any, *args: Any, **keywords: Any) -> Node:
         fakes, fake_keywords = map_arg((args, keywords), lambda node: node.meta["val"])
@@ -39,7 +42,10 @@ class Builder:
 
     def size(self, node: Node, dim: int) -> int | Node:
         size = value(node).shape[dim]
-        return size if isinstance(size, int) else self(aten.sym_size.int, node, dim)
+        if isinstance(size, int):
+            return size
+        found = self._known and self._known.find(self, expression(size))
+        return self(aten.sym_size.int, node, dim) if found is None else found
 
     def sizes(self, node: Node) -> list[int | Node]:
         return [self.size(node, dim) for dim in range(value(node).dim())]
@@ -51,6 +57,18 @@ class Builder:
         if views.apply(aten.view.default, value(node), [sizes], {}) is None:
             node = self(aten.clone.default, node, memory_format=torch.contiguous_format)
         return self(aten.view.default, node, sizes)
+
+    def expand(self, node: Node, sizes: list[int | Node]) -> Node:
+        wanted: Any = map_arg(sizes, value)
+        return (
+            node if all_same(value(node).shape, wanted) else self(aten.expand.default, node, sizes)
+        )
+
+    def cast(self, node: Node, dtype: torch.dtype) -> Node:
+        return node if value(node).dtype == dtype else self(CAST, node, dtype)
+
+    def full(self, sizes: list[int | Node], number: float, dtype: torch.dtype) -> Node:
+        return self(aten.full.default, sizes, number, dtype=dtype, device=torch.device("cpu"))
 
     def flattened(self, node: Node) -> Node:
         if value(node).dim() == 1:
@@ -100,7 +118,7 @@ class SizeNodes:
             if None not in parts:
                 return functools.reduce(step, parts)
         holder, dim = self._holders.get(size, (None, None))
-        return holder if holder is None or dim is None else build.size(holder, dim)
+        return holder if holder is None or dim is None else build(aten.sym_size.int, holder, dim)
 
     def node(self, build: Builder, size: Size) -> int | Node:
         found = self.find(build, expression(size))

@@ -8,11 +8,13 @@ values are found. Each returns None for a call that it leaves to Inductor.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._runtime.native import binding
 from . import writes
@@ -109,6 +111,35 @@ def as_vector(index: Tensor, dim: int) -> Tensor:
     return index
 
 
+def varying_dims(index: Tensor, dim: int, table: Tensor) -> range:
+    """From the first to the last that tell a scatter's or gather's entries apart, with `dim`.
+
+    Empty unless the index covers the table in all but `dim`, and is expanded over a row after them.
+    """
+    sizes = [*enumerate(index.shape)]
+    if index.dim() != table.dim() or any(same(size, 0) for _, size in sizes):
+        return range(0)
+    if not all(same(size, table.shape[each]) for each, size in sizes if each != dim):
+        return range(0)
+    expanded = {
+        each
+        for each, size in sizes
+        if same(size, 1) or (same(index.stride(each), 0) and statically_known_true(size > 0))
+    }
+    varying = {dim, *range(index.dim())} - (expanded - {dim})
+    has_row = not same(math.prod(index.shape[max(varying) + 1 :]), 1)
+    return range(min(varying), max(varying) + 1) if has_row else range(0)
+
+
+def _counting(index: Tensor, dim: int) -> list[Tensor]:
+    """The index for `dim`, and for each other dimension its numbers."""
+    indices = [index] * index.dim()
+    for other in {*range(index.dim())} - {dim}:
+        numbers = torch.arange(index.shape[other], device=index.device)
+        indices[other] = numbers.view(-1, *[1] * (index.dim() - other - 1))
+    return indices
+
+
 def _scatter(
     name: str,
     input: Tensor,
@@ -132,6 +163,11 @@ def _scatter(
     if is_expanded_along(index, dim) and all(same(index.shape[d], input.shape[d]) for d in others):
         indices = [*[None] * dim, as_vector(index, dim)]
         return _write(name, input, indices, source, reduce, include_self)
+    if dims := varying_dims(index, dim, input):
+        for other in reversed(range(index.dim())):
+            index = index if other in dims else index.select(other, 0)
+        indices = [*[None] * dims.start, *_counting(index, dim - dims.start)]
+        return _write(name, input, indices, source, reduce, include_self)
     # An entry for each element is slower here, so we take only what Inductor's threads would race
     # over, and the sums that it would round to 16 bits at each step. It hands the other reductions
     # to PyTorch's serial kernel.
@@ -139,11 +175,7 @@ def _scatter(
     adds = name == "scatter_add" or reduce in ("add", "sum")
     if not races and not (adds and input.dtype in (torch.float16, torch.bfloat16)):
         return None
-    indices = [index] * input.dim()
-    for other in others:
-        numbers = torch.arange(index.shape[other], device=index.device)
-        indices[other] = numbers.view(-1, *[1] * (input.dim() - other - 1))
-    return _write(name, input, indices, source, reduce, include_self)
+    return _write(name, input, _counting(index, dim), source, reduce, include_self)
 
 
 def index_put(
