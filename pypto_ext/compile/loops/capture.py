@@ -36,13 +36,16 @@ from .operators import COMPUTED, NARROW, Op, computed_in
 from .pointwise import FORMULAS, LOGIC, TESTS
 from .positions import (
     INDEX_DTYPES,
+    WITH_POSITIONS,
     Domains,
     Shape,
     common_shape,
     coordinate,
     dims_of,
     indices_of,
+    is_indexed_write,
     share_of,
+    table_shape,
     trimmed,
 )
 from .row_sizes import RowSizes
@@ -51,9 +54,9 @@ from .rows import Rows
 FLOATS = (torch.float32, torch.float64, *NARROW)
 _LONGEST_ROW = 1 << 16
 # A larger matrix is multiplied faster by BLAS than one position at a time.
-_MOST_COEFFICIENTS = 400
+MOST_COEFFICIENTS = 400
 _RESHAPES = {*views.RESHAPES, aten.clone.default, aten.detach.default}
-_PRODUCTS = (aten.mm.default, aten.bmm.default)
+_PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default)
 _NUMBER_AT: dict[Any, int] = {aten.full.default: 1, aten.scalar_tensor.default: 0}
 # The name of the argument that says which dimensions each works along.
 _ALONG: dict[Any, str] = {
@@ -110,8 +113,8 @@ def _is_pointwise(node: Node) -> bool:
 
 
 def _is_large_product(node: Node) -> bool:
-    is_product = node.target is aten.mm.default
-    return is_product and usual(value(operand(node, 1)).numel()) > _MOST_COEFFICIENTS
+    is_product = node.target in (aten.mm.default, aten.addmm.default)
+    return is_product and usual(value(operand(node, -1)).numel()) > MOST_COEFFICIENTS
 
 
 def _are_joined(tensor: Tensor, dims: range) -> bool:
@@ -135,7 +138,7 @@ class Capture:
         self.made = Expressions()
         self.rows = Rows(self.made)
         self.row_sizes = row_sizes
-        self._rules, self._domains = rules, Domains(graph)
+        self._rules, self.domains = rules, Domains(graph)
         self.captured: dict[Node, Row] = {}
         # Those of them that their readers load all the same.
         self.loaded: set[Node] = set()
@@ -145,23 +148,21 @@ class Capture:
         self.vectors: dict[Expr, Node] = {}
         self._first_forms: dict[Any, Node] = {}
         for node in graph.nodes:
-            if node.op == "call_function" and not writes.is_write(node):
+            if node.op == "call_function" and not is_indexed_write(node):
                 self._try(node)
 
     def _try(self, node: Node) -> None:
         if not isinstance(node.meta.get("val"), (Tensor, list, tuple)):
             return
-        operands = [each for each in node.all_input_nodes if each in self.captured]
-        seeds = [each for each in node.all_input_nodes if self._domain_of(each) is not None]
-        if not (operands or seeds or node.target in READS):
+        first = self._leader(node)
+        if first is None and node.target not in READS:
             return
-        first = max(operands, key=lambda each: usual(self.captured[each].domain), default=None)
         try:
             if not self._rules.may_look_behind(node):
                 raise NotCaptured("the backward pass needs it, and its operand may change before")
             if _is_tensor(node):
                 _require_plain(value(node))
-            row = self.captured[node] = self._interpret(node, first or (seeds or [node])[0])
+            row = self.captured[node] = self._interpret(node, first or node)
         except NotCaptured as reason:
             self.stopped[node] = str(reason)
             return
@@ -169,12 +170,30 @@ class Capture:
             if costs.is_dearer_than_memory(self.rows.sources(row.codes), row.codes.numel()):
                 self.loaded.add(node)
 
+    def _leader(self, node: Node) -> Node | None:
+        """The operand whose positions it takes, or the node itself if a broadcast makes more."""
+        inputs = node.all_input_nodes
+        # A loop gives the positions of extremes in that dtype.
+        if node.target is CAST and any(
+            e.target in WITH_POSITIONS for e in inputs[0].all_input_nodes
+        ):
+            return None
+        domains = {each: self.captured[each].domain for each in inputs if each in self.captured}
+        if not domains:
+            seeds = ((each, self._domain_of(each)) for each in inputs)
+            domains = dict([(each, domain) for each, domain in seeds if domain is not None][:1])
+        may_spread = node.target is aten.expand.default or _is_pointwise(node)
+        if may_spread and (own := self._domain_of(node)) is not None:
+            domains[node] = own
+        return max(domains, key=lambda each: usual(domains[each]), default=None)
+
     def _is_in_memory_anyway(self, node: Node) -> bool:
         """Whether the program returns it, or an operator that no loop computes reads it."""
 
         def is_ours(user: Node) -> bool:
             has_rule = user.target in (*self._RULES, *_ALONG, *_PRODUCTS) or _is_pointwise(user)
-            is_indexed = user.target in READS or writes.is_write(user)
+            is_indexed = user.target in READS or is_indexed_write(user)
+            is_indexed |= user in self.domains.reductions
             return (has_rule and not _is_large_product(user)) or is_size(user) or is_indexed
 
         readers = (user for each in views.with_views([node]) for user in each.users)
@@ -183,7 +202,7 @@ class Capture:
     def _domain_of(self, node: Node) -> Size | None:
         if not _is_tensor(node) or value(node).is_nested:
             return None
-        return self._domains.leading(value(node).shape)
+        return self.domains.leading(value(node).shape)
 
     def first_form(self, node: Node) -> Node:
         """The first of the nodes that are the same views of one."""
@@ -253,8 +272,7 @@ class Capture:
         own = [tensor.shape[k] if k >= 0 else 1 for k in range(dim, dim + max(len(sizes), 1))]
         varying = [k for k, size in enumerate(own) if not same(size, 1)]
         if not varying or (len(sizes) > 1 and not all_same(own, sizes)):
-            where = [coordinate(made, sizes, k) for k in varying]
-            return self.load(node, [dim + k for k in varying], where)
+            return self._by_coordinates(node, dim, sizes, varying)
         row = self.captured.get(node)
         if row and node not in self.loaded and row.dim == dim and same(row.domain, domain):
             return row.codes
@@ -262,8 +280,15 @@ class Capture:
             raise NotCaptured("it mixes positions")
         if _are_joined(tensor, dims):
             return self.load(node, dims, [made.position], share_of(own[0], domain) or 1)
-        sizes = tensor.shape[dim : dims.stop]
-        return self.load(node, dims, [coordinate(made, sizes, k) for k in range(len(dims))])
+        return self._by_coordinates(node, dim, tensor.shape[dim : dims.stop], range(len(dims)))
+
+    def _by_coordinates(self, node: Node, dim: int, sizes: Shape, varying: Sequence[int]) -> Tensor:
+        """Of a tensor that has those of the `sizes`, from `dim` on."""
+        dims, runs = [dim + k for k in varying], [range(k, k + 1) for k in varying]
+        if len(dims) > 1 and dims[-1] - dims[0] < len(dims):
+            if _are_joined(value(node), range(dims[0], dims[-1] + 1)):
+                runs = [range(varying[0], varying[-1] + 1)]
+        return self.load(node, dims, [coordinate(self.made, sizes, each) for each in runs])
 
     def _interpret(self, node: Node, first: Node) -> Row:
         if node.target in READS:
@@ -284,6 +309,9 @@ class Capture:
             return self._pointwise(node, self._broadcast(node, first, dims), domain)
         if node.target in _PRODUCTS:
             return self._multiply(node, dims, domain)
+        if first is node:
+            codes = self._operand(operand(node), node, dims, domain)
+            return Row(codes.expand(self._shape(value(node), 0, domain)), 0, domain)
         rule = self._RULES.get(node.target)
         if rule is None or first is not node.args[0]:
             raise NotCaptured("loops have no rule for it")
@@ -436,12 +464,14 @@ class Capture:
         return self.made.cast(formula(self.made, *args, **node.kwargs), result)
 
     def _multiply(self, node: Node, dims: range, domain: Size) -> Row:
-        left, right, dtype = operand(node), operand(node, 1), value(node).dtype
+        left, right, dtype = operand(node, -2), operand(node, -1), value(node).dtype
         is_batched = node.target is aten.bmm.default
         if dims != range(1) or dtype not in FLOATS or not share_of(value(node).shape[0], domain):
             raise NotCaptured("it sums over the positions, or integers")
         if _is_large_product(node):
             raise NotCaptured("it is a large matrix product")
+        if node.kwargs:
+            raise NotCaptured("it has an option that no rule knows")
         self._shape(value(node), 0, domain)
         rows = self.along(left, 0, domain)
         columns = self.along(right, 0, domain) if is_batched else self.load(right, (), ())
@@ -449,6 +479,9 @@ class Capture:
             raise NotCaptured("it is a large matrix product")
         factors = [rows.unsqueeze(-1), columns.unsqueeze(-3)]
         sums = self.rows.sum(factors, [rows.dim() - 1], computed_in(dtype)).squeeze(-2)
+        if node.target is aten.addmm.default:
+            bias = self._operand(operand(node), node, dims, domain)
+            sums = self.rows.map(functools.partial(self.made.apply, Op.ADD), sums, bias)
         return Row(self.rows.map(lambda x: self.made.cast(x, dtype), sums), 0, domain)
 
     def _integer(self, index: Node, dim: int, domain: Size, sizes: Shape) -> Expr:
@@ -470,9 +503,9 @@ class Capture:
         is_whole = same(math.prod(sizes), domain)
         return is_whole and self.rows.scalar(self.along(node, dim, domain, sizes)) is integer
 
-    def select(self, node: Node, outside: Outside) -> Selection:
-        """For a read or a write."""
-        given = {dim: index for dim, index in enumerate(indices_of(node)) if index is not None}
+    def select(self, node: Node, outside: Outside, indices: Sequence[Any] = ()) -> Selection:
+        """For a read or a write, by its own indices unless others are given."""
+        given = {dim: index for dim, index in enumerate(indices or indices_of(node)) if index}
         dims, shape = tuple(given), common_shape([*given.values()])
         if dims[-1] - dims[0] >= len(dims):
             raise NotCaptured("its indices are not for neighbouring dimensions")
@@ -480,12 +513,12 @@ class Capture:
         if node.target is aten.gather.default:
             first, sizes = dims[0], shape[dims[0] : dims[0] + 1]
             shape = sizes
-        if (domain := self._domains.of_size(math.prod(sizes))) is None:
+        if (domain := self.domains.of_size(math.prod(sizes))) is None:
             raise NotCaptured("it has fewer than two positions, or not as many as any write")
         entries = []
         for dim, index in given.items():
             integer = self._integer(index, first - rank + value(index).dim(), domain, sizes)
-            entries.append(self.made.entry(integer, operand(node), dim, outside))
+            entries.append(self.made.entry(integer, table_shape(node)[dim], dim, outside))
         return Selection(tuple(entries), dims, shape, domain)
 
     def _gather(self, node: Node) -> Row:

@@ -12,17 +12,31 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .. import views, writes
+from ..builder import CAST
 from ..sizes import expression, usual
 from ..views import aten, operand, value
 from . import costs
-from .capture import FLOATS, Capture
+from .capture import FLOATS, Capture, Selection
 from .expressions import Access, Expr, Kind, NotCaptured, Outside, cone
 from .legality import READS, Rules, is_within, needed_by_forward
-from .operators import NARROW, computed_in
-from .positions import dims_of, trimmed
-from .sinks import Piece, Sink, Store, Write
+from .operators import NARROW, Op, computed_in
+from .positions import (
+    CHECKED,
+    DENSE,
+    WINNERS,
+    WITH_POSITIONS,
+    coordinate,
+    dims_of,
+    is_indexed_write,
+    reduced_dim,
+    table_shape,
+    trimmed,
+)
+from .respelling import is_checked_for, is_plain_check
+from .sinks import IN_STRETCHES, SERIAL_BYTES, STRETCH, Piece, Sink, Store, Write
 
 _OPTIONS = {
     "indices",
@@ -34,12 +48,8 @@ _OPTIONS = {
     "alpha",
     "skip_out_of_bounds",
 }
-# Marks a write whose accumulate_dtype is ours, and asks only for an accurate sum.
-IN_STRETCHES = "pypto_in_stretches"
 # Narrower rows are written in the positions' own order, on one thread: a sort would cost more.
 _SORTED_BYTES = 16
-# Several indices are not sorted, so wider rows are left to the operator's threads.
-_SERIAL_BYTES = 64
 # Values that are in memory anyway repay a compilation only from this size.
 _WORTH_COMPILING = 1 << 20
 
@@ -97,12 +107,14 @@ def _as_write(capture: Capture, rules: Rules, node: Node) -> Write:
     in_place, in_stretches = rules.may_update_input(table), IN_STRETCHES in node.meta
     needs_segments = reduce == "mean" or not include_self or in_place or wide or in_stretches
     skips = outside is Outside.SKIP
-    if len(found.dims) > 1 and (needs_segments or skips or row_bytes > _SERIAL_BYTES):
+    if len(found.dims) > 1 and (needs_segments or skips or row_bytes > SERIAL_BYTES):
         raise NotCaptured("it has several indices, and skips or needs a sort")
     return Write(
         node,
         found.domain,
         pieces,
+        node,
+        values=values,
         selection=found,
         reduce=reduce,
         include_self=include_self,
@@ -111,11 +123,111 @@ def _as_write(capture: Capture, rules: Rules, node: Node) -> Write:
         in_stretches=in_stretches,
         skips=skips,
         old=[each for (each,) in olds],
-        is_sparse=False,
         is_stored_back=in_place,
         index=given["indices"][found.dims[0]],
         is_sorted=len(found.dims) == 1 and (needs_segments or row_bytes >= _SORTED_BYTES),
     )
+
+
+def _results(node: Node) -> list[tuple[Node, bool]]:
+    """The nodes that hold a reduction's results, and whether each has the winners' positions."""
+    if node.target not in WITH_POSITIONS:
+        return [(node, False)]
+    parts = [(each, bool(each.args[1])) for each in node.users]
+    casts = [
+        user for each, is_rank in parts if is_rank for user in each.users if user.target is CAST
+    ]
+    return parts + [(each, True) for each in casts if value(each).dtype == torch.int32]
+
+
+def _as_dense(capture: Capture, rules: Rules, node: Node) -> list[Write]:
+    values, reduce, last = operand(node), DENSE[node.target], reduced_dim(node)
+    tensor, row, made = value(values), capture.captured.get(values), capture.made
+    if row is None or values in capture.loaded or not rules.may_look_behind(node):
+        raise NotCaptured("its values are in memory anyway")
+    dims = dims_of(tensor.shape, row.dim, row.domain)
+    if len(dims) < 2 or dims[-1] != last or not usual(run := tensor.shape[dims[-1]]):
+        raise NotCaptured("it is not over the last dimension of the positions")
+    if tensor.dtype not in FLOATS or node.kwargs.get("dtype") not in (None, tensor.dtype):
+        raise NotCaptured(f"it reduces {tensor.dtype}, or in another dtype")
+    if row.codes.numel() * tensor.itemsize < _SORTED_BYTES:
+        raise NotCaptured("its rows are narrow, and Inductor fills its vectors with positions")
+    sizes, inner = tensor.shape[dims.start : dims.stop], len(dims) - 1
+    place, rank = (coordinate(made, sizes, e) for e in (range(inner), range(inner, inner + 1)))
+    pieces, _ = _pieces(capture, row.codes.movedim(row.dim, 0))
+    start = {"amax": -math.inf, "amin": math.inf}.get(reduce, 0.0)
+    ranks = made.cast(rank, torch.int32), made.constant(0, torch.int32)
+    return [
+        Write(
+            result,
+            row.domain,
+            pieces,
+            node,
+            values=values,
+            selection=Selection((place,), tuple(dims[:-1]), sizes, row.domain),
+            reduce=reduce,
+            old=[made.constant(start, computed_in(tensor.dtype))] * len(pieces),
+            index=None,
+            run=run,
+            in_stretches=start == 0 and not statically_known_true(run <= STRETCH),
+            ranks=ranks * is_rank,
+        )
+        for result, is_rank in _results(node)
+    ]
+
+
+def _as_winners(capture: Capture, rules: Rules, node: Node) -> list[Write]:
+    """See csrc/core/segments/winners.h."""
+    args: Any = node.args
+    start, (*leading, index), values, _, _, greatest, keeps_limit = args
+    tensor, made, outside = value(values), capture.made, Outside.SKIP
+    if tensor.dtype not in FLOATS or any(leading) or value(index).dim() != 1:
+        raise NotCaptured(f"it writes {tensor.dtype}, or has several indices")
+    if not rules.may_look_behind(node) or (start and not usual(table_shape(node)[len(leading)])):
+        raise NotCaptured("an operand may change before it is read, or be empty")
+    if index.target is CHECKED and is_plain_check(index, rules):
+        if is_checked_for(index, [*leading, index], table_shape(node)):
+            index, outside = operand(index), Outside.REFUSE
+    found = capture.select(node, outside, [*leading, index])
+    codes = capture.along(values, found.dim, found.domain).expand(
+        capture.row_shape(tensor, found.dims)
+    )
+    is_endless = start or (keeps_limit and tensor.dtype in NARROW)
+    limit = (math.inf if is_endless else torch.finfo(tensor.dtype).max) * (-1 if greatest else 1)
+    first = made.constant(limit, computed_in(tensor.dtype))
+
+    def competing(term: Expr) -> Expr:
+        """A NaN never wins."""
+        beats = made.apply(Op.LT, *(first, term)[:: 1 if greatest else -1])
+        return made.apply(Op.WHERE, beats, term, first)
+
+    old = capture.load(start, found.dims, found.entries) if start else capture.rows.splat(first)
+    codes = capture.rows.map(competing, codes).movedim(found.dim, 0)
+    pieces, olds = _pieces(
+        capture, codes, old.expand(codes.movedim(0, found.dim).shape).movedim(found.dim, 0)
+    )
+    ranks = tuple(made.cast(e, torch.int32) for e in (made.position, made.size(found.domain)))
+    zeros = [made.constant(0, first.dtype)] * len(pieces)
+    results = []
+    for result, is_rank in _results(node):
+        is_left_out = keeps_limit and not start and not is_rank
+        write = Write(
+            result,
+            found.domain,
+            pieces,
+            node,
+            values=values,
+            selection=found,
+            reduce="amax" if greatest else "amin",
+            old=zeros if is_left_out else [each for (each,) in olds],
+            index=index,
+            include_self=not is_left_out,
+            skips=outside is Outside.SKIP,
+            limit=None if start or keeps_limit else limit,
+            ranks=ranks * is_rank,
+        )
+        results.append(write)
+    return results
 
 
 def _values(write: Write) -> list[Expr]:
@@ -125,6 +237,9 @@ def _values(write: Write) -> list[Expr]:
 def _pays(write: Write) -> bool:
     """Whether its values are more than a tensor that is in memory anyway, or a number."""
     given = (Kind.LOAD, Kind.CONSTANT)
+    if write.index is None:
+        # Inductor has a loop for any other.
+        return any(each.is_gathered for each in _values(write))
     if write.in_stretches or any(
         each.is_gathered or (each.dtype.is_floating_point and each.op not in given)
         for each in _values(write)
@@ -145,32 +260,45 @@ def _fit_to_table(write: Write) -> None:
     write.is_sparse = write.is_stored_back = write.is_sorted = True
 
 
+def _as_writes(capture: Capture, rules: Rules, node: Node) -> list[Write]:
+    """One for each of its results."""
+    if node.target is WINNERS:
+        return _as_winners(capture, rules, node)
+    return (
+        _as_dense(capture, rules, node)
+        if node.target in DENSE
+        else [_as_write(capture, rules, node)]
+    )
+
+
 def find_writes(
     graph: Graph, capture: Capture, rules: Rules, refused: dict[Node, str]
 ) -> dict[Node, Write]:
     """The writes that get a generated loop. Why each other does not is added to `refused`."""
     found, idle = dict[Node, Write](), dict[Node, Write]()
-    for node in (each for each in graph.nodes if writes.is_write(each) and each not in refused):
+    for node in graph.nodes:
+        if node in refused or not (is_indexed_write(node) or node in capture.domains.reductions):
+            continue
         try:
-            write = _as_write(capture, rules, node)
-            values = [piece.value for piece in write.pieces]
-            if costs.would_lose(values, write.width, write.selection.entries):
-                raise NotCaptured("its rows are too narrow for so much arithmetic")
-            if _pays(write):
-                _fit_to_table(write)
-            (found if _pays(write) else idle)[node] = write
+            for write in _as_writes(capture, rules, node):
+                values = [piece.value for piece in write.pieces]
+                if costs.would_lose(values, write.width, write.selection.entries):
+                    raise NotCaptured("its rows are too narrow for so much arithmetic")
+                if _pays(write) and writes.is_write(node):
+                    _fit_to_table(write)
+                (found if _pays(write) else idle)[write.node] = write
         except NotCaptured as reason:
             refused[node] = str(reason)
 
     # Where an index is sorted anyway, all of its writes use that.
-    first_index: dict[Any, Node] = {}
+    first_index: dict[Any, Node | None] = {}
     for write in (each for each in found.values() if each.is_sorted):
         first_index.setdefault(write.key, write.index)
     for node, write in {**found, **idle}.items():
-        if len(write.selection.dims) == 1 and write.key in first_index:
+        if len(write.selection.entries) == 1 and write.key in first_index:
             write.is_sorted, write.index, found[node] = True, first_index[write.key], write
         elif node in idle:
-            refused[node] = "its values are in memory anyway"
+            refused[write.anchor] = "its values are in memory anyway"
     return found
 
 
@@ -182,12 +310,7 @@ def _ours(capture: Capture, fused: Collection[Write], rules: Rules) -> set[Node]
     each of its operands would otherwise be stored.
     """
     captured = capture.captured
-    values = [writes.options_of(write.node) for write in fused]
-    exact = {
-        views.origin(given["values"])
-        for given, write in zip(values, fused, strict=True)
-        if rules.is_compared(write.node)
-    }
+    exact = {views.origin(write.values) for write in fused if rules.is_compared(write.node)}
     computed, marked = set[Node](), set[Node]()
     for node in (each for each in captured if each not in capture.loaded):
         operands = {*node.all_input_nodes}
@@ -195,7 +318,7 @@ def _ours(capture: Capture, fused: Collection[Write], rules: Rules) -> set[Node]
             computed.add(node)
         if node.target in READS or node in exact or operands & marked:
             marked.add(node)
-    pending = [each for write in fused for each in write.node.all_input_nodes]
+    pending = [each for write in fused for each in write.anchor.all_input_nodes]
     joined = set()
     while pending:
         if (node := pending.pop()) in computed and node not in joined:
@@ -224,8 +347,9 @@ def find_sinks(
             continue
         is_size = not isinstance(node.meta.get("val"), (torch.Tensor, list, tuple))
         is_size &= node.target in (aten.sym_size.int, aten.sym_numel.default)
-        needs, reader = [] if is_size else node.all_input_nodes, node
+        needs = [] if is_size else node.all_input_nodes
         sink: Sink | None = fused.get(node)
+        reader = sink.anchor if sink else node
         if node in ours and not views.is_view(node):
             row = capture.captured[node]
             is_early = any(
@@ -234,7 +358,7 @@ def find_sinks(
             reader = node if is_early or node not in early else readers[node][-1]
             pieces, _ = _pieces(capture, row.codes.movedim(row.dim, 0))
             dims = tuple(dims_of(value(node).shape, row.dim, row.domain))
-            sink = Store(node, row.domain, pieces, dims=dims, anchor=reader)
+            sink = Store(node, row.domain, pieces, reader, dims=dims)
         if sink:
             sink.phase = (reader not in early, updates)
             sinks.append(sink)

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx import Node
 
 from ..sizes import Size, expression
 from .operators import ROUNDINGS, Op, computed_in
@@ -94,7 +93,6 @@ class Bounds:
     """What is known of an entry from all its uses. One that refuses negative entries prevails."""
 
     size: Size
-    table: Node
     dim: int
     outside: Outside
 
@@ -162,11 +160,10 @@ class Expressions:
         is_exact = value.op is Kind.LOAD and value.data.dtype == dtype
         return value if is_exact else self.apply(ROUNDINGS[dtype], value)
 
-    def entry(self, index: Expr, table: Node, dim: int, outside: Outside) -> Expr:
-        size = table.meta["val"].shape[dim]
+    def entry(self, index: Expr, size: Size, dim: int, outside: Outside) -> Expr:
         data = (expression(size), outside is Outside.SKIP)
         entry = self.make(Kind.ENTRY, torch.int64, index, data=data)
-        bounds = self.bounds.setdefault(entry, Bounds(size, table, dim, outside))
+        bounds = self.bounds.setdefault(entry, Bounds(size, dim, outside))
         bounds.outside = min(bounds.outside, outside)
         return entry
 

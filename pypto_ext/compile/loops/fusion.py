@@ -23,12 +23,15 @@ from ..views import aten, operand, value
 from . import choice, log, sinks
 from .capture import Capture
 from .expressions import NotCaptured
-from .legality import Rules, needed_by_forward, slice_inputs
+from .legality import READS, Rules, needed_by_forward, slice_inputs
 from .linear import Linear
 from .lower import Lowered, lower
+from .positions import is_indexed_write
+from .respelling import Respelling
 from .rewrite import Rewrite, lists_of
 from .row_sizes import RowSizes, fixable_sizes
 from .schedule import Schedule
+from .totals import sum_by_tables
 
 
 class Settings(NamedTuple):
@@ -57,25 +60,26 @@ class _Fusion:
         with without_modes():
             return choice.find_writes(self._graph, self._capture, self._rules, refused)
 
-    def _fix_row_sizes(self) -> None:
-        """Only where that gives some write a loop."""
-        self._read(fixable := fixable_sizes(self._graph, self._settings.pinned))
-        fuses, row_sizes = bool(fixable and self._writes({})), self._capture.row_sizes
-        if row_sizes.assumed and fuses:
+    def _fix_row_sizes(self) -> bool:
+        """Only where that gives some write a loop. Says whether the capture is still good."""
+        if not (fixable := fixable_sizes(self._graph, self._settings.pinned)):
+            return False
+        self._read(fixable)
+        row_sizes = self._capture.row_sizes
+        if self._writes({}):
             row_sizes.guard()
-        if fixable:
-            self._read()
+        return not row_sizes.assumed
 
     def _lowered(self, fused: dict[Node, sinks.Write]) -> tuple[list[Lowered], Any] | None:
         """None if some of those writes have had to be refused."""
-        culprits = [*fused]
+        culprits = everyone = [each.anchor for each in fused.values()]
         try:
             with without_modes():
                 found = choice.find_sinks(self._graph, self._capture, self._rules, fused)
             schedule, loops = Schedule(self._graph, found), []
             lists = lists_of(schedule, self._capture)
             for loop in schedule.loops:
-                culprits = [each.node for each in loop.sinks if each.node in fused] or [*fused]
+                culprits = [each.anchor for each in loop.sinks if each.node in fused] or everyone
                 listed = [*lists[loop.sorted_by.key]] if loop.sorted_by else []
                 threads = self._settings.threads
                 loops.append(lower(loop, schedule, self._capture.made, listed, threads))
@@ -86,8 +90,14 @@ class _Fusion:
 
     def run(self) -> None:
         slice_inputs(self._graph)
-        self._fix_row_sizes()
-        if Linear(self._graph, self._capture, self._settings.linear_first).run():
+        Respelling(self._graph).run()
+        is_read = self._fix_row_sizes()
+        if self._settings.linear_first and Linear(self._graph).run():
+            Respelling(self._graph).join_indices()
+            is_read = False
+        if not is_read:
+            self._read()
+        if sum_by_tables(self._graph, self._capture):
             self._read()
         plan = None
         while plan is None:
@@ -98,15 +108,14 @@ class _Fusion:
             else:
                 plan = self._lowered(fused)
         early = needed_by_forward(self._graph)
-        for node in (
-            sorted([*fused, *self._refused]) if log.logger.isEnabledFor(logging.INFO) else ()
-        ):
+        reported = sorted({*(each.anchor for each in fused.values()), *self._refused})
+        for node in reported if log.logger.isEnabledFor(logging.INFO) else ():
             log.report(node, self._capture, node in early, self._refused.get(node))
         tables = [
             tensor
             for each in fused.values()
             if self._rules.is_compared(each.node)
-            for tensor in (*choice.tensors_of(each), operand(each.node))
+            for tensor in (*choice.tensors_of(each), *[operand(each.node)] * bool(each.index))
         ]
         loops, lists = plan
         rewrite = Rewrite(self._graph, self._capture, lists, self._settings.keeps_sorts)
@@ -134,7 +143,7 @@ def _pass_one_number(node: Node, position: int) -> None:
 
 def fuse(graph: Graph, settings: Settings) -> None:
     """Needs the fake mode."""
-    if not any(map(writes.is_write, graph.nodes)):
+    if not any(is_indexed_write(node) or node.target in READS for node in graph.nodes):
         return
     try:
         _Fusion(graph, settings).run()

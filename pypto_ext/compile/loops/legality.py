@@ -208,7 +208,8 @@ class Rules:
     def is_compared(self, node: Node) -> bool:
         """Whether it is an extreme, ours or PyTorch's, whose winners a later node may look for."""
         names = [each for each in (*node.args, *node.kwargs.values()) if isinstance(each, str)]
-        return ("amax" in names or "amin" in names) and node in self._before_comparison
+        is_dense = node.target in (aten.amax.default, aten.amin.default)
+        return (is_dense or "amax" in names or "amin" in names) and node in self._before_comparison
 
     def store(self, operands: Iterable[Node]) -> None:
         """Has all readers share the values that an extreme's kernel reads.

@@ -1,268 +1,395 @@
 """Moves a linear layer from gathered rows onto their table, where that has fewer rows.
 
-With A = cat(x[i], y[j], e), W cut into the same blocks, and S(i, G) the sum of G's rows by i:
+terms.py writes the layer's input as A = sum of P(x), where each P gathers, broadcasts or scales
+rows, and Wx is the block of W that meets x's columns. With P' the transpose of P:
 
-    A @ W             = (x @ Wx)[i] + (y @ Wy)[j] + e @ We
-    G.T @ A           = cat(S(i, G).T @ x, S(j, G).T @ y, G.T @ e)
-    S(i, (G @ W)[:c]) = S(i, G) @ W[:, :c]
-    G.sum(0)          = S(i, G).sum(0)
+    A @ W     = sum of P(x @ Wx)
+    G.T @ A   = sum of P'(G).T @ x
+    P'(G @ W) = P'(G) @ W
+    G.sum(0)  = P'(G).sum(0)
 
 Each only reorders the sum inside a matrix product, or over the positions, which float32 and float64
-can afford. PyTorch makes those sums in blocks, and one row may have any number of positions. So S
-is summed in float64, or in short stretches whose totals are. A row that no position selects is
-masked out of the second and third, since zero times a NaN in it would be NaN.
+can afford, given three things.
+
+- Terms that are added in the same columns may cancel, as in `x[j] - x[i]` far from the origin. The
+  program takes that difference before it rounds a product. So their products and sums are made in
+  float64, and a program that is in float64 already is left alone.
+- PyTorch sums over the positions in blocks, and one row may have any number of them. So P' sums
+  in float64, or in short stretches whose totals are.
+- Zero times a NaN would be NaN, so a row that no position selects is masked out.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
-from ..._runtime.unstable import without_modes
-from .. import writes
-from ..builder import Builder
-from ..sizes import all_same, same
+from ..._runtime.unstable import by_name, stable_topological_sort
+from .. import views, writes
+from ..builder import Builder, SizeNodes
+from ..siblings import is_plain
+from ..sizes import Size, all_same, same, usual
 from ..views import aten, operand, value
-from .capture import Capture, Row
-from .choice import IN_STRETCHES, outside_of
-from .expressions import Expr, Kind, NotCaptured, Outside, cone
-from .legality import is_within, needed_by_forward
+from . import reads
+from .capture import MOST_COEFFICIENTS
+from .expressions import NotCaptured
+from .legality import Rules, is_size, is_within, needed_by_forward
+from .positions import common_shape
+from .sinks import IN_STRETCHES
+from .terms import (
+    RESHAPES,
+    Scale,
+    Spread,
+    Term,
+    Terms,
+    behind_reshapes,
+    by_blocks,
+    sliced_columns,
+    width_of,
+)
 
-_WIDE = (torch.float32, torch.float64)
+WIDE = (torch.float32, torch.float64)
+_FEW_COLUMNS = 16
 
 
-class _Block(NamedTuple):
-    """Some columns of a matrix that are a run of a contiguous row of `load.data.tensor`."""
+def _saves(terms: list[Term], rows: Size) -> bool:
+    """Whether their products take at most half the arithmetic. float64 counts twice."""
+    for block in by_blocks(terms):
+        tables = {(each.source, each.offset): each.rows for each in block}
+        cancels = len(block) > 1
+        if not all(each.spread for each in block):
+            return False
+        if cancels and value(block[0].source).dtype == torch.float64:
+            return False
+        if not is_within((4 if cancels else 2) * sum(tables.values()), rows):
+            return False
+    return True
 
-    start: int
-    load: Expr
 
-    @property
-    def entry(self) -> Expr | None:
-        return self.load.args[0] if self.load.args[0].op is Kind.ENTRY else None
+def _are_products(terms: list[Term], rows: Size) -> bool:
+    return all(each.source.target is aten.mm.default and not each.spread for each in terms)
+
+
+def _transposed(node: Node) -> Node | None:
+    """The matrix whose transpose it is."""
+    if node.target is not aten.permute.default or node.args[1] != [1, 0]:
+        return None
+    return operand(node)
+
+
+def _untransposed(node: Node) -> Node:
+    while (inner := _transposed(node)) and (same_again := _transposed(inner)):
+        node = same_again
+    return node
+
+
+def _is_small(weights: Node) -> bool:
+    """A loop multiplies by such a matrix itself."""
+    return usual(value(weights).numel()) <= MOST_COEFFICIENTS
+
+
+def _spread_undone_by(node: Node) -> tuple[Node, Spread] | None:
+    """If the node is P' of some rows: those, and P."""
+    if node.target is aten.sum.dim_IntList:
+        rows, given = operand(node), by_name(node.target, node.args, node.kwargs)
+        outer: list[Size] = [*value(rows).shape[:-1]]
+        dims = {dim % (len(outer) + 1) for dim in given.get("dim") or ()}
+        if not dims or len(outer) in dims or value(rows).dtype != value(node).dtype:
+            return None
+        return rows, Spread([1 if dim in dims else size for dim, size in enumerate(outer)], outer)
+    if not writes.is_write(node):
+        return None
+    given, zeros = writes.options_of(node), views.origin(operand(node))
+    indices = reads.as_indices(given["indices"], given.get("wraps", True))
+    if given.keys() - {"indices", "values", "reduce", "wraps"} or given.get("reduce") != "sum":
+        return None
+    if not indices or zeros.target is not aten.full.default or zeros.args[1] != 0:
+        return None
+    shape, first, end = value(node).shape, indices.dims[0], len(indices.tensors)
+    outer = [
+        *shape[:first],
+        *common_shape([each for each in indices.tensors if each]),
+        *shape[end:],
+    ]
+    if end == len(shape) or not all_same(value(given["values"]).shape, outer):
+        return None
+    return given["values"], Spread(shape[:-1], outer[:-1], indices)
 
 
 class Linear:
-    def __init__(self, graph: Graph, capture: Capture, splits: bool) -> None:
-        self._graph, self._capture = graph, capture
-        self._splits = splits
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._rules, self._sizes = graph, Rules(graph), SizeNodes(graph.nodes)
         self._early = needed_by_forward(graph)
         self._made: dict[Any, Node] = {}
+        # For each pass and matrix G, some P'(G).
+        self._totals: dict[Any, Node] = {}
+        self._changed = False
 
     def run(self) -> bool:
         """Says whether it has changed the graph."""
-        rules: dict[Any, Callable[[Builder, Node], Node | None]] = {
-            writes.WRITE: self._of_write,
-            aten.mm.default: self._of_product,
-            aten.addmm.default: self._of_product,
-            aten.sum.dim_IntList: self._of_total,
-        }
-        changed = False
-        for node in list(self._graph.nodes):
-            rule = rules.get(writes.WRITE if writes.is_write(node) else node.target)
-            if rule is None or value(node).dtype not in _WIDE or node in self._capture.captured:
-                continue
-            build = Builder(node)
-            try:
-                found = rule(build, node)
-            except NotCaptured:
-                continue
-            if found:
-                node.replace_all_uses_with(build.laid_out_as(found, value(node)))
-                changed = True
-        return changed
+        floats = [
+            node
+            for node in self._graph.nodes
+            if isinstance(tensor := node.meta.get("val"), torch.Tensor)
+            and tensor.dtype in WIDE
+            and is_plain(tensor)
+        ]
+        for node in floats:
+            if node.target in (aten.mm.default, aten.addmm.default) and not node.kwargs:
+                self._replace(node, self._of_product)
+        self._move_past_sums(floats)
+        for node in floats:
+            self._replace(node, self._of_total)
+        if self._changed:
+            stable_topological_sort(self._graph)
+            self._graph.eliminate_dead_code()
+        return self._changed
 
-    def _is_smaller(self, entry: Expr, domain: Any) -> bool:
-        size = self._capture.made.bounds[entry].size
-        skips = self._capture.made.bounds[entry].outside is Outside.SKIP
-        return entry.args[0] in self._capture.vectors and not skips and is_within(2 * size, domain)
+    def _replace(self, node: Node, rule: Any, *more: Any) -> None:
+        build = Builder(node, self._sizes)
+        if node.users and (found := rule(build, node, *more)):
+            found = build.reshape(build.cast(found, value(node).dtype), build.sizes(node))
+            node.replace_all_uses_with(build.laid_out_as(found, value(node)))
+            self._early.update([found] * (node in self._early))
+            self._changed = True
 
-    def _vector(self, build: Builder, entry: Expr) -> Node:
-        return build.flattened(self._capture.vectors[entry.args[0]])
-
-    def _blocks(self, node: Node, dim: int) -> list[_Block]:
-        """Empty unless the matrix is only such blocks, with the positions along `dim`."""
-        row = self._capture.captured.get(node)
-        if not self._splits or row is None or row.dim != dim or not _counts(node, row):
-            return []
-        blocks = []
-        with without_modes():
-            lines = self._capture.rows.lines(row.codes.flatten())
-        for run, (load,) in lines:
-            if load.op is not Kind.LOAD or load.data.dims != (0,) or load.lanes != len(run):
-                return []
-            if load.args[0].op not in (Kind.ENTRY, Kind.POSITION):
-                return []
-            table = value(load.data.tensor)
-            if (
-                run[-1] - run[0] >= len(run)
-                or load.data.step != 1
-                or table.dtype != value(node).dtype
-            ):
-                return []
-            if table.dim() < 2 or not _has_contiguous_rows(table):
-                return []
-            blocks.append(_Block(run[0], load))
-        fits = all(
-            each.entry is None or self._is_smaller(each.entry, row.domain) for each in blocks
-        )
-        return sorted(blocks, key=lambda block: block.start) if fits else []
-
-    def _table(self, build: Builder, block: _Block) -> Node:
-        access = block.load.data
-        width = int(value(access.tensor).shape[1:].numel())
-        rows = build.reshape(access.tensor, [build.size(access.tensor, 0), width])
-        return build.narrow(rows, 1, access.offset, block.load.lanes)
-
-    def _gathered(self, build: Builder, table: Node, entry: Expr) -> Node:
-        index = self._vector(build, entry)
-        if self._capture.made.bounds[entry].outside is Outside.WRAP:
-            return build(aten.index.Tensor, table, [index])
-        return build(aten.embedding.default, table, index)
-
-    def _summed(self, build: Builder, rows: Node, entry: Expr, **options: Any) -> Node:
-        bounds, index = self._capture.made.bounds[entry], self._vector(build, entry)
-        shape = [build.size(bounds.table, bounds.dim), *build.sizes(rows)[1:]]
-        zeros = build(
-            aten.full.default, shape, 0, dtype=value(rows).dtype, device=value(rows).device
-        )
-        options.update(reduce="sum", wraps=bounds.outside is Outside.WRAP)
-        return build(writes.WRITE, *writes.arguments(zeros, [index], rows, **options))
-
-    def _sum_of(self, build: Builder, rows: Node, entry: Expr) -> Node:
-        """S, for a matrix or a vector."""
-        while rows.target is aten.permute.default and operand(rows).target is aten.permute.default:
-            if not rows.args[1] == operand(rows).args[1] == [1, 0]:
-                break
-            rows = operand(operand(rows))
-        key = (rows, entry, build.anchor in self._early)
+    def _once(self, build: Builder, key: Any, make: Any) -> Node:
+        key = (key, build.anchor in self._early)
         if key not in self._made:
-            self._made[key] = self._summed(build, rows, entry, accumulate_dtype=torch.float64)
-            self._made[key].meta[IN_STRETCHES] = True
+            self._made[key] = make()
         return self._made[key]
 
-    def _masked(self, build: Builder, table: Node, entry: Expr) -> Node:
+    def _shaped(self, build: Builder, rows: Node, shape: Sequence[Size], width: int) -> Node:
+        return build.reshape(rows, [*(self._sizes.node(build, each) for each in shape), width])
+
+    def _matrix(self, build: Builder, rows: Node, width: int | None = None) -> Node:
+        width = width or width_of(rows)
+        assert width
+        return self._shaped(build, rows, [value(rows).numel() // width], width)
+
+    def _table(self, build: Builder, term: Term, dtype: torch.dtype) -> Node:
+        rows = self._matrix(build, term.source, term.width)
+        return build.cast(build.narrow(rows, 1, term.offset, term.length), dtype)
+
+    def _scaled(self, build: Builder, rows: Node, scale: Scale) -> Node:
+        rows = self._shaped(build, rows, scale.shape, value(rows).shape[-1])
+        return build(scale.op, rows, build.cast(scale.factor, value(rows).dtype))
+
+    def _pushed(self, build: Builder, rows: Node, term: Term) -> Node:
+        """P of the rows."""
+        if spread := term.spread:
+            width = value(rows).shape[-1]
+            rows = self._shaped(build, rows, spread.inner, width)
+            if spread.indices:
+                rows = reads.gathered(build, rows, spread.indices)
+            else:
+                rows = build.expand(
+                    rows, [*(self._sizes.node(build, e) for e in spread.outer), width]
+                )
+        for scale in reversed(term.scales):
+            rows = self._scaled(build, rows, scale)
+        return self._matrix(build, rows)
+
+    def _summed(self, build: Builder, rows: Node, spread: Spread, **options: Any) -> Node:
+        width = value(rows).shape[-1]
+        rows = self._shaped(build, rows, spread.outer, width)
+        if not spread.indices:
+            dims = [
+                dim for dim, size in enumerate(spread.inner) if not same(size, spread.outer[dim])
+            ]
+            return build(aten.sum.dim_IntList, rows, dims, True)
+        shape = [*(self._sizes.node(build, each) for each in spread.inner), width]
+        zeros, indices = build.full(shape, 0, value(rows).dtype), spread.indices
+        options.update(reduce="sum", wraps=indices.wraps)
+        return build(writes.WRITE, *writes.arguments(zeros, indices.plain(build), rows, **options))
+
+    def _pulled(self, build: Builder, rows: Node, term: Term, dtype: torch.dtype) -> Node:
+        """P' of the rows, in at least that dtype."""
+        spread, source = term.spread, (behind_reshapes(_untransposed(rows)), width_of(rows))
+        key = (source, *(each.key for each in term.scales), spread and spread.key)
+
+        def make() -> Node:
+            own = build.cast(rows, dtype)
+            for scale in term.scales:
+                own = self._scaled(build, own, scale)
+            if term.is_gathered and spread and dtype != torch.float64:
+                own = self._summed(build, own, spread, accumulate_dtype=torch.float64)
+                own.meta[IN_STRETCHES] = True
+            elif spread:
+                own = self._summed(build, own, spread)
+            if spread and not term.scales:
+                self._totals.setdefault((source, build.anchor in self._early), own)
+            return self._matrix(build, own)
+
+        wide = self._made.get(((key, torch.float64), build.anchor in self._early))
+        return build.cast(wide or self._once(build, (key, dtype), make), dtype)
+
+    def _masked(self, build: Builder, table: Node, term: Term) -> Node:
         """With zeros in the rows that no position selects."""
-        key = (entry, build.anchor in self._early)
-        if key not in self._made:
-            count = [build.size(self._vector(build, entry), 0), 1]
-            ones = build(
-                aten.full.default, count, 1, dtype=torch.float32, device=value(table).device
-            )
-            self._made[key] = self._summed(build, ones, entry)
-        zero = build(aten.full.default, [], 0, dtype=value(table).dtype, device=value(table).device)
-        return build(aten.where.self, build(aten.gt.Scalar, self._made[key], 0), table, zero)
+        if not (term.is_gathered and (spread := term.spread)):
+            return table
+
+        def count() -> Node:
+            shape = [*(self._sizes.node(build, each) for each in spread.outer), 1]
+            counts = self._summed(build, build.full(shape, 1, torch.float32), spread)
+            return self._matrix(build, counts)
+
+        is_selected = build(aten.gt.Scalar, self._once(build, spread.key, count), 0)
+        return build(aten.where.self, is_selected, table, build.full([], 0, value(table).dtype))
+
+    def _gathered_terms(self, matrix: Node | None) -> list[list[Term]]:
+        """By blocks. Empty unless some are gathered."""
+        if matrix is None or not width_of(matrix):
+            return []
+        terms = Terms(self._rules, _saves).of(matrix)
+        return by_blocks(terms) if any(each.is_gathered for each in terms) else []
 
     def _of_product(self, build: Builder, node: Node) -> Node | None:
-        *bias, left, right = (
-            node.all_input_nodes if len({*node.args}) == len(node.args) else [node] * 2
-        )
-        if node.kwargs or left is node:
+        *bias, left, right = (operand(node, k) for k in range(len(node.args)))
+        if width_of(node) and not _is_small(right) and (blocks := self._gathered_terms(left)):
+            parts = [self._of_block(build, each, right) for each in blocks]
+            return _total(build, [(1, each) for each in (*parts, *bias)])
+        if bias:
             return None
-        terms = []
-        if any(each.entry for each in self._blocks(left, 0)):
-            for block in self._blocks(left, 0):
-                weights = build.narrow(right, 0, block.start, block.load.lanes)
-                product = build(aten.mm.default, self._table(build, block), weights)
-                terms.append(
-                    self._gathered(build, product, block.entry) if block.entry else product
-                )
-            return functools.reduce(functools.partial(build, aten.add.Tensor), [*terms, *bias])
-        is_transposed = not any(each.entry for each in self._blocks(right, 0))
-        blocks = self._blocks(left, 1) if is_transposed else self._blocks(right, 0)
-        if bias or not any(each.entry for each in blocks):
-            return None
-        rows = right if is_transposed else build(aten.permute.default, left, [1, 0])
-        for block in blocks:
-            table, own = self._table(build, block), rows
-            if block.entry:
-                table = self._masked(build, table, block.entry)
-                own = self._sum_of(build, rows, block.entry)
-            terms.append(build(aten.mm.default, build(aten.permute.default, own, [1, 0]), table))
-        joined = build(aten.cat.default, terms, 1) if len(terms) > 1 else terms[0]
-        return build(aten.permute.default, joined, [1, 0]) if is_transposed else joined
-
-    def _of_write(self, build: Builder, node: Node) -> Node | None:
-        given, table = writes.options_of(node), operand(node)
-        values = given["values"]
-        if given.keys() - {"indices", "values", "reduce", "wraps"} or given.get("reduce") != "sum":
-            return None
-        if not self._splits or len(given["indices"]) != 1 or value(values).dim() < 2:
-            return None
-        if value(given["indices"][0]).dim() != 1:
-            return None
-        with without_modes():
-            found = self._capture.select(node, outside_of(given))
-            lines = self._capture.rows.lines(self._capture.along(values, 0, found.domain).flatten())
-            filling = self._capture.filling(table)
-        (_, (load,)), (entry,) = lines[0], found.entries
-        if (
-            len(lines) > 1
-            or load.op is not Kind.LOAD
-            or load.data.step != 1
-            or not filling
-            or filling.data
-        ):
-            return None
-        product = load.data.tensor
-        if (
-            product.target is not aten.mm.default
-            or load.args[0].op is not Kind.POSITION
-            or load.data.dims != (0,)
-        ):
-            return None
-        if not all_same(value(values).shape[1:], value(table).shape[1:]) or load.lanes != len(
-            lines[0][0]
-        ):
-            return None
-        # Otherwise the product is made anyway.
-        if (product in self._early) != (node in self._early) or not self._only_feeds_writes(
-            product
-        ):
-            return None
-        if not self._is_smaller(entry, found.domain) or not same(value(product).stride(1), 1):
-            return None
-        weights = build.narrow(operand(product, 1), 1, load.data.offset, load.lanes)
-        sums = build(aten.mm.default, self._sum_of(build, operand(product), entry), weights)
-        return build.reshape(self._masked(build, sums, entry), build.sizes(table))
-
-    def _only_feeds_writes(self, node: Node) -> bool:
-        return all(
-            writes.is_write(user)
-            or (user in self._capture.captured and self._only_feeds_writes(user))
-            for user in node.users
-        )
-
-    def _of_total(self, build: Builder, node: Node) -> Node | None:
-        """A bias's gradient would otherwise need the messages in memory."""
-        rows, dims = operand(node), node.args[1] if len(node.args) > 1 else None
-        row = self._capture.captured.get(rows)
-        if row is None or row.dim != 0 or not _counts(rows, row) or node.kwargs:
-            return None
-        if not isinstance(dims, (list, tuple)) or 0 not in [dim % row.codes.dim() for dim in dims]:
-            return None
-        with without_modes():
-            values = list(cone(self._capture.rows.sources(row.codes)))
-        written = {key[1] for key in self._made if key[0] is rows}
-        for entry in sorted(
-            (each for each in values if each.op is Kind.ENTRY), key=lambda e: e not in written
-        ):
-            if self._is_smaller(entry, row.domain) and value(rows).dtype == value(node).dtype:
-                return build(node.target, self._sum_of(build, rows, entry), *node.args[1:])
+        left = _untransposed(left)
+        if blocks := self._gathered_terms(right):
+            rows = _transposed(left) or build.permute(left, [1, 0])
+            return self._of_weights(build, blocks, rows)
+        if blocks := self._gathered_terms(_transposed(left)):
+            found = self._of_weights(build, blocks, right)
+            return found and build.permute(found, [1, 0])
         return None
 
+    def _of_block(self, build: Builder, block: list[Term], weights: Node) -> Node:
+        """Its share of A @ W."""
+        dtype = torch.float64 if len(block) > 1 else value(weights).dtype
+        own = build.cast(build.narrow(weights, 0, block[0].start, block[0].length), dtype)
+        products: dict[Any, Node] = {}
+        for each in block:
+            if (key := (each.source, each.offset)) not in products:
+                products[key] = build(aten.mm.default, self._table(build, each, dtype), own)
+        parts = [
+            (e.coefficient, self._pushed(build, products[e.source, e.offset], e)) for e in block
+        ]
+        return build.cast(_total(build, parts), value(weights).dtype)
 
-def _counts(node: Node, row: Row) -> bool:
-    """Whether one dimension has exactly an entry for each position."""
-    return same(value(node).shape[row.dim], row.domain)
+    def _of_weights(self, build: Builder, blocks: list[list[Term]], rows: Node) -> Node | None:
+        """G.T @ A."""
+        if not width_of(rows):
+            return None
+        columns = []
+        for block in sorted(blocks, key=len, reverse=True):
+            dtype, parts = torch.float64 if len(block) > 1 else value(rows).dtype, []
+            for each in block:
+                sums = self._pulled(build, rows, each, dtype)
+                table = self._masked(build, self._table(build, each, dtype), each)
+                parts.append((each.coefficient, _over_rows(build, sums, table)))
+            columns.append((block[0].start, build.cast(_total(build, parts), value(rows).dtype)))
+        return _side_by_side(build, [each for _, each in sorted(columns)])
+
+    def _move_past_sums(self, floats: list[Node]) -> None:
+        """P'(G @ W), unless something else needs those columns of the product."""
+        search, found = Terms(self._rules, _are_products), dict[Node, list[Term]]()
+        for node in floats:
+            try:
+                undone = node.users and width_of(node) and _spread_undone_by(node)
+            except NotCaptured:
+                continue
+            if not undone or not _are_products(terms := search.of(undone[0]), 0):
+                continue
+            spread, products = undone[1], {each.source for each in terms}
+            if any(
+                _is_small(operand(each, 1))
+                or not width_of(operand(each))
+                or not self._rules.may_look_behind(each)
+                or (each in self._early) != (node in self._early)
+                for each in products
+            ):
+                continue
+            if is_within(2 * math.prod(spread.inner), math.prod(spread.outer)):
+                found[node] = [each._replace(spread=spread) for each in terms]
+
+        def is_needed(node: Node, columns: range) -> bool:
+            for user in (each for each in node.users if not is_size(each) and each not in found):
+                if part := sliced_columns(user):
+                    own = range(
+                        max(columns.start - part.start, 0),
+                        min(columns.stop, part.stop) - part.start,
+                    )
+                    if own and is_needed(user, own):
+                        return True
+                elif user.target in RESHAPES and width_of(user) == width_of(node):
+                    if is_needed(user, columns):
+                        return True
+                elif user not in search.opened or is_needed(user, range(width_of(user) or 0)):
+                    return True
+            return False
+
+        self._graph.eliminate_dead_code()
+        while needed := [
+            node
+            for node, terms in found.items()
+            if any(is_needed(e.source, range(e.offset, e.offset + e.length)) for e in terms)
+        ]:
+            found = {node: terms for node, terms in found.items() if node not in needed}
+        for node, terms in found.items():
+            self._replace(node, self._of_sum, terms)
+        self._graph.eliminate_dead_code()
+        for product in {each.source for terms in found.values() for each in terms}:
+            for node in views.with_views([product]):
+                if sliced_columns(node) and behind_reshapes(operand(node)) is product:
+                    self._replace(node, self._of_slice, product)
+
+    def _of_sum(self, build: Builder, node: Node, terms: list[Term]) -> Node:
+        columns = []
+        for block in by_blocks(terms):
+            parts = []
+            for each in block:
+                sums = self._pulled(build, operand(each.source), each, value(node).dtype)
+                weights = build.narrow(operand(each.source, 1), 1, each.offset, each.length)
+                parts.append((each.coefficient, build(aten.mm.default, sums, weights)))
+            columns.append(_total(build, parts))
+        return self._masked(build, _side_by_side(build, columns), terms[0])
+
+    def _of_slice(self, build: Builder, node: Node, product: Node) -> Node | None:
+        """What is left of a product whose other columns have moved."""
+        columns = sliced_columns(node)
+        if not columns or width_of(operand(node)) != width_of(product):
+            return None
+        weights = build.narrow(operand(product, 1), 1, columns.start, len(columns))
+        return build(aten.mm.default, operand(product), weights)
+
+    def _of_total(self, build: Builder, node: Node) -> Node | None:
+        """A bias's gradient."""
+        undone = node.target is aten.sum.dim_IntList and _spread_undone_by(node)
+        if not undone or not same(math.prod(undone[1].inner), 1):
+            return None
+        source = behind_reshapes(undone[0]), width_of(node)
+        sums = self._totals.get((source, node in self._early))
+        return sums and build(aten.sum.dim_IntList, self._matrix(build, sums), [0])
 
 
-def _has_contiguous_rows(table: torch.Tensor) -> bool:
-    return all(
-        same(size, 1) or same(table.stride(dim), table.shape[dim + 1 :].numel())
-        for dim, size in list(enumerate(table.shape))[1:]
-    )
+def _total(build: Builder, parts: Sequence[tuple[float, Node]]) -> Node:
+    def add(total: Node, part: tuple[float, Node]) -> Node:
+        alpha = {} if abs(part[0]) == 1 else {"alpha": abs(part[0])}
+        return build(aten.sub.Tensor if part[0] < 0 else aten.add.Tensor, total, part[1], **alpha)
+
+    (coefficient, first), *others = parts
+    first = first if coefficient == 1 else build(aten.mul.Tensor, first, coefficient)
+    return functools.reduce(add, others, first)
+
+
+def _over_rows(build: Builder, one: Node, other: Node) -> Node:
+    """one.T @ other. MKL is several times as fast with a few columns on the left."""
+    if value(other).shape[1] < min(value(one).shape[1], _FEW_COLUMNS):
+        return build.permute(_over_rows(build, other, one), [1, 0])
+    return build(aten.mm.default, build.permute(one, [1, 0]), other)
+
+
+def _side_by_side(build: Builder, columns: list[Node]) -> Node:
+    return build(aten.cat.default, columns, 1) if len(columns) > 1 else columns[0]

@@ -12,6 +12,7 @@ from torch.fx import Node
 from .. import views, writes
 from .capture import Capture, name_of
 from .legality import READS
+from .positions import DENSE, WINNERS
 
 logger = logging.getLogger("pypto_ext.compile")
 _LIBRARIES = (sysconfig.get_path("purelib"), str(Path(__file__).parents[2]))
@@ -32,9 +33,18 @@ def _name(node: Node) -> str:
     return _AS_WRITTEN.get(name, name)
 
 
-def report(write: Node, capture: Capture, is_forward: bool, refusal: str | None) -> None:
+def _values_and_reduction(write: Node) -> tuple[Node, str]:
+    if write.target is WINNERS:
+        return views.operand(write, 2), "amax" if write.args[5] else "amin"
+    if write.target in DENSE:
+        return views.operand(write), DENSE[write.target]
     given = writes.options_of(write)
-    pending, fused, stops = [given["values"]], set(), {}
+    return given["values"], given.get("reduce", "")
+
+
+def report(write: Node, capture: Capture, is_forward: bool, refusal: str | None) -> None:
+    values, reduce = _values_and_reduction(write)
+    pending, fused, stops = [values], set(), {}
     while pending:
         each = pending.pop()
         if each in capture.loaded:
@@ -46,7 +56,7 @@ def report(write: Node, capture: Capture, is_forward: bool, refusal: str | None)
             stops[each] = capture.stopped[each]
     steps = {_name(each) for each in fused if not views.is_view(each)} - {"clone"}
     title = f"{_source(write)}, {'forward' if is_forward else 'backward'} pass:"
-    noun = _NOUNS.get(given.get("reduce", ""), "assignment")
+    noun = _NOUNS.get(reduce, "assignment")
     if refusal:
         logger.info("%s the %s is not fused, since %s", title, noun, refusal)
     elif steps:

@@ -27,16 +27,15 @@ from .expressions import Access, Expr, Expressions, Kind, NotCaptured, Outside, 
 from .log import logger
 from .memory import Memory
 from .operators import ROUNDINGS, Op, computed_in
+from .positions import coordinate
 from .rolling import Task
 from .schedule import Loop, Schedule, Turn
-from .sinks import Piece, Write
+from .sinks import STRETCH, Piece, Write
 from .statements import FEWEST_ROLLED, IN_REGISTERS, Block
 from .verifier import verify
 
 _STEPS = {"sum": Op.ADD, "mean": Op.ADD, "prod": Op.MUL, "amax": Op.MAXIMUM, "amin": Op.MINIMUM}
 _IDENTITIES = {"prod": 1.0, "amax": -math.inf, "amin": math.inf}
-# So many terms are added in the totals before those are carried into float64.
-_STRETCH = 32
 # As in csrc/core/segments/segments.h.
 _LIST_PADDING = 32
 # The processor follows a longer row by itself.
@@ -99,6 +98,9 @@ class _Totals(NamedTuple):
 
     own: list[Expr]
     carried: list[Expr]
+    # For a write with ranks: the extremes before this position, and where those were found.
+    earlier: list[Expr]
+    found: list[Expr]
 
 
 class _Lowering:
@@ -135,10 +137,15 @@ class _Lowering:
         return ir.Kernel(inputs, outputs, numbers, self._passes)
 
     def _add_pass(
-        self, counter: Expr, count: Expr, block: Block, work: int, starts: ir.Buffer | None = None
+        self,
+        counter: Expr,
+        count: Expr,
+        block: Block,
+        work: tuple[Expr, int] | None,
+        starts: ir.Buffer | None = None,
     ) -> None:
-        """`work` is about the elements of each position or row, or 0 for one thread."""
-        shared = ((self._count if starts else count).data, work) if work and self._threads else None
+        """`work` is a number of rows and about the elements of each, or None for one thread."""
+        shared = (work[0].data, work[1]) if work and work[1] and self._threads else None
         scratch = [*block.scratch]
         self._passes.append(ir.Pass(counter.data, count.data, starts, shared, scratch, block.body))
         block.scratch.clear()
@@ -158,7 +165,8 @@ class _Lowering:
             for (access, lanes), column in columns.items()
         ]
         block.add(tasks, unrolls=False)
-        self._add_pass(row, self.memory.size(value(table).shape[0]), block, rows.dims[0])
+        count = self.memory.size(value(table).shape[0])
+        self._add_pass(row, count, block, (count, rows.dims[0]))
 
     def _translator(self, turn: Turn, given: dict[Expr, Expr]) -> Callable[[Expr], Expr]:
         """`given` has the loop's own for the position, and for the entries that it knows."""
@@ -212,7 +220,7 @@ class _Lowering:
         return apply(ROUNDINGS[dtype], term) if write.rounds else term
 
     def _tasks(
-        self, turn: Turn, given: dict[Expr, Expr], totals: dict[Write, list[Expr]]
+        self, turn: Turn, given: dict[Expr, Expr], totals: dict[Write, _Totals]
     ) -> list[Task]:
         """Those of one position. A write with no totals goes straight into its result."""
         own, position = self._translator(turn, given), given[self._source.position]
@@ -222,14 +230,31 @@ class _Lowering:
             if not isinstance(sink, Write):
                 tasks += [Task(self._piece(rows, position, p), own(p.value)) for p in sink.pieces]
                 continue
+            if sink.ranks:
+                terms = [own(each.value) for each in sink.pieces]
+                tasks += self._ranked(sink, totals[sink], terms, own(sink.ranks[0]))
+                continue
             place, *inner = map(own, sink.selection.entries)
             for entry, size in zip(inner, sink.shape[1:], strict=False):
                 place = self._apply(
                     Op.ADD, self._apply(Op.MUL, place, self.memory.size(size)), entry
                 )
-            targets = totals.get(sink) or [self._piece(rows, place, each) for each in sink.pieces]
+            targets = [self._piece(rows, place, each) for each in sink.pieces]
+            targets = totals[sink].own if sink in totals else targets
             for target, piece in zip(targets, sink.pieces, strict=True):
                 tasks.append(Task(target, self._updated(sink, target, own(piece.value))))
+        return tasks
+
+    def _ranked(self, write: Write, totals: _Totals, terms: list[Expr], rank: Expr) -> list[Task]:
+        """The first NaN wins, and so does the first of equal values."""
+        tasks, apply = [], self._apply
+        for own, earlier, found, term in zip(
+            totals.own, totals.earlier, totals.found, terms, strict=True
+        ):
+            is_within = apply(Op.LE, *(term, earlier)[:: 1 if write.reduce == "amax" else -1])
+            stays = apply(Op.OR, is_within, apply(Op.NE, earlier, earlier))
+            tasks.append(Task(own, apply(Op.WHERE, stays, earlier, term)))
+            tasks.append(Task(found, apply(Op.WHERE, stays, found, rank)))
         return tasks
 
     def _old(self, write: Write, places: Sequence[Expr]) -> list[Expr]:
@@ -242,8 +267,8 @@ class _Lowering:
         rows = [self.memory.strided(each.data, len(places)) for each in write.old]
         return [self._made.load(a, places, e.lanes) for a, e in zip(rows, write.old, strict=True)]
 
-    def _work(self, turns: Sequence[Turn]) -> int:
-        return sum(each.lanes for turn in turns for each in turn.computed())
+    def _work(self, turns: Sequence[Turn]) -> tuple[Expr, int]:
+        return self._count, sum(each.lanes for turn in turns for each in turn.computed())
 
     def _in_order(self, turn: Turn) -> None:
         for write in (each for each in turn.sinks if isinstance(each, Write)):
@@ -253,9 +278,8 @@ class _Lowering:
         block = self._root.inner()
         position = block.counter("position")
         block.add(self._tasks(turn, {self._source.position: position}, {}))
-        self._add_pass(
-            position, self._count, block, self._work([turn]) * (not self._loop.is_serial)
-        )
+        work = None if self._loop.is_serial else self._work([turn])
+        self._add_pass(position, self._count, block, work)
 
     def _start(self, write: Write) -> None:
         """Gives the result of a serial write its old values."""
@@ -270,15 +294,13 @@ class _Lowering:
             blocks.append(block)
         targets = [self._piece(self.memory.result(write), row, each) for each in write.pieces]
         block.add([*map(Task, targets, self._old(write, places))])
-        self._add_pass(places[0], sizes[0], outer, 0)
+        self._add_pass(places[0], sizes[0], outer, None)
 
     def _by_segments(self, key: Write) -> None:
-        """See csrc/torch/segments/for_loops.cpp."""
-        made, block = self._made, self._root.inner()
-        segments, count = (
-            self.memory.input(("segments",), torch.int32),
-            self.memory.size(key.shape[0]),
-        )
+        """See csrc/torch/segments/for_loops.cpp. A dense reduction's need no lists."""
+        made, block, position = self._made, self._root.inner(), self._source.position
+        segments = self.memory.input(("segments",), torch.int32) if key.index else None
+        count = self.memory.size(math.prod(key.shape[: len(key.first_dims)]))
         segment = block.counter("segment")
 
         def read(pitches: tuple[int, ...], where: list[Expr], offset: int) -> Expr:
@@ -288,10 +310,14 @@ class _Lowering:
         def listed_at(i: Expr, ahead: int = 0) -> dict[Expr, Expr]:
             return {
                 each: read((1, k, 1), [count, self._count, i], 1 + k * _LIST_PADDING + ahead)
-                for k, each in enumerate([self._source.position, *self._listed])
+                for k, each in enumerate([position, *self._listed] if segments else [])
             }
 
-        begin, end = (read((1,), [segment], offset) for offset in (0, 1))
+        if segments:
+            begin, end = (read((1,), [segment], offset) for offset in (0, 1))
+        else:
+            begin = self._apply(Op.MUL, segment, run := self.memory.size(key.run))
+            end = self._apply(Op.ADD, begin, run)
         entry = key.selection.entries[0]
         place = listed_at(begin)[entry] if key.is_sparse else segment
         is_selected = self._apply(Op.LT, begin, end)
@@ -304,16 +330,22 @@ class _Lowering:
             totals = {each: self._before_segment(body, each, place) for each in writes}
             bounds, inner = (body.scalar(begin), body.scalar(end)), body.inner()
             i = inner.counter("i")
-            given = listed_at(i)
+            given, number = listed_at(i), self._apply(Op.SUB, i, begin)
             later = dict(
                 zip(given.values(), listed_at(i, _LIST_PADDING // 2).values(), strict=True)
             )
-            own = {write: each.own for write, each in totals.items()}
-            tasks = self._tasks(turn, {**given, entry: place}, own)
+            if not segments:
+                last = len(key.selection.shape) - 1
+                rank = coordinate(self._source, key.selection.shape, range(last, last + 1))
+                given = {position: i, rank: number}
+            tasks = self._tasks(turn, {**given, entry: place}, totals)
             self._request(inner, tasks, later)
             inner.add(tasks)
-            for write in (each for each in writes if each.in_stretches):
-                self._carry(inner, write, totals[write], self._apply(Op.SUB, i, begin))
+            for write in writes:
+                if write.in_stretches:
+                    self._carry(inner, write, totals[write], number)
+                if write.ranks:
+                    self._copy(inner, write, totals[write].earlier, totals[write].own)
             body.body.append(ir.For(i.data, *bounds, inner.body))
             for write in writes:
                 length = self._apply(Op.SUB, end, begin)
@@ -339,12 +371,16 @@ class _Lowering:
             pairs = zip(starts, write.pieces, strict=False)
             return [self._made.load(array._replace(offset=at), (), p.lanes) for at, p in pairs]
 
-        dtype = computed_in(value(write.node).dtype)
+        dtype = computed_in(value(write.values).dtype)
         carried = room(torch.float64, "carried") if write.in_stretches else []
-        totals = _Totals(room(dtype, "totals"), carried)
+        ranked = (room(dtype, "earlier"), room(torch.int32, "found")) if write.ranks else ([], [])
+        totals = _Totals(room(dtype, "totals"), carried, *ranked)
         identity = self._made.constant(_IDENTITIES.get(write.reduce or "", -0.0), dtype)
         first = self._old(write, [place]) if write.include_self else [identity] * len(totals.own)
-        self._copy(block, write, totals.own, first)
+        self._copy(block, write, totals.earlier or totals.own, first)
+        if write.ranks:
+            own = self._translator(Turn(), {self._source.position: place})
+            self._copy(block, write, totals.found, [own(write.ranks[1])] * len(totals.found))
         return totals
 
     def _carried(self, totals: _Totals) -> list[Expr]:
@@ -353,7 +389,7 @@ class _Lowering:
 
     def _carry(self, block: Block, write: Write, totals: _Totals, number: Expr) -> None:
         """What follows the position of that number in its segment."""
-        made, apply, last = self._made, self._apply, _STRETCH - 1
+        made, apply, last = self._made, self._apply, STRETCH - 1
         block = self._only_if(block, apply(Op.EQ, apply(Op.AND, number, last), last))
         zeros = [made.constant(0, each.dtype) for each in (*totals.carried, *totals.own)]
         first = self._only_if(block, apply(Op.EQ, number, last))
@@ -368,10 +404,15 @@ class _Lowering:
         dtype = results[0].dtype
         if write.in_stretches:
             sums = [made.cast(each, dtype) for each in self._carried(totals)]
-            self._copy(self._only_if(block, apply(Op.LE, _STRETCH, length)), write, results, sums)
+            self._copy(self._only_if(block, apply(Op.LE, STRETCH, length)), write, results, sums)
         if write.reduce == "mean":
-            count = made.cast(apply(Op.ADD, length, int(write.include_self)), dtype)
+            counts_old = write.include_self and write.index is not None
+            count = made.cast(apply(Op.ADD, length, int(counts_old)), dtype)
             results = [apply(Op.DIV, each, count) for each in results]
+        if write.ranks:
+            results = [made.cast(each, value(write.node).dtype) for each in totals.found]
+        elif write.limit is not None:
+            results = [apply(Op.WHERE, apply(Op.EQ, e, write.limit), 0, e) for e in results]
         targets = [self._piece(self.memory.result(write), segment, each) for each in write.pieces]
         if not write.include_self:
             empty = self._only_if(block, apply(Op.EQ, length, 0))

@@ -2,17 +2,24 @@
 
 A *domain* is the number of positions of some write. They are numbered in row-major order over one
 dimension or several neighbours. A lone dimension may hold a *share* of several entries for each.
+
+A dense reduction of gathered rows over their last dimension of positions, such as a point's k
+neighbours, counts as a write. Its place is the position divided by k.
 """
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, Node
 
+from ..._runtime.unstable import by_name
 from .. import writes
 from ..sizes import Size, all_same, expression, same, usual
 from ..views import aten, operand, value
@@ -22,6 +29,18 @@ from .operators import Op
 
 Shape = Sequence[Size]
 INDEX_DTYPES = (torch.int64, torch.int32)
+# The operators behind torch_scatter's functions.
+CHECKED, WINNERS = torch.ops.pypto._checked_copy.default, torch.ops.pypto._winners.default
+DENSE: dict[Any, str] = {
+    aten.sum.dim_IntList: "sum",
+    aten.mean.dim: "mean",
+    aten.amax.default: "amax",
+    aten.amin.default: "amin",
+    aten.max.dim: "amax",
+    aten.min.dim: "amin",
+}
+# These give each extreme, and then where it is.
+WITH_POSITIONS = (WINNERS, aten.max.dim, aten.min.dim)
 
 
 class Indexing(NamedTuple):
@@ -41,16 +60,25 @@ def indices_of(node: Node) -> list[Node | None]:
     return [args[1]] if node.target is aten.embedding.default else args[1]
 
 
+def is_indexed_write(node: Node) -> bool:
+    return writes.is_write(node) or node.target is WINNERS
+
+
+def table_shape(node: Node) -> Shape:
+    """Of a read or a write."""
+    return (node.meta["val"][0] if node.target is WINNERS else value(operand(node))).shape
+
+
 def indexings(graph: Graph) -> Iterator[Indexing]:
     for node in graph.nodes:
-        if not (writes.is_write(node) or node.target in READS):
+        if not (is_indexed_write(node) or node.target in READS):
             continue
         for dim, index in enumerate(indices_of(node)):
             if index is not None:
                 shape = value(index).shape
                 # The rest of a gather's index is a row.
                 own = shape[dim : dim + 1] if node.target is aten.gather.default else shape
-                yield Indexing([*own], [*value(operand(node)).shape[dim : dim + 1]])
+                yield Indexing([*own], [*table_shape(node)[dim : dim + 1]])
 
 
 def common_shape(indices: Sequence[Node]) -> list[Size]:
@@ -91,25 +119,80 @@ def dims_of(shape: Shape, dim: int, domain: Size) -> range:
     return range(dim, next((e for e in ends if same(math.prod(shape[dim:e]), domain)), dim))
 
 
-def coordinate(made: Expressions, sizes: Shape, dim: int) -> Expr:
-    """Where the position stands along one of the dimensions that count it."""
+def coordinate(made: Expressions, sizes: Shape, dims: range) -> Expr:
+    """Where the position stands along some of the dimensions that count it, read as one."""
+
+    def number(own: Shape) -> Expr:
+        # A division by a constant is a multiplication.
+        size = math.prod(own)
+        return made.constant(size, torch.int64) if isinstance(size, int) else made.size(size)
+
     found = made.position
-    for size in reversed(sizes[dim + 1 :]):
-        found = made.apply(Op.FLOOR_DIVIDE, found, made.size(size))
-    return made.apply(Op.REMAINDER, found, made.size(sizes[dim])) if dim else found
+    if dims.stop < len(sizes):
+        found = made.apply(Op.FLOOR_DIVIDE, found, number(sizes[dims.stop :]))
+    if dims.start:
+        found = made.apply(Op.REMAINDER, found, number(sizes[dims.start : dims.stop]))
+    return found
+
+
+def reduced_dim(node: Node) -> int | None:
+    """That of a dense reduction, if it has just one."""
+    dims = by_name(node.target, node.args, node.kwargs).get("dim")
+    listed = [dims] if isinstance(dims, int) else [*(dims or ())]
+    rank = value(operand(node)).dim()
+    return listed[0] % rank if len(listed) == 1 and rank else None
+
+
+def _count_of(read: Node) -> Any:
+    indices = [each for each in indices_of(read) if each]
+    if any(value(each).dtype not in INDEX_DTYPES for each in indices):
+        return None
+    if read.target is aten.gather.default:
+        return expression(math.prod(value(read).shape[len(indices_of(read)) - 1 :][:1]))
+    try:
+        return expression(math.prod(common_shape(indices)))
+    except NotCaptured:
+        return None
+
+
+def _over_neighbours(graph: Graph) -> dict[Node, list[Size]]:
+    """The dense reductions that a gather leads to, with the sizes that count its positions."""
+    counts = {node: _count_of(node) for node in graph.nodes if node.target in READS}
+    found: dict[Node, list[Size]] = {}
+
+    def has_positions(node: Node, count: Any) -> bool:
+        tensor = node.meta.get("val")
+        sizes = [*tensor.shape] if isinstance(tensor, torch.Tensor) else []
+        return count in map(expression, itertools.accumulate(sizes, operator.mul))
+
+    for node in graph.nodes if counts else ():
+        if node.target not in DENSE or not (dim := reduced_dim(node)):
+            continue
+        shape = [*value(operand(node)).shape]
+        count, (_, sizes) = expression(math.prod(shape[: dim + 1])), trimmed(shape[: dim + 1])
+        if len(sizes) < 2 or same(shape[dim], 1) or count not in counts.values():
+            continue
+        pending, seen = [operand(node)], set()
+        while pending and counts.get(pending[-1]) != count:
+            if (each := pending.pop()) not in seen and has_positions(each, count):
+                seen.add(each)
+                pending += each.all_input_nodes
+        if pending:
+            found[node] = sizes
+    return found
 
 
 class Domains:
     def __init__(self, graph: Graph) -> None:
-        shapes: list[list[Size]] = []
-        for node in filter(writes.is_write, graph.nodes):
+        self.reductions = _over_neighbours(graph)
+        found = [*self.reductions.values()]
+        for node in filter(is_indexed_write, graph.nodes):
             indices = [each for each in indices_of(node) if each]
-            if any(value(each).dtype not in INDEX_DTYPES for each in indices):
-                continue
-            try:
-                _, sizes = trimmed(common_shape(indices))
-            except NotCaptured:
-                continue
+            if all(value(each).dtype in INDEX_DTYPES for each in indices):
+                with contextlib.suppress(NotCaptured):
+                    found.append(trimmed(common_shape(indices))[1])
+        shapes: list[list[Size]] = []
+        for sizes in found:
             count = math.prod(sizes)
             if sizes and not same(count, 0) and usual(count) < 2**31 - 1:
                 shapes += [sizes] * (not any(all_same(sizes, each) for each in shapes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -17,7 +18,7 @@ from .cpp.program import LOOP, Program
 from .expressions import Expr, Kind
 from .lower import Lowered
 from .schedule import Schedule
-from .sinks import Sink, Store, Write
+from .sinks import Sink, Write
 
 SEGMENTS = torch.ops.pypto._segments.default
 
@@ -30,6 +31,9 @@ def lists_of(schedule: Schedule, capture: Capture) -> dict[Any, dict[Expr, Node]
     lists: dict[Any, dict[Expr, Node]] = {}
     for loop in schedule.loops:
         if not (write := loop.sorted_by):
+            continue
+        if write.index is None:
+            lists[write.key] = {}
             continue
         key = write.selection.entries[0]
         # The number of a sparse segment is not its place.
@@ -67,6 +71,7 @@ class Rewrite:
         return self._replacements
 
     def _sorted(self, build: Builder, write: Write) -> Node:
+        assert write.index
         if write.key not in self._segments:
             listed = [(write.selection.entries[0], write.index), *self._lists[write.key].items()]
             vectors = [build.flattened(vector) for _, vector in listed]
@@ -78,8 +83,7 @@ class Rewrite:
 
     def _add(self, lowered: Lowered) -> None:
         loop, kernel, memory = lowered
-        anchors = [each.anchor if isinstance(each, Store) else each.node for each in loop.sinks]
-        build = Builder(min(anchors))
+        build = Builder(min(each.anchor for each in loop.sinks))
 
         def input_for(kind: str, *details: Any) -> Node:
             if kind == "kept":
@@ -91,7 +95,8 @@ class Rewrite:
             if not are_joined:
                 return tensor
             shape = value(tensor).shape
-            joined = [*shape[: dims[0]], loop.domain, *shape[dims[-1] + 1 :]]
+            first, end = dims[0], dims[-1] + 1
+            joined = [*shape[:first], math.prod(shape[first:end]), *shape[end:]]
             return build.reshape(tensor, [self._sizes.node(build, each) for each in joined])
 
         shapes = [shape for _, shape in memory.outputs.values()]

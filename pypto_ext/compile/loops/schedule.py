@@ -106,12 +106,13 @@ class Schedule:
         write = self._by_node.get(load.data.tensor)
         if not (isinstance(write, Write) and write.is_sorted and self.loop_of(write) is loop):
             return None
-        is_own = load.data.dims == (0,) and load.args == write.selection.entries
+        is_own = load.data.dims == write.first_dims and load.args == write.selection.entries
         return write if is_own and write.keeps_layout else None
 
     def continued(self, sink: Sink) -> Write | None:
         """The write into whose result a serial one can go on writing."""
-        before = self._by_node.get(operand(sink.node)) if isinstance(sink, Write) else None
+        is_serial = isinstance(sink, Write) and not sink.is_sorted
+        before = self._by_node.get(operand(sink.node)) if is_serial else None
         if not (isinstance(sink, Write) and isinstance(before, Write)):
             return None
         alike = before.selection.dims == sink.selection.dims and len(before.node.users) == 1

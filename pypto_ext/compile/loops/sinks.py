@@ -1,7 +1,7 @@
 """What the generated loops of a graph must produce.
 
-A *sink* is a write whose values are captured, or a captured tensor that something else reads and
-that is therefore stored.
+A *sink* is a write or a dense reduction whose values are captured, or a captured tensor that
+something else reads and that is therefore stored.
 """
 
 from __future__ import annotations
@@ -15,6 +15,13 @@ from ..sizes import Size, expression, is_contiguous
 from ..views import operand, value
 from .capture import Selection
 from .expressions import Expr, Kind
+
+# Marks a write whose accumulate_dtype is ours, and asks only for an accurate sum.
+IN_STRETCHES = "pypto_in_stretches"
+# So many terms are added in the totals before those are carried into float64.
+STRETCH = 32
+# Several indices are not sorted, so wider rows are joined into one or left to the operator.
+SERIAL_BYTES = 64
 
 
 class Piece(NamedTuple):
@@ -32,6 +39,8 @@ class Sink:
     node: Node
     domain: Size
     pieces: list[Piece]
+    # A node of the pass that needs it.
+    anchor: Node
     # Sinks share a loop only if this is equal: the pass, and the updates of inputs before it.
     phase: tuple[bool, int] = (False, 0)
 
@@ -68,35 +77,41 @@ class Sink:
 class Write(Sink):
     """Its result is contiguous, with the indexed dimensions first."""
 
+    values: Node
     selection: Selection
     reduce: str | None
-    include_self: bool
-    alpha: float
-    # Each step of the reduction is rounded to 16 bits.
-    rounds: bool
-    # Its sum is a part of one that PyTorch makes in blocks, and must keep as many digits.
-    in_stretches: bool
-    # Its result has a spare row, for the positions that are skipped.
-    skips: bool
     # The old row of a place, piece by piece.
     old: list[Expr]
+    # None for a dense reduction, whose places each have a `run` of neighbouring positions.
+    index: Node | None
+    run: Size = 0
+    include_self: bool = True
+    alpha: float = 1
+    # Each step of the reduction is rounded to 16 bits.
+    rounds: bool = False
+    # Its sum is a part of one that PyTorch makes in blocks, and must keep as many digits.
+    in_stretches: bool = False
+    # Its result has a spare row, for the positions that are skipped.
+    skips: bool = False
     # Its result has only the rows that are selected, and room for as many as there are positions.
-    is_sparse: bool
+    is_sparse: bool = False
     # The operator then stores the selected rows of the result in the table.
-    is_stored_back: bool
-    index: Node
-    is_sorted: bool
+    is_stored_back: bool = False
+    is_sorted: bool = True
+    # An extreme that equals this gives 0.
+    limit: float | None = None
+    # It gives not the extreme, but the first of these where that was found, or else the second.
+    ranks: tuple[Expr, ...] = ()
 
     @property
     def roots(self) -> list[Expr]:
-        return [*super().roots, *self.selection.entries]
+        return [*super().roots, *self.selection.entries, *self.ranks]
 
     @property
     def others(self) -> list[Node]:
-        tables = [each.data.tensor for each in self.old if each.op is Kind.LOAD]
-        return (
-            [self.index] * self.is_sorted + tables[:1] + [operand(self.node)] * self.is_stored_back
-        )
+        tables = [each.data.tensor for each in self.old if each.op is Kind.LOAD][:1]
+        tables += [operand(self.node)] if self.is_stored_back else []
+        return [self.index, *tables] if self.index and self.is_sorted else tables
 
     @property
     def first_dims(self) -> tuple[int, ...]:
@@ -123,8 +138,6 @@ class Store(Sink):
     """Its result is contiguous, with the positions first."""
 
     dims: tuple[int, ...]
-    # A node of the pass that needs it.
-    anchor: Node
 
     @property
     def first_dims(self) -> tuple[int, ...]:

@@ -1,0 +1,281 @@
+"""Spells other indexed operators as the plain gathers and writes that loops take.
+
+Each rule selects the same elements and refuses the same indices as the nodes that it replaces, and
+does no arithmetic on floats. None makes a tensor that the program would not.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from .. import views, writes
+from ..builder import Builder, SizeNodes
+from ..siblings import varying_dims
+from ..sizes import all_same, is_contiguous, same, usual
+from ..views import aten, operand, value
+from . import reads
+from .expressions import NotCaptured
+from .legality import PUT_BACKWARD, Rules, is_within
+from .operators import NARROW
+from .positions import (
+    CHECKED,
+    INDEX_DTYPES,
+    WINNERS,
+    WITH_POSITIONS,
+    Domains,
+    Shape,
+    common_shape,
+    table_shape,
+)
+from .sinks import SERIAL_BYTES
+
+
+class Respelling:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._rules, self._sizes = graph, Rules(graph), SizeNodes(graph.nodes)
+        self._places: dict[Any, Node] = {}
+
+    def run(self) -> None:
+        extremes = [*self._calls(WINNERS), *Domains(self._graph).reductions]
+        for node in (each for each in extremes if each.target in WITH_POSITIONS):
+            for found in [each for each in node.users if each.args[1:] == (1,)]:
+                self._gradient_of_extreme(node, found)
+        for copy in self._calls(CHECKED):
+            if is_plain_check(copy, self._rules):
+                self._without_check(copy)
+        for node in self._calls(aten.gather.default):
+            self._batched_gather(node)
+        self.join_indices()
+
+    def join_indices(self) -> None:
+        for node in [*filter(writes.is_write, self._graph.nodes)]:
+            try:
+                self._with_one_index(node)
+            except NotCaptured:
+                continue
+        self._graph.eliminate_dead_code()
+
+    def _calls(self, target: Any) -> list[Node]:
+        return [*self._graph.find_nodes(op="call_function", target=target)]
+
+    def _builder(self, anchor: Node) -> Builder:
+        return Builder(anchor, self._sizes)
+
+    def _without_check(self, copy: Node) -> None:
+        """torch_scatter's functions check a copy of their index, and then skip what is outside."""
+        index = operand(copy)
+        for user in [*copy.users]:
+            if user.target is PUT_BACKWARD and user.args[3]:
+                given: Any = user.args[1]
+            elif writes.is_write(user):
+                given = writes.options_of(user)["indices"]
+            else:
+                continue
+            if not is_checked_for(copy, given, table_shape(user)):
+                continue
+            build, tensors = self._builder(user), [index if e is copy else e for e in given]
+            if user.target is not PUT_BACKWARD:
+                options = {**writes.options_of(user), "indices": tensors, "wraps": False}
+                options["skip_out_of_bounds"] = False
+                if _is_empty(options["values"]):
+                    continue
+                plain = build(writes.WRITE, *writes.arguments(operand(user), **options))
+            else:
+                plain = reads.gathered(build, operand(user), reads.Indices(tensors, wraps=False))
+            if all_same(value(plain).shape, value(user).shape) and not _is_empty(plain):
+                plain.meta.update({k: user.meta[k] for k in user.meta.keys() - plain.meta.keys()})
+                user.replace_all_uses_with(build.laid_out_as(plain, value(user)))
+
+    def _gradient_of_extreme(self, node: Node, found: Node) -> None:
+        """A scatter into zeros at the winners' positions is a comparison with each position.
+
+        That holds because a row's winner is one of the positions that were reduced into that row.
+        """
+        is_dense = node.target is not WINNERS
+        values = operand(node, 0 if is_dense else 2)
+        shape = value(values).shape
+        dim: int = node.args[1 if is_dense else 3] % len(shape)  # type: ignore[assignment,operator]
+        narrow = None
+        for index in views.with_views([found]):
+            if not all(
+                each.target in views.RESHAPES
+                for each in views.path_to(index)[1:]
+                if each is not found
+            ):
+                continue
+            sizes = [1 if each == dim else size for each, size in enumerate(shape)]
+            if not all_same(value(index).shape, sizes if is_dense else value(found).shape):
+                continue
+            for scatter in [*index.users]:
+                grad = _scattered_into_zeros(scatter, index, dim)
+                results = [scatter] if is_dense else [*scatter.users]
+                if grad is None or not all(_is_start_of(each, scatter, shape) for each in results):
+                    continue
+                # Twice as many of these fit in a vector, or in the memory of the backward pass.
+                narrow = narrow or self._builder(found.next).cast(found, torch.int32)
+                build = self._builder(scatter)
+                if not (rows := self._for_each_position(build, node, [narrow, grad], index)):
+                    return
+                own = reads.numbers(
+                    build, build.size(values, dim), len(shape) - dim - 1, torch.int32
+                )
+                zero = build.full([], 0, value(grad).dtype)
+                result = build(aten.where.self, build(aten.eq.Tensor, rows[0], own), rows[1], zero)
+                for each in results:
+                    each.replace_all_uses_with(self._builder(each).laid_out_as(result, value(each)))
+
+    def _for_each_position(
+        self, build: Builder, node: Node, tables: list[Node], like: Node
+    ) -> list[Node]:
+        """Each position's row of tables that have the shape of an extreme's result."""
+        tables = [build.reshape(each, build.sizes(like)) for each in tables]
+        if node.target is not WINNERS:
+            return [build.expand(each, build.sizes(operand(node))) for each in tables]
+        given: Any = node.args[1]
+        *leading, index = given
+        if any(leading) or value(index).dim() != 1:
+            return []
+        if index.target is CHECKED and is_plain_check(index, self._rules):
+            index = operand(index)
+        elif statically_known_true(value(like).shape[len(leading)] > 0):
+            # A position that is in no group wins in none.
+            last = (
+                build(operator.sub, build.size(like, len(leading)), 1)
+                if isinstance(build.size(like, len(leading)), Node)
+                else value(like).shape[len(leading)] - 1
+            )
+            index = build(aten.clamp_max.default, build(aten.clamp_min.default, index, 0), last)
+        else:
+            return []
+        indices = reads.Indices([*leading, index], wraps=False)
+        return [reads.gathered(build, each, indices) for each in tables]
+
+    def _batched_gather(self, node: Node) -> None:
+        """One whose index differs by batch, and is expanded over channels, gathers rows."""
+        table, index = operand(node), operand(node, 2)
+        if value(table).dim() == 0 or not value(table).is_cpu:
+            return
+        dim: int = node.args[1] % value(table).dim()  # type: ignore[assignment,operator]
+        dims = varying_dims(value(index), dim, value(table))
+        if len(dims) < 2:
+            return
+        build = self._builder(node)
+        for other in reversed(range(value(index).dim())):
+            index = index if other in dims else build(aten.select.int, index, other, 0)
+        tensors: list[Node | None] = [None] * dims.start
+        for other in dims:
+            size = build.size(table, other)
+            if other == dim:
+                tensors.append(reads.checked(build, index, size, dim, wraps=False))
+            else:
+                tensors.append(reads.numbers(build, size, dims.stop - other - 1, torch.int64))
+        rows = build(aten.index.Tensor, table, tensors)
+        node.replace_all_uses_with(build.laid_out_as(rows, value(node)))
+
+    def _with_one_index(self, node: Node) -> None:
+        """A write through several indices can be sorted once they are joined into its places."""
+        given, table = writes.options_of(node), operand(node)
+        indices, tensor = reads.as_indices(given["indices"], given.get("wraps", True)), value(table)
+        if not indices or len(dims := indices.dims) < 2 or given.get("skip_out_of_bounds"):
+            return
+        row_bytes = usual(math.prod(tensor.shape[dims[-1] + 1 :])) * tensor.itemsize
+        is_plain = given.get("reduce") != "mean" and given.get("include_self", True)
+        if row_bytes <= SERIAL_BYTES and is_plain and tensor.dtype not in NARROW:
+            return
+        if row_bytes <= tensor.itemsize or not (tensor.is_cpu and tensor.is_floating_point()):
+            return
+        if given.keys() & {"values_index", "strict"} or self._rules.may_update_input(table):
+            return
+        rows = math.prod(tensor.shape[dim] for dim in dims)
+        count = math.prod(common_shape([each for each in indices.tensors if each]))
+        is_new = views.origin(table).target is aten.full.default
+        if same(rows * count, 0) or not (
+            is_new or (is_contiguous(tensor) and is_within(rows, count))
+        ):
+            return
+        build = self._builder(node)
+        sizes = build.sizes(table)
+        key = indices.key, str(tensor.shape[dims[0] : dims[-1] + 1])
+        if key not in self._places:
+            self._places[key] = _places(build, indices, sizes)
+        joined = [*sizes[: dims[0]], self._sizes.node(build, rows), *sizes[dims[-1] + 1 :]]
+        given.update(indices=[*[None] * dims[0], self._places[key]], wraps=False)
+        write = build(writes.WRITE, *writes.arguments(build.reshape(table, joined), **given))
+        write.meta.update({k: node.meta[k] for k in node.meta.keys() - write.meta.keys()})
+        node.replace_all_uses_with(build.laid_out_as(build.reshape(write, sizes), value(node)))
+
+
+def _places(build: Builder, indices: reads.Indices, sizes: list[int | Node]) -> Node:
+    def entries(dim: int) -> Node:
+        index = indices.tensors[dim]
+        assert index
+        index = build.cast(reads.checked(build, index, sizes[dim], dim, indices.wraps), torch.int64)
+        if not indices.wraps:
+            return index
+        wrapped = build(aten.add.Tensor, index, sizes[dim])
+        return build(aten.where.self, build(aten.lt.Scalar, index, 0), wrapped, index)
+
+    def joined(places: Node, dim: int) -> Node:
+        return build(aten.add.Tensor, build(aten.mul.Tensor, places, sizes[dim]), entries(dim))
+
+    return functools.reduce(joined, indices.dims[1:], entries(indices.dims[0]))
+
+
+def _is_empty(node: Node) -> bool:
+    """PyTorch does not look at the indices of a call that selects nothing."""
+    return same(value(node).numel(), 0)
+
+
+def is_plain_check(copy: Node, rules: Rules) -> bool:
+    """Whether its index may be read in its place, by an operator that refuses negative entries."""
+    tensor = value(copy)
+    is_index = tensor.dtype in INDEX_DTYPES and tensor.is_cpu and tensor.dim() > 0
+    return is_index and rules.may_look_behind(copy)
+
+
+def is_checked_for(copy: Node, indices: list[Node | None], shape: Shape) -> bool:
+    """Whether it is one of the indices, for its own dimension, and any others count the batch."""
+    if not (found := reads.as_indices(indices, wraps=False)) or copy not in indices:
+        return False
+    dim, size = indices.index(copy), copy.args[2]
+    if not same(size.meta["val"] if isinstance(size, Node) else size, shape[dim]):  # type: ignore[arg-type]
+        return False
+    first, end = found.dims[0], len(found.tensors)
+    others = [(each, d) for d, each in enumerate(indices) if each and d != dim]
+    return all(reads.counts_along(each, d - first, shape[first:end]) for each, d in others)
+
+
+def _scattered_into_zeros(node: Node, index: Node, dim: int) -> Node | None:
+    """The values, if the node is `zeros.scatter(dim, index, values)`."""
+    shape = value(index).shape
+    if node.target is aten.scatter.src:
+        own: Any = node.args[1]
+        values = operand(node, 3) if own % len(shape) == dim and node.args[2] is index else None
+    elif writes.is_write(node) and (given := writes.options_of(node)).keys() <= {
+        "indices",
+        "values",
+        "wraps",
+    }:
+        is_scatter = len(given["indices"]) == len(shape) and all(
+            each is index if d == dim else each and reads.counts_along(each, d, shape)
+            for d, each in enumerate(given["indices"])
+        )
+        values = given["values"] if is_scatter else None
+    else:
+        return None
+    zeros = views.origin(operand(node))
+    is_zeros = zeros.target is aten.full.default and str(zeros.args[1]) in ("0", "0.0")
+    return values if values and is_zeros and all_same(value(values).shape, shape) else None
+
+
+def _is_start_of(part: Node, whole: Node, shape: Any) -> bool:
+    """Whether it has the shape, and is all of the whole or a slice from its start."""
+    is_slice = part.target is aten.slice.Tensor and not part.args[2] and part.args[4:] in ((), (1,))
+    return (part is whole or is_slice) and all_same(value(part).shape, shape)

@@ -1,0 +1,254 @@
+"""A matrix as a sum of terms, each some columns of another matrix whose rows are spread or scaled.
+
+Every tensor here is read as a matrix, whose columns are its last dimension. A *step* does the same
+to each column, so it commutes with a product on the right. It also has a transpose: that of a
+gather is a sum by its index, and that of a broadcast is a sum along the same dimensions.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+
+from .. import views
+from ..sizes import Size, all_same, expression, same
+from ..views import aten, operand, value
+from . import reads
+from .expressions import NotCaptured
+from .legality import Rules
+
+RESHAPES = {*views.RESHAPES, aten.clone.default}
+# A longer chain is read from memory. The search would otherwise follow a residual stream.
+_DEEPEST = 8
+
+
+class Scale(NamedTuple):
+    """`op(rows, factor)`, with the rows in that shape."""
+
+    op: Any
+    factor: Node
+    shape: Sequence[Size]
+
+    @property
+    def key(self) -> Any:
+        return self.op, reads.form_of(self.factor), *map(expression, self.shape)
+
+
+class Spread(NamedTuple):
+    """Makes rows of the `outer` shape from those of the `inner`. With no indices it broadcasts."""
+
+    inner: Sequence[Size]
+    outer: Sequence[Size]
+    indices: reads.Indices | None = None
+
+    @property
+    def key(self) -> Any:
+        if self.indices:
+            return self.indices.key, *map(expression, self.inner)
+        pairs = zip(self.inner, self.outer, strict=True)
+        return tuple((expression(a), expression(b)) for a, b in pairs if not same(b, 1))
+
+
+class Term(NamedTuple):
+    """Columns from `offset` of the source, read with `width` of them, become those from `start`."""
+
+    source: Node
+    width: int
+    offset: int
+    start: int
+    length: int
+    coefficient: float = 1
+    # The outermost first. They come after the spread.
+    scales: tuple[Scale, ...] = ()
+    spread: Spread | None = None
+
+    @property
+    def rows(self) -> Size:
+        return (
+            math.prod(self.spread.inner)
+            if self.spread
+            else value(self.source).numel() // self.width
+        )
+
+    @property
+    def is_gathered(self) -> bool:
+        return bool(self.spread and self.spread.indices)
+
+
+def behind_reshapes(node: Node) -> Node:
+    while node.target in RESHAPES:
+        node = operand(node)
+    return node
+
+
+def width_of(node: Node) -> int | None:
+    """Its columns, if their number is fixed."""
+    tensor = node.meta.get("val")
+    if not isinstance(tensor, torch.Tensor) or tensor.dim() == 0:
+        return None
+    size = expression(tensor.shape[-1])
+    return None if getattr(size, "free_symbols", None) else int(size) or None
+
+
+def by_blocks(terms: Sequence[Term]) -> list[list[Term]]:
+    """The terms that are added to each other, from the first columns to the last."""
+    starts = sorted({each.start for each in terms})
+    return [[each for each in terms if each.start == start] for start in starts]
+
+
+def _columns(terms: Sequence[Term], start: int, end: int) -> list[Term]:
+    found = []
+    for each in terms:
+        first, last = max(each.start, start), min(each.start + each.length, end)
+        offset = each.offset + first - each.start
+        found += [each._replace(offset=offset, start=first - start, length=last - first)] * (
+            first < last
+        )
+    return found
+
+
+def sliced_columns(node: Node) -> range | None:
+    """Those of its operand, if it is a slice of some neighbouring ones."""
+    if (
+        node.target is not aten.slice.Tensor
+        or len(node.args) < 4
+        or node.args[4:] not in ((), (1,))
+    ):
+        return None
+    args: Any = node.args
+    source, dim, start, end = args[:4]
+    if not isinstance(dim, int) or dim % value(source).dim() != value(source).dim() - 1:
+        return None
+    if isinstance(start, Node) or isinstance(end, Node) or not (width := width_of(source)):
+        return None
+    return range(width)[start:end] or None
+
+
+class Terms:
+    """Takes a sum or a scale apart only if `pays` accepts the terms for so many rows."""
+
+    def __init__(self, rules: Rules, pays: Callable[[list[Term], Size], bool]) -> None:
+        self._rules, self._pays = rules, pays
+        # The nodes that some result has taken apart.
+        self.opened: set[Node] = set()
+
+    def of(self, node: Node, depth: int = 0) -> list[Term]:
+        """For a tensor of a fixed width."""
+        width = width_of(node)
+        assert width
+        base = node
+        while base.target in RESHAPES and self._rules.may_look_behind(base):
+            base = operand(base)
+        try:
+            is_open = depth < _DEEPEST and self._rules.may_look_behind(base)
+            found = self._parts(base, width, depth + 1) if is_open else []
+        except NotCaptured:
+            found = []
+        if found:
+            self.opened.add(base)
+        return found or [Term(base if width_of(base) == width else node, width, 0, 0, width)]
+
+    def _parts(self, node: Node, width: int, depth: int) -> list[Term]:
+        if node.op != "call_function":
+            return []
+        shape = value(node).shape
+        if indices := reads.indices_read_by(node):
+            return self._of_gather(node, indices, width)
+        if width_of(node) != width:
+            return []
+        if columns := sliced_columns(node):
+            return _columns(self.of(operand(node), depth), columns.start, columns.stop)
+        if node.target is aten.cat.default:
+            return self._of_cat(node, depth)
+        found = []
+        if node.target is aten.expand.default:
+            found = self._broadcast(operand(node), node, depth)
+        elif node.target is aten.neg.default:
+            found = _times(self.of(operand(node), depth), -1)
+        elif node.target in (aten.add.Tensor, aten.sub.Tensor):
+            found = self._of_sum(node, depth)
+        elif node.target in (aten.mul.Tensor, aten.div.Tensor):
+            found = self._of_scale(node, depth)
+        return found if found and self._pays(found, math.prod(shape[:-1])) else []
+
+    def _of_gather(self, node: Node, indices: reads.Indices, width: int) -> list[Term]:
+        table, end = operand(node), len(indices.tensors)
+        shape, row = value(table).shape, value(table).shape[end:]
+        count = expression(math.prod(row))
+        if not row or getattr(count, "free_symbols", None) or count % width or not count:
+            return []
+        parts = [int(count) // width] * (count != width)
+        outer = [*value(node).shape[: -len(row)], *parts]
+        spread = Spread([*shape[:end], *parts], outer, indices)
+        found = [self._source(table, width, spread)]
+        return found if self._pays(found, math.prod(outer)) else []
+
+    def _source(self, node: Node, width: int, spread: Spread) -> Term:
+        while node.target in views.RESHAPES and width_of(operand(node)) == width:
+            node = operand(node)
+        return Term(node, width, 0, 0, width, spread=spread)
+
+    def _of_cat(self, node: Node, depth: int) -> list[Term]:
+        parts: Any = node.args[0]
+        dim: Any = node.args[1] if len(node.args) > 1 else 0
+        if dim % value(node).dim() != value(node).dim() - 1:
+            return []
+        found, start = list[Term](), 0
+        for each in parts:
+            if not (width := width_of(each)) or value(each).dtype != value(node).dtype:
+                return []
+            found += [term._replace(start=start + term.start) for term in self.of(each, depth)]
+            start += width
+        return found
+
+    def _broadcast(self, given: Any, node: Node, depth: int) -> list[Term]:
+        """The terms of an operand, in the node's shape."""
+        width, outer = width_of(node), value(node).shape[:-1]
+        if not isinstance(given, Node) or not width or width_of(given) != width:
+            return []
+        if value(given).dtype != value(node).dtype:
+            return []
+        inner = [*[1] * (value(node).dim() - value(given).dim()), *value(given).shape[:-1]]
+        if all_same(inner, outer):
+            return self.of(given, depth)
+        return [self._source(given, width, Spread(inner, outer))]
+
+    def _of_sum(self, node: Node, depth: int) -> list[Term]:
+        alpha = node.kwargs.get("alpha", 1)
+        one, other = (self._broadcast(each, node, depth) for each in node.args[:2])
+        if not (one and other and isinstance(alpha, (int, float))):
+            return []
+        found = one + _times(other, -alpha if node.target is aten.sub.Tensor else alpha)
+        ends = sorted({0, *(each.start + each.length for each in found)})
+        return [
+            each._replace(start=start + each.start)
+            for start, end in itertools.pairwise(ends)
+            for each in _columns(found, start, end)
+        ]
+
+    def _of_scale(self, node: Node, depth: int) -> list[Term]:
+        is_product = node.target is aten.mul.Tensor
+        for rows, factor in (node.args, node.args[::-1])[: 1 + is_product]:
+            if isinstance(factor, (int, float)):
+                if not is_product and factor == 0:
+                    return []
+                return _times(
+                    self._broadcast(rows, node, depth), factor if is_product else 1 / factor
+                )
+            tensor = factor.meta["val"] if isinstance(factor, Node) else None
+            if not isinstance(tensor, torch.Tensor) or not all_same(tensor.shape[-1:] or [1], [1]):
+                continue
+            assert isinstance(factor, Node)
+            scale = Scale(node.target, factor, value(node).shape[:-1])
+            if found := self._broadcast(rows, node, depth):
+                return [each._replace(scales=(scale, *each.scales)) for each in found]
+        return []
+
+
+def _times(terms: list[Term], number: float) -> list[Term]:
+    return [each._replace(coefficient=each.coefficient * number) for each in terms]
