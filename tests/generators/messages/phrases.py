@@ -8,6 +8,7 @@ E positions, and a row has W elements, which `axes` shapes into up to four axes.
 import torch
 
 import pypto_ext
+from pypto_ext import torch_scatter
 
 READS = [
     "{0}[{1}]",
@@ -93,6 +94,36 @@ STEPS = {
         "F.linear(torch.cat([{target}, {source}, e], 1), linear)",
         "({m}.to(dtype) @ linear[:, :W])",
     ],
+    "linear of terms": [
+        "wide({source} - {source}, linear)",
+        "wide(far(x)[s] - far(x)[t], linear)",
+        "wide(torch.cat([torch.add({source}, {target}, alpha=0.3), {m}], 1), linear)",
+        "wide(torch.cat([{source} * w, -{target} / 3, c.expand(E, W)], 1), linear)",
+        "wide(({source} - {source}) / (w.detach().abs() + 1), linear)",
+        "wide(torch.cat([{m}, {source} + c], 1)[:, 1:], linear)",
+        "wide(torch.cat([x[near(s, t)] - e[:, None], y[near(t, s)]], 2), linear).tanh().sum(1)",
+        "wide(far(x)[near(s, t)] - far(x)[s][:, None], linear).relu().mean(1)",
+    ],
+    "neighbours": [
+        "(x[near(s, t)] * {m}[:, None]).sum(1)",
+        "(y[near(s, t)].tanh() - {g}[:, None]).mean(1, True)[:, 0]",
+        "(x[near(s, t)] * w[:, None]).max(1).values",
+        "(x[near(s, t)] + e[:, None]).amin(1)",
+        "({m} * x[near(s, t).flatten()].view(E, 5, W).min(1).indices.to(dtype))",
+        "(x[near(s, t)].softmax(1) * y[near(t, s)]).sum(1)",
+        "y.T[:, near(s, t)].relu().max(2)[0].T",
+    ],
+    "groups": [
+        "ts.scatter_softmax({m}, d, 0, z.shape[0])",
+        "ts.scatter_log_softmax({m}.T, d, 1, dim_size=z.shape[0]).T",
+        "({g} - ts.scatter_mean({m}, d, 0, None, z.shape[0])[d])",
+        "ts.gather_coo(ts.scatter_sum({m}, spread(d, e), 0, None, z.shape[0]).tanh(), d)",
+        "(ts.scatter_max({g} * w, d, 0, None, z.shape[0])[0][d] + {m})",
+    ],
+    "batched gather": [
+        "batches(x, y).gather(1, batches(s, t)[..., None].expand(2, E, W)).prod(0)",
+        "(batches(x, y)[torch.arange(2)[:, None], batches(s, t) - x.shape[0]] * {m}).sum(0)",
+    ],
     "uncaptured": ["{m}.cumsum(1).tanh()", "torch.atan2({m}, c.abs() + 1)"],
 }
 
@@ -124,6 +155,25 @@ WRITES = {
     "positions in two dimensions": [
         "h.index_put_((torch.stack([d, d.flip(0)], 1),), torch.stack([m, m * e], 1), True)",
         "h.index_put_((torch.stack([d, d.flip(0)]),), y[torch.stack([s, t])] * m, True)",
+    ],
+    "torch_scatter": [
+        "ts.scatter_sum(m, d, 0, h)",
+        "h += ts.scatter_mean(m, d, 0, None, h.shape[0])",
+        "h += ts.scatter_logsumexp(m, d, 0, None, h.shape[0])",
+        "h += ts.segment_csr(m, pointers(m, h), reduce='mean')",
+    ],
+    "winners": [
+        "h += ts.scatter_min(m, d, 0, None, h.shape[0])[0]",
+        "h += ts.scatter_max(m.T, d, 1, None, h.shape[0])[0].T",
+        "h.copy_(ts.scatter_max(m, d, 0, h.clone())[0])",
+        "h += ts.scatter_max(m * 0 + y[s], d, 0, None, h.shape[0])[1].to(dtype) / max(E, 1)",
+        "h += ts.segment_max_csr(m, pointers(m, h))[0]",
+    ],
+    "batched scatter": [
+        "h += batched(h, d, m, e, 'sum')",
+        "h += batched(h, d, m, e, 'mean')",
+        "h += batched(h, d, m, e, 'amax')",
+        "h += ts.scatter_sum(batches(m, e), batches(d, d.flip(0)), 1, None, h.shape[0]).sum(0)",
     ],
     "constant index": ["h.index_add_(0, torch.zeros(E, dtype=torch.long), m)"],
     # These relate a size that may be dynamic to a fixed one. They need few enough positions.
@@ -171,6 +221,39 @@ def softmax(m, index, like):
     return m / (total(m, index, like) + 1e-16).index_select(0, index)
 
 
+def near(s, t):
+    return torch.stack([s, t, s.flip(0), t.roll(1), s.roll(2)], 1)
+
+
+def far(table):
+    """Its differences are exact in float32, but not those of its products."""
+    return (table.detach() * 4).floor() / 4 + (4096 if table.itemsize > 2 else 0)
+
+
+def wide(rows, linear):
+    """A linear layer whose matrix is too large for a loop."""
+    weights = linear[:, : rows.shape[-1]]
+    result = torch.nn.functional.linear(
+        rows, weights.repeat(24, 1), weights[:, :1].sum(1).repeat(24)
+    )
+    return result[..., : len(linear)]
+
+
+def batches(*parts):
+    return torch.stack(parts)
+
+
+def batched(like, index, m, e, reduce):
+    values, zeros = batches(m, e), m.new_zeros(2, *like.shape)
+    index = batches(index, index.flip(0))[..., None].expand_as(values)
+    return zeros.scatter_reduce(1, index, values, reduce, include_self=False).sum(0)
+
+
+def pointers(m, like):
+    """They leave the first positions out."""
+    return (torch.arange(1, like.shape[0] + 2) * m.shape[0]) // (like.shape[0] + 1)
+
+
 def scope(outer_axes):
     """The names that a program uses, for rows with these axes ahead of their last."""
     count = torch.Size(outer_axes).numel()
@@ -182,7 +265,9 @@ def scope(outer_axes):
         return rows.reshape(rows.shape[0], count, rows.shape[1] // count)
 
     functions = (spread, columns, flat, middle, total, softmax, axes, heads)
-    return {"torch": torch, "F": torch.nn.functional, **{f.__name__: f for f in functions}}
+    functions += (near, far, wide, batches, batched, pointers)
+    modules = {"torch": torch, "F": torch.nn.functional, "ts": torch_scatter}
+    return {**modules, **{f.__name__: f for f in functions}}
 
 
 def _assign(table, index, values):
