@@ -83,3 +83,26 @@ def logged(level="INFO"):
     finally:
         logger.removeHandler(handler)
         logger.setLevel("NOTSET")
+
+
+def made_in(graphs):
+    """The fake tensors that the graphs compute, views aside."""
+    nodes = (node for graph in graphs for node in graph.nodes if node.op == "call_function")
+    found = (node.meta.get("val") for node in nodes if not views.is_view(node))
+    return [each for each in found if torch.is_tensor(each)]
+
+
+def products_in(graphs):
+    """The multiplications of their matrix products, of which one in float64 counts twice."""
+    products = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default)
+    nodes = (node for graph in graphs for node in graph.nodes if node.target in products)
+    pairs = ([each.meta["val"] for each in node.args[-2:]] for node in nodes)
+    return sum(usual(a.numel() * b.shape[1]) * a.itemsize // 4 for a, b in pairs)
+
+
+def trained(function, *arguments):
+    """Its result, and the gradient of each float argument."""
+    arguments = [a.detach().requires_grad_(a.is_floating_point()) for a in arguments]
+    result, leaves = function(*arguments), [a for a in arguments if a.requires_grad]
+    weights = (torch.arange(result.numel()) % 7 - 2.5).view(result.shape).to(result.dtype)
+    return result.detach(), *torch.autograd.grad(result, leaves, weights, materialize_grads=True)

@@ -69,6 +69,6 @@ def _join_dynamo(_: Any) -> None:
     def with_ours(theirs: Any) -> Any:
         return staticmethod(functools.cache(lambda: {**theirs(), _count_ahead: _trace_count_ahead}))
 
-    setattr(Tensor, _ATTRIBUTE, property(_read))
+    setattr(Tensor, _ATTRIBUTE, property(torch.compiler.disable(_read)))
     torch.compiler.allow_in_graph(_count_ahead)
     unstable.wrap("traced_functions", with_ours)
