@@ -45,6 +45,7 @@ NAMES = {
     "CustomGraphPass": "torch._inductor.custom_graph_pass:CustomGraphPass",
     "InductorOptions": "torch:_TorchCompileInductorWrapper",
     "compile_fx": "torch._inductor.compile_fx:compile_fx",
+    "compile_workers": "torch._inductor.async_compile:get_compile_threads",
     "inductor_config": "torch._inductor.config",
     "inductor_decompositions": "torch._inductor.decomposition:select_decomp_table",
     "on_compile_end": "torch._dynamo.callback:on_compile_end",
@@ -87,6 +88,7 @@ WRAPPED = {
     "traced_functions": "torch._dynamo.variables.torch:TorchInGraphFunctionVariable._get_handlers",
     "vector_load": "torch._inductor.codegen.cpp:CppVecKernel._get_vec_load_line",
     "vector_store": "torch._inductor.codegen.cpp:CppVecKernel._get_store_line",
+    "write_header": "torch._inductor.codegen.wrapper:PythonWrapperCodegen.write_header",
     "write_package_call": (
         "torch._inductor.codegen.cpp_wrapper_cpu:"
         "CppWrapperCpu.generate_fallback_kernel_with_runtime_lookup_aot"
@@ -106,7 +108,7 @@ MEMBERS = {
     ("box", "torch._inductor.ir:MutableBox"): "data realize",
     ("snode", "torch._inductor.scheduler:BaseSchedulerNode"): "add_fake_dep read_writes",
     ("wrapper", "torch._inductor.codegen.wrapper:PythonWrapperCodegen"): (
-        "codegen_sizevar define_kernel generate_kernel_call lines next_kernel_suffix"
+        "codegen_sizevar define_kernel generate_kernel_call header lines next_kernel_suffix"
     ),
     ("size.node", "torch.fx.experimental.sym_node:SymNode"): "expr hint shape_env",
     ("size.node.shape_env", "torch.fx.experimental.symbolic_shapes:ShapeEnv"): (
@@ -200,14 +202,21 @@ def current_frame() -> int | None:
 
 def attribute_of_unchanged_input(tracer: Any, variable: Any, name: str) -> Any:
     """As Dynamo traces it. None unless the tensor is an input that the graph has not written to."""
-    node = _attribute(variable, "as_proxy")().node
-    if node.op != "placeholder":
+    proxy = _attribute(variable, "as_proxy")()
+    if proxy.node.op != "placeholder":
         return None
-    fakes = [each.meta.get("example_value") for each in node.graph.nodes]
-    tensors = (each for each in fakes if isinstance(each, torch.Tensor))
-    aliases = [e for e in tensors if _find(NAMES["is_alias_of"])(e, node.meta["example_value"])]
-    if any(each.is_inference() or _attribute(each, "_version") for each in aliases):
-        return None
+    fakes = {node: node.meta.get("example_value") for node in proxy.node.graph.nodes}
+    tensors = {node: each for node, each in fakes.items() if isinstance(each, torch.Tensor)}
+    inputs = [id(each) for node, each in tensors.items() if node.op == "placeholder"]
+    # Some fake inputs start from 1. Where Dynamo does not note that, they count as written to.
+    versions = dict(
+        zip(inputs, getattr(proxy.tracer, "_input_versions_at_beginning", ()), strict=False)
+    )
+    for each in tensors.values():
+        shares_a_version = id(each) not in inputs and _attribute(each, "_base") is not None
+        if _find(NAMES["is_alias_of"])(each, tensors[proxy.node]) and not shares_a_version:
+            if each.is_inference() or _attribute(each, "_version") != versions.get(id(each), 0):
+                return None
     try:
         return _attribute(variable, "dynamic_getattr")(tracer, name)
     except NotImplementedError:

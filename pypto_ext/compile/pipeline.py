@@ -21,7 +21,7 @@ from .._runtime.unstable import (
     inductor_decompositions,
 )
 from .._runtime.unstable import inductor_config as config
-from . import masks, packages, siblings, tracing
+from . import kernel_files, masks, packages, siblings, tracing
 from .checks import check_indices
 from .loops import fusion
 from .loops.legality import PARTITIONING, note_clones
@@ -50,8 +50,13 @@ class _Pass(CustomGraphPass):
         return None if None in names else ("pypto", self._name, *names)
 
 
+def _is_our_graph() -> bool:
+    return isinstance(config.post_grad_custom_post_pass, _Pass)
+
+
 # Once for the process. Other graphs keep Inductor's own code.
-masks.install(lambda: isinstance(config.post_grad_custom_post_pass, _Pass))
+masks.install(_is_our_graph)
+kernel_files.install(_is_our_graph)
 
 
 def _on_fakes(change: Callable[[fx.Graph], None], graph: fx.Graph) -> None:

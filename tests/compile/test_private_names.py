@@ -169,6 +169,25 @@ def test_masks_are_moved_as_whole_vectors_in_our_graphs_alone(dtype):
         assert [each in code[0] for each in ("from, count);", "flags")] == [backend == "pypto"] * 2
 
 
+@pytest.mark.slow
+@checks("compile_workers", "write_header")
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.sweep(2)
+def test_a_graphs_kernels_share_a_file_for_each_worker(workers, tmp_path, monkeypatch):
+    def function(x, w):
+        for step in (torch.sin, torch.cos, torch.tanh, torch.sin, lambda x: x - x.mean(0) + w[0]):
+            x = step(x @ w)
+        return x
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    compiled = torch.compile(function, backend="pypto", options={"compile_threads": workers})
+    x, w = torch.randn(5 + workers, 7), torch.randn(7, 7)
+    torch._dynamo.mark_dynamic(x, 0)
+    torch.testing.assert_close(compiled(x, w), function(x, w))
+    kernels = [each.read_text().count("void kernel_") for each in tmp_path.rglob("*.cpp")]
+    assert len([*tmp_path.rglob("*.so")]) == workers and sum(kernels) >= 3
+
+
 @checks("compile_id", "dynamo_config")
 def test_dynamo_counts_a_functions_compilations_and_notes_marked_sizes():
     seen = []

@@ -56,7 +56,7 @@ class Program:
 
     @property
     def loop(self) -> Source:
-        return Source(self.source, tuple(self.types))
+        return Source(self.source, tuple(self.types), render.ENTRY, render.header())
 
     def _own_sizes(self, sizes: Sequence[Any]) -> int:
         return len(sizes) - sum(rank for _, rank in self.outputs)
@@ -105,7 +105,7 @@ def _run(program: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
     numbers = code.numbers(sizes, [each.stride() for each in laid_out])
     results, unit = _results(program, inputs, sizes), Unit([code.loop])
     function = unstable.load_cpp_kernel(unit.types, unit.text("kernel"))
-    function(*unit.arguments(code.loop, [*laid_out, *results], numbers))
+    unit.bound(function, code.loop)(*laid_out, *results, *numbers)
     return results
 
 

@@ -12,9 +12,10 @@ import torch
 
 from ...._runtime.builder.recipe import source_dir
 from .. import ir
+from .units import NAME
 
-# It stands in the source for the kernel's name, which its file gives it.
-NAME = "PYPTO_KERNEL"
+# The function of the template that runs a kernel.
+ENTRY = f"pypto_lanes::{NAME}::run"
 _TYPES = {
     torch.float16: "c10::Half",
     torch.bfloat16: "c10::BFloat16",

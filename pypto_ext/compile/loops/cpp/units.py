@@ -5,11 +5,11 @@ g++ takes half a second for Inductor's headers in each file, and a twentieth for
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from . import render
-
+# It stands in a source for the kernel's name, which its file gives it.
+NAME = "PYPTO_KERNEL"
 # These take about a second. Longer loops have files of their own, which compile in parallel.
 _MOST_LINES = 2000
 
@@ -18,6 +18,14 @@ class Source(NamedTuple):
     text: str
     # Those of its parameters: pointers, and then integers.
     types: tuple[str, ...]
+    # The function to call.
+    entry: str
+    # It goes ahead of the text, once in each file.
+    header: str = ""
+
+    @property
+    def lines(self) -> int:
+        return self.text.count("\n")
 
     @property
     def pointers(self) -> int:
@@ -38,12 +46,15 @@ class Unit:
         parameters = [
             f"{kind} {each}" for kind, each in zip(self.types, ["loop", *names], strict=True)
         ]
-        parts, calls = [render.header()], []
+        parts, calls = [*dict.fromkeys(each.header for each in self.loops)], []
         for number, loop in enumerate(self.loops):
             given = zip(loop.types, names[: loop.pointers] + names[self._pointers :], strict=False)
             arguments = ", ".join(f"({kind}){each}" for kind, each in given)
-            parts.append(loop.text.replace(render.NAME, f"{name}_{number}"))
-            calls.append(f"  if (loop == {number}) pypto_lanes::{name}_{number}::run({arguments});")
+            text, entry = (
+                each.replace(NAME, f"{name}_{number}") for each in (loop.text, loop.entry)
+            )
+            parts.append(text)
+            calls.append(f"  if (loop == {number}) {entry}({arguments});")
         return "\n".join(
             [*parts, f'extern "C" void {name}({", ".join(parameters)}) {{', *calls, "}\n"]
         )
@@ -53,12 +64,20 @@ class Unit:
         spare_integers = [0] * (self._integers - len(integers))
         return [self.loops.index(loop), *tensors, *spare_tensors, *integers, *spare_integers]
 
+    def bound(self, compiled: Callable[..., None], loop: Source) -> Callable[..., None]:
+        """The loop as a function of its own arguments, given the unit's."""
+        number, count = self.loops.index(loop), loop.pointers
+        spare, zeros = self._pointers - count, [0] * (self._integers - len(loop.types) + count)
+        return lambda *args: compiled(
+            number, *args[:count], *args[:1] * spare, *args[count:], *zeros
+        )
+
 
 def units_of(loops: Iterable[Source]) -> Iterator[Unit]:
     """Equal loops are one."""
     taken: list[Source] = []
     for loop in dict.fromkeys(loops):
-        if taken and sum(each.text.count("\n") for each in (*taken, loop)) > _MOST_LINES:
+        if taken and sum(each.lines for each in (*taken, loop)) > _MOST_LINES:
             yield Unit(taken)
             taken = []
         taken.append(loop)
