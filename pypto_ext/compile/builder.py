@@ -19,6 +19,8 @@ from .views import aten, value
 
 # The partitioner reads which pass a node belongs to, and whether it is checkpointed.
 _INHERITED = {"partitioner_tag", "recompute", "ac_graph_id", "custom"}
+# By the names of sympy's classes, and PyTorch's.
+_ARITHMETIC = {"Add": operator.add, "Mul": operator.mul, "FloorDiv": operator.floordiv}
 CAST = torch.ops.prims.convert_element_type.default
 
 
@@ -112,11 +114,11 @@ class SizeNodes:
         """For a size's expression."""
         if not getattr(size, "free_symbols", None):
             return int(size)
-        if (size.is_Add or size.is_Mul) and all(each.is_integer for each in size.args):
+        op = _ARITHMETIC.get(type(size).__name__)
+        if op and all(each.is_integer for each in size.args):
             parts = [self.find(build, each) for each in size.args]
-            step = functools.partial(build, operator.add if size.is_Add else operator.mul)
             if None not in parts:
-                return functools.reduce(step, parts)
+                return functools.reduce(functools.partial(build, op), parts)
         holder, dim = self._holders.get(size, (None, None))
         return holder if holder is None or dim is None else build(aten.sym_size.int, holder, dim)
 

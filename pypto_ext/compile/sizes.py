@@ -17,6 +17,12 @@ def expression(size: Size) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else size
 
 
+def fixed(size: Size) -> int | None:
+    """None if it is dynamic."""
+    own = expression(size)
+    return None if getattr(own, "free_symbols", None) else int(own)
+
+
 def same(a: Size, b: Size) -> bool:
     """No for sizes that only happen to be equal, since a guard on that would fix a dynamic one.
 
@@ -28,7 +34,7 @@ def same(a: Size, b: Size) -> bool:
         return False
     difference = expression(a - b)
     symbols = sorted(difference.free_symbols, key=str)
-    rounded = {symbol: 5040 * 101**k for k, symbol in enumerate(symbols, 1)}
+    rounded = {symbol: 5040 * usual(a) * 101**k for k, symbol in enumerate(symbols, 1)}
     return difference.xreplace(rounded) == 0 and bool(a == b)
 
 

@@ -23,7 +23,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
-from ..._runtime.unstable import by_name
+from ..._runtime.unstable import by_name, without_modes
 from .. import views, writes
 from ..builder import CAST
 from ..siblings import is_plain
@@ -169,6 +169,13 @@ class Capture:
         if not views.is_view(node) and self._is_in_memory_anyway(node):
             if costs.is_dearer_than_memory(self.rows.sources(row.codes), row.codes.numel()):
                 self.loaded.add(node)
+
+    def has_linear_layer(self) -> bool:
+        """Whether a large matrix multiplies rows that are gathered, or computed from those."""
+        products = filter(_is_large_product, self.stopped)
+        rows = filter(None, (self.captured.get(operand(each, -2)) for each in products))
+        with without_modes():
+            return any(e.is_gathered for row in rows for e in cone(self.rows.sources(row.codes)))
 
     def _leader(self, node: Node) -> Node | None:
         """The operand whose positions it takes, or the node itself if a broadcast makes more."""

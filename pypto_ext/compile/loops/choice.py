@@ -21,12 +21,10 @@ from ..views import aten, operand, value
 from . import costs
 from .capture import FLOATS, Capture, Selection
 from .expressions import Access, Expr, Kind, NotCaptured, Outside, cone
-from .legality import READS, Rules, is_within, needed_by_forward
+from .legality import CHECKED, READS, WINNERS, Rules, is_within, needed_by_forward
 from .operators import NARROW, Op, computed_in
 from .positions import (
-    CHECKED,
     DENSE,
-    WINNERS,
     WITH_POSITIONS,
     coordinate,
     dims_of,
@@ -35,7 +33,7 @@ from .positions import (
     table_shape,
     trimmed,
 )
-from .respelling import is_checked_for, is_plain_check
+from .respelling import is_checked_for
 from .sinks import IN_STRETCHES, SERIAL_BYTES, STRETCH, Piece, Sink, Store, Write
 
 _OPTIONS = {
@@ -148,13 +146,17 @@ def _as_dense(capture: Capture, rules: Rules, node: Node) -> list[Write]:
     dims = dims_of(tensor.shape, row.dim, row.domain)
     if len(dims) < 2 or dims[-1] != last or not usual(run := tensor.shape[dims[-1]]):
         raise NotCaptured("it is not over the last dimension of the positions")
-    if tensor.dtype not in FLOATS or node.kwargs.get("dtype") not in (None, tensor.dtype):
+    # The gradient of an extreme counts its ties.
+    counts = tensor.dtype == torch.bool and reduce == "sum"
+    if not (counts or tensor.dtype in FLOATS) or node.kwargs:
         raise NotCaptured(f"it reduces {tensor.dtype}, or in another dtype")
-    if row.codes.numel() * tensor.itemsize < _SORTED_BYTES:
+    dtype = torch.int32 if counts else computed_in(tensor.dtype)
+    if row.codes.numel() * dtype.itemsize < _SORTED_BYTES:
         raise NotCaptured("its rows are narrow, and Inductor fills its vectors with positions")
     sizes, inner = tensor.shape[dims.start : dims.stop], len(dims) - 1
     place, rank = (coordinate(made, sizes, e) for e in (range(inner), range(inner, inner + 1)))
-    pieces, _ = _pieces(capture, row.codes.movedim(row.dim, 0))
+    terms = capture.rows.map(lambda each: made.cast(each, dtype), row.codes)
+    pieces, _ = _pieces(capture, terms.movedim(row.dim, 0))
     start = {"amax": -math.inf, "amin": math.inf}.get(reduce, 0.0)
     ranks = made.cast(rank, torch.int32), made.constant(0, torch.int32)
     return [
@@ -166,10 +168,10 @@ def _as_dense(capture: Capture, rules: Rules, node: Node) -> list[Write]:
             values=values,
             selection=Selection((place,), tuple(dims[:-1]), sizes, row.domain),
             reduce=reduce,
-            old=[made.constant(start, computed_in(tensor.dtype))] * len(pieces),
+            old=[made.constant(start, dtype)] * len(pieces),
             index=None,
             run=run,
-            in_stretches=start == 0 and not statically_known_true(run <= STRETCH),
+            in_stretches=start == 0 and not (counts or statically_known_true(run <= STRETCH)),
             ranks=ranks * is_rank,
         )
         for result, is_rank in _results(node)
@@ -185,8 +187,8 @@ def _as_winners(capture: Capture, rules: Rules, node: Node) -> list[Write]:
         raise NotCaptured(f"it writes {tensor.dtype}, or has several indices")
     if not rules.may_look_behind(node) or (start and not usual(table_shape(node)[len(leading)])):
         raise NotCaptured("an operand may change before it is read, or be empty")
-    if index.target is CHECKED and is_plain_check(index, rules):
-        if is_checked_for(index, [*leading, index], table_shape(node)):
+    if index.target is CHECKED and rules.is_plain_check(index):
+        if is_checked_for(index, index, [*leading, index], table_shape(node)):
             index, outside = operand(index), Outside.REFUSE
     found = capture.select(node, outside, [*leading, index])
     codes = capture.along(values, found.dim, found.domain).expand(

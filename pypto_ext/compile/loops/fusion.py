@@ -16,7 +16,7 @@ from torch.fx import Graph, Node
 
 from ..._runtime.unstable import without_modes
 from .. import views, writes
-from ..builder import Builder
+from ..builder import Builder, SizeNodes
 from ..siblings import is_plain
 from ..sizes import is_contiguous
 from ..views import aten, operand, value
@@ -61,12 +61,12 @@ class _Fusion:
             return choice.find_writes(self._graph, self._capture, self._rules, refused)
 
     def _fix_row_sizes(self) -> bool:
-        """Only where that gives some write a loop. Says whether the capture is still good."""
+        """Only for a loop or a linear layer. Says whether the capture is still good."""
         if not (fixable := fixable_sizes(self._graph, self._settings.pinned)):
             return False
         self._read(fixable)
         row_sizes = self._capture.row_sizes
-        if self._writes({}):
+        if self._writes({}) or self._capture.has_linear_layer():
             row_sizes.guard()
         return not row_sizes.assumed
 
@@ -128,9 +128,9 @@ def _share_values_of_extremes(rules: Rules, unfused: list[Node]) -> None:
         rules.store(node.all_input_nodes)
 
 
-def _pass_one_number(node: Node, position: int) -> None:
+def _pass_one_number(node: Node, position: int, sizes: SizeNodes) -> None:
     """In the place of a tensor of zeros or ones, which the partitioner would make and even save."""
-    given, build = operand(node, position), Builder(node)
+    given, build = operand(node, position), Builder(node, sizes)
     full = views.origin(given)
     # The result takes its layout from the input.
     any_layout = position > 0 or is_contiguous(value(given))
@@ -156,8 +156,9 @@ def fuse(graph: Graph, settings: Settings) -> None:
         graph.eliminate_dead_code()
         _share_values_of_extremes(Rules(graph), [*filter(writes.is_write, graph.nodes)])
     graph.eliminate_dead_code()
+    sizes = SizeNodes(graph.nodes)
     for node in [node for node in graph.nodes if writes.is_write(node)]:
-        _pass_one_number(node, 0)
+        _pass_one_number(node, 0, sizes)
         if node.target is writes.WRITE:
-            _pass_one_number(node, writes.position(node, "values"))
+            _pass_one_number(node, writes.position(node, "values"), sizes)
     graph.eliminate_dead_code()

@@ -33,6 +33,8 @@ from ..sizes import Size, expression, usual
 from ..views import aten, operand, value
 
 PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
+# The operators behind torch_scatter's functions.
+CHECKED, WINNERS = torch.ops.pypto._checked_copy.default, torch.ops.pypto._winners.default
 READS = {aten.index.Tensor, aten.gather.default, aten.embedding.default, PUT_BACKWARD}
 _CLONED = "pypto_cloned"
 # For the partitioner, which then saves what these views are made from. It may save any other view.
@@ -86,8 +88,10 @@ def note_clones(graph: Graph) -> None:
         if clones and clones == users:
             node.meta[_CLONED] = True
         for clone in {*clones} - late:
-            copies = views.with_views([clone], also=[aten.clone.default])
-            if any(user in late and not is_size(user) for each in copies for user in each.users):
+            copies = views.with_views([clone], also=[aten.clone.default, CHECKED])
+            readers = [user for each in copies for user in each.users if not is_size(user)]
+            # The gradient of these extremes will be made to read their index.
+            if any(each in late or (late and each.target is WINNERS) for each in readers):
                 clone.target = STORED
 
 
@@ -204,6 +208,12 @@ class Rules:
     def may_look_behind(self, node: Node) -> bool:
         """No loop may, in either pass: the partitioner saves only what the forward pass makes."""
         return node not in self._kept
+
+    def is_plain_check(self, copy: Node) -> bool:
+        """Whether either pass may read its index in its place, and refuse negative entries."""
+        tensor = value(copy)
+        is_index = tensor.dtype in (torch.int64, torch.int32) and tensor.is_cpu and tensor.dim() > 0
+        return is_index and not self._may_change_unnoticed(operand(copy))
 
     def is_compared(self, node: Node) -> bool:
         """Whether it is an extreme, ours or PyTorch's, whose winners a later node may look for."""

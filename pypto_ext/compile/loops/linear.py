@@ -35,7 +35,7 @@ from ..builder import Builder, SizeNodes
 from ..siblings import is_plain
 from ..sizes import Size, all_same, same, usual
 from ..views import aten, operand, value
-from . import reads
+from . import log, reads
 from .capture import MOST_COEFFICIENTS
 from .expressions import NotCaptured
 from .legality import Rules, is_size, is_within, needed_by_forward
@@ -157,6 +157,8 @@ class Linear:
             node.replace_all_uses_with(build.laid_out_as(found, value(node)))
             self._early.update([found] * (node in self._early))
             self._changed = True
+            if rule == self._of_product:
+                log.report_linear(node, node in self._early)
 
     def _once(self, build: Builder, key: Any, make: Any) -> Node:
         key = (key, build.anchor in self._early)

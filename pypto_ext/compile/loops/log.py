@@ -11,8 +11,8 @@ from torch.fx import Node
 
 from .. import views, writes
 from .capture import Capture, name_of
-from .legality import READS
-from .positions import DENSE, WINNERS
+from .legality import READS, WINNERS
+from .positions import DENSE
 
 logger = logging.getLogger("pypto_ext.compile")
 _LIBRARIES = (sysconfig.get_path("purelib"), str(Path(__file__).parents[2]))
@@ -26,6 +26,10 @@ def _source(node: Node) -> str:
     own = [each for each in frames if not each[0].startswith(_LIBRARIES)]
     places = [f"{file}:{line}" for file, line in dict.fromkeys([*own[-1:], *frames[-1:]])]
     return " in ".join(places) or "a line that is not known"
+
+
+def _title(node: Node, is_forward: bool) -> str:
+    return f"{_source(node)}, {'forward' if is_forward else 'backward'} pass:"
 
 
 def _name(node: Node) -> str:
@@ -42,6 +46,10 @@ def _values_and_reduction(write: Node) -> tuple[Node, str]:
     return given["values"], given.get("reduce", "")
 
 
+def report_linear(product: Node, is_forward: bool) -> None:
+    logger.info("%s the linear layer is applied before its gather", _title(product, is_forward))
+
+
 def report(write: Node, capture: Capture, is_forward: bool, refusal: str | None) -> None:
     values, reduce = _values_and_reduction(write)
     pending, fused, stops = [values], set(), {}
@@ -55,7 +63,7 @@ def report(write: Node, capture: Capture, is_forward: bool, refusal: str | None)
         elif each in capture.stopped:
             stops[each] = capture.stopped[each]
     steps = {_name(each) for each in fused if not views.is_view(each)} - {"clone"}
-    title = f"{_source(write)}, {'forward' if is_forward else 'backward'} pass:"
+    title = _title(write, is_forward)
     noun = _NOUNS.get(reduce, "assignment")
     if refusal:
         logger.info("%s the %s is not fused, since %s", title, noun, refusal)

@@ -26,7 +26,7 @@ from . import ir
 from .expressions import Access, Expr, Expressions, Kind, NotCaptured, Outside, cone
 from .log import logger
 from .memory import Memory
-from .operators import ROUNDINGS, Op, computed_in
+from .operators import ROUNDINGS, Op
 from .positions import coordinate
 from .rolling import Task
 from .schedule import Loop, Schedule, Turn
@@ -371,7 +371,7 @@ class _Lowering:
             pairs = zip(starts, write.pieces, strict=False)
             return [self._made.load(array._replace(offset=at), (), p.lanes) for at, p in pairs]
 
-        dtype = computed_in(value(write.values).dtype)
+        dtype = write.pieces[0].value.dtype
         carried = room(torch.float64, "carried") if write.in_stretches else []
         ranked = (room(dtype, "earlier"), room(torch.int32, "found")) if write.ranks else ([], [])
         totals = _Totals(room(dtype, "totals"), carried, *ranked)
@@ -409,8 +409,8 @@ class _Lowering:
             counts_old = write.include_self and write.index is not None
             count = made.cast(apply(Op.ADD, length, int(counts_old)), dtype)
             results = [apply(Op.DIV, each, count) for each in results]
-        if write.ranks:
-            results = [made.cast(each, value(write.node).dtype) for each in totals.found]
+        if not value(write.node).is_floating_point():
+            results = [made.cast(each, value(write.node).dtype) for each in totals.found or results]
         elif write.limit is not None:
             results = [apply(Op.WHERE, apply(Op.EQ, e, write.limit), 0, e) for e in results]
         targets = [self._piece(self.memory.result(write), segment, each) for each in write.pieces]

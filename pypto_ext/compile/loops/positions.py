@@ -24,13 +24,11 @@ from .. import writes
 from ..sizes import Size, all_same, expression, same, usual
 from ..views import aten, operand, value
 from .expressions import Expr, Expressions, NotCaptured
-from .legality import READS
+from .legality import READS, WINNERS
 from .operators import Op
 
 Shape = Sequence[Size]
 INDEX_DTYPES = (torch.int64, torch.int32)
-# The operators behind torch_scatter's functions.
-CHECKED, WINNERS = torch.ops.pypto._checked_copy.default, torch.ops.pypto._winners.default
 DENSE: dict[Any, str] = {
     aten.sum.dim_IntList: "sum",
     aten.mean.dim: "mean",
@@ -143,16 +141,16 @@ def reduced_dim(node: Node) -> int | None:
     return listed[0] % rank if len(listed) == 1 and rank else None
 
 
-def _count_of(read: Node) -> Any:
+def _count_of(read: Node) -> Size:
     indices = [each for each in indices_of(read) if each]
     if any(value(each).dtype not in INDEX_DTYPES for each in indices):
-        return None
+        return 0
     if read.target is aten.gather.default:
-        return expression(math.prod(value(read).shape[len(indices_of(read)) - 1 :][:1]))
+        return math.prod(value(read).shape[len(indices_of(read)) - 1 :][:1])
     try:
-        return expression(math.prod(common_shape(indices)))
+        return math.prod(common_shape(indices))
     except NotCaptured:
-        return None
+        return 0
 
 
 def _over_neighbours(graph: Graph) -> dict[Node, list[Size]]:
@@ -160,20 +158,23 @@ def _over_neighbours(graph: Graph) -> dict[Node, list[Size]]:
     counts = {node: _count_of(node) for node in graph.nodes if node.target in READS}
     found: dict[Node, list[Size]] = {}
 
-    def has_positions(node: Node, count: Any) -> bool:
+    def has_positions(node: Node, count: Size) -> bool:
         tensor = node.meta.get("val")
         sizes = [*tensor.shape] if isinstance(tensor, torch.Tensor) else []
-        return count in map(expression, itertools.accumulate(sizes, operator.mul))
+        return any(same(count, each) for each in itertools.accumulate(sizes, operator.mul))
 
     for node in graph.nodes if counts else ():
         if node.target not in DENSE or not (dim := reduced_dim(node)):
             continue
         shape = [*value(operand(node)).shape]
-        count, (_, sizes) = expression(math.prod(shape[: dim + 1])), trimmed(shape[: dim + 1])
-        if len(sizes) < 2 or same(shape[dim], 1) or count not in counts.values():
+        count, (_, sizes) = math.prod(shape[: dim + 1]), trimmed(shape[: dim + 1])
+        if len(sizes) < 2 or same(shape[dim], 1) or not usual(count):
             continue
-        pending, seen = [operand(node)], set()
-        while pending and counts.get(pending[-1]) != count:
+        gathers = {
+            e for e, own in counts.items() if usual(own) == usual(count) and same(own, count)
+        }
+        pending, seen = [operand(node)] * bool(gathers), set()
+        while pending and pending[-1] not in gathers:
             if (each := pending.pop()) not in seen and has_positions(each, count):
                 seen.add(each)
                 pending += each.all_input_nodes

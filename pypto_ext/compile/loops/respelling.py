@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.fx import Graph, Node
@@ -22,16 +21,14 @@ from ..sizes import all_same, is_contiguous, same, usual
 from ..views import aten, operand, value
 from . import reads
 from .expressions import NotCaptured
-from .legality import PUT_BACKWARD, Rules, is_within
+from .legality import CHECKED, PUT_BACKWARD, WINNERS, Rules, is_within
 from .operators import NARROW
 from .positions import (
-    CHECKED,
-    INDEX_DTYPES,
-    WINNERS,
     WITH_POSITIONS,
     Domains,
     Shape,
     common_shape,
+    indices_of,
     table_shape,
 )
 from .sinks import SERIAL_BYTES
@@ -48,8 +45,9 @@ class Respelling:
             for found in [each for each in node.users if each.args[1:] == (1,)]:
                 self._gradient_of_extreme(node, found)
         for copy in self._calls(CHECKED):
-            if is_plain_check(copy, self._rules):
-                self._without_check(copy)
+            for shaped in _reshapes(copy) if self._rules.is_plain_check(copy) else ():
+                for user in [*shaped.users]:
+                    self._without_check(copy, user, shaped)
         for node in self._calls(aten.gather.default):
             self._batched_gather(node)
         self.join_indices()
@@ -68,89 +66,71 @@ class Respelling:
     def _builder(self, anchor: Node) -> Builder:
         return Builder(anchor, self._sizes)
 
-    def _without_check(self, copy: Node) -> None:
+    def _without_check(self, copy: Node, user: Node, shaped: Node) -> None:
         """torch_scatter's functions check a copy of their index, and then skip what is outside."""
-        index = operand(copy)
-        for user in [*copy.users]:
-            if user.target is PUT_BACKWARD and user.args[3]:
-                given: Any = user.args[1]
-            elif writes.is_write(user):
-                given = writes.options_of(user)["indices"]
-            else:
-                continue
-            if not is_checked_for(copy, given, table_shape(user)):
-                continue
-            build, tensors = self._builder(user), [index if e is copy else e for e in given]
-            if user.target is not PUT_BACKWARD:
-                options = {**writes.options_of(user), "indices": tensors, "wraps": False}
-                options["skip_out_of_bounds"] = False
-                if _is_empty(options["values"]):
-                    continue
-                plain = build(writes.WRITE, *writes.arguments(operand(user), **options))
-            else:
-                plain = reads.gathered(build, operand(user), reads.Indices(tensors, wraps=False))
-            if all_same(value(plain).shape, value(user).shape) and not _is_empty(plain):
-                plain.meta.update({k: user.meta[k] for k in user.meta.keys() - plain.meta.keys()})
-                user.replace_all_uses_with(build.laid_out_as(plain, value(user)))
+        is_read = user.target is PUT_BACKWARD and user.args[3]
+        if not (is_read or writes.is_write(user)):
+            return
+        given, build = indices_of(user), self._builder(user)
+        if not is_checked_for(copy, shaped, given, table_shape(user)):
+            return
+        index = build.reshape(operand(copy), build.sizes(shaped))
+        tensors = [index if each is shaped else each for each in given]
+        if is_read:
+            selected = reads.gathered(build, operand(user), reads.Indices(tensors, wraps=False))
+            plain = selected
+        else:
+            options = {**writes.options_of(user), "indices": tensors, "wraps": False}
+            options["skip_out_of_bounds"], selected = False, options["values"]
+            plain = build(writes.WRITE, *writes.arguments(operand(user), **options))
+        # PyTorch does not look at the indices of a call that selects nothing.
+        if all_same(value(plain).shape, value(user).shape) and not same(value(selected).numel(), 0):
+            user.replace_all_uses_with(build.laid_out_as(plain, value(user)))
 
     def _gradient_of_extreme(self, node: Node, found: Node) -> None:
         """A scatter into zeros at the winners' positions is a comparison with each position.
 
         That holds because a row's winner is one of the positions that were reduced into that row.
         """
-        is_dense = node.target is not WINNERS
-        values = operand(node, 0 if is_dense else 2)
-        shape = value(values).shape
-        dim: int = node.args[1 if is_dense else 3] % len(shape)  # type: ignore[assignment,operator]
-        narrow = None
-        for index in views.with_views([found]):
-            if not all(
-                each.target in views.RESHAPES
-                for each in views.path_to(index)[1:]
-                if each is not found
-            ):
-                continue
-            sizes = [1 if each == dim else size for each, size in enumerate(shape)]
-            if not all_same(value(index).shape, sizes if is_dense else value(found).shape):
-                continue
+        is_dense, args = node.target is not WINNERS, cast(Any, node.args)
+        shape = value(args[0 if is_dense else 2]).shape
+        dim = args[1 if is_dense else 3] % len(shape)
+        sizes = [*shape[:dim], 1, *shape[dim + 1 :]] if is_dense else value(found).shape
+        for index in (each for each in _reshapes(found) if all_same(value(each).shape, sizes)):
             for scatter in [*index.users]:
                 grad = _scattered_into_zeros(scatter, index, dim)
                 results = [scatter] if is_dense else [*scatter.users]
                 if grad is None or not all(_is_start_of(each, scatter, shape) for each in results):
                     continue
                 # Twice as many of these fit in a vector, or in the memory of the backward pass.
-                narrow = narrow or self._builder(found.next).cast(found, torch.int32)
+                narrow = Builder(found).cast(found, torch.int32)
+                found.append(narrow)
                 build = self._builder(scatter)
-                if not (rows := self._for_each_position(build, node, [narrow, grad], index)):
+                tables = [build.reshape(each, build.sizes(index)) for each in (narrow, grad)]
+                if not (rows := self._for_each_position(build, node, tables)):
                     return
-                own = reads.numbers(
-                    build, build.size(values, dim), len(shape) - dim - 1, torch.int32
-                )
+                count = self._sizes.node(build, shape[dim])
+                own = reads.numbers(build, count, len(shape) - dim - 1, torch.int32)
                 zero = build.full([], 0, value(grad).dtype)
                 result = build(aten.where.self, build(aten.eq.Tensor, rows[0], own), rows[1], zero)
                 for each in results:
                     each.replace_all_uses_with(self._builder(each).laid_out_as(result, value(each)))
 
-    def _for_each_position(
-        self, build: Builder, node: Node, tables: list[Node], like: Node
-    ) -> list[Node]:
+    def _for_each_position(self, build: Builder, node: Node, tables: list[Node]) -> list[Node]:
         """Each position's row of tables that have the shape of an extreme's result."""
-        tables = [build.reshape(each, build.sizes(like)) for each in tables]
         if node.target is not WINNERS:
             return [build.expand(each, build.sizes(operand(node))) for each in tables]
-        given: Any = node.args[1]
-        *leading, index = given
-        if any(leading) or value(index).dim() != 1:
+        *leading, index = indices_of(node)
+        groups = table_shape(node)[len(leading)]
+        if any(leading) or index is None or value(index).dim() != 1:
             return []
-        if index.target is CHECKED and is_plain_check(index, self._rules):
-            index = operand(index)
-        elif statically_known_true(value(like).shape[len(leading)] > 0):
+        if index.target is CHECKED and is_checked_for(
+            index, index, indices_of(node), table_shape(node)
+        ):
+            index = operand(index) if self._rules.is_plain_check(index) else index
+        elif statically_known_true(groups > 0):
             # A position that is in no group wins in none.
-            last = (
-                build(operator.sub, build.size(like, len(leading)), 1)
-                if isinstance(build.size(like, len(leading)), Node)
-                else value(like).shape[len(leading)] - 1
-            )
+            last = self._sizes.node(build, groups - 1)
             index = build(aten.clamp_max.default, build(aten.clamp_min.default, index, 0), last)
         else:
             return []
@@ -162,7 +142,7 @@ class Respelling:
         table, index = operand(node), operand(node, 2)
         if value(table).dim() == 0 or not value(table).is_cpu:
             return
-        dim: int = node.args[1] % value(table).dim()  # type: ignore[assignment,operator]
+        dim = cast(int, node.args[1]) % value(table).dim()
         dims = varying_dims(value(index), dim, value(table))
         if len(dims) < 2:
             return
@@ -228,24 +208,18 @@ def _places(build: Builder, indices: reads.Indices, sizes: list[int | Node]) -> 
     return functools.reduce(joined, indices.dims[1:], entries(indices.dims[0]))
 
 
-def _is_empty(node: Node) -> bool:
-    """PyTorch does not look at the indices of a call that selects nothing."""
-    return same(value(node).numel(), 0)
+def _reshapes(node: Node) -> list[Node]:
+    """The node, and each view of it that keeps its order."""
+    users = [each for each in node.users if each.target in views.RESHAPES]
+    return [node, *(each for user in users for each in _reshapes(user))]
 
 
-def is_plain_check(copy: Node, rules: Rules) -> bool:
-    """Whether its index may be read in its place, by an operator that refuses negative entries."""
-    tensor = value(copy)
-    is_index = tensor.dtype in INDEX_DTYPES and tensor.is_cpu and tensor.dim() > 0
-    return is_index and rules.may_look_behind(copy)
-
-
-def is_checked_for(copy: Node, indices: list[Node | None], shape: Shape) -> bool:
-    """Whether it is one of the indices, for its own dimension, and any others count the batch."""
-    if not (found := reads.as_indices(indices, wraps=False)) or copy not in indices:
+def is_checked_for(copy: Node, shaped: Node, indices: list[Node | None], shape: Shape) -> bool:
+    """Whether that view of it is the index for its dimension, and any others count the batch."""
+    if not (found := reads.as_indices(indices, wraps=False)) or shaped not in indices:
         return False
-    dim, size = indices.index(copy), copy.args[2]
-    if not same(size.meta["val"] if isinstance(size, Node) else size, shape[dim]):  # type: ignore[arg-type]
+    dim, size = indices.index(shaped), cast(Any, copy.args[2])
+    if not same(size.meta["val"] if isinstance(size, Node) else size, shape[dim]):
         return False
     first, end = found.dims[0], len(found.tensors)
     others = [(each, d) for d, each in enumerate(indices) if each and d != dim]

@@ -229,6 +229,7 @@ def _candidates(roots: list[Expr], earlier: set[Expr], kept: set[Expr]) -> list[
         reader, *others = readers[value]
         if others or reader is None or not can_be_kept(reader):
             return False
-        return reader.lanes <= value.lanes or reader.op is Kind.PACK
+        sizes = [each.lanes * each.dtype.itemsize for each in (reader, value)]
+        return sizes[0] <= sizes[1] or reader.op is Kind.PACK
 
     return [each for each in values if can_be_kept(each) and not is_passed_on(each)]

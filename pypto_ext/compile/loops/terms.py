@@ -16,7 +16,7 @@ import torch
 from torch.fx import Node
 
 from .. import views
-from ..sizes import Size, all_same, expression, same
+from ..sizes import Size, all_same, expression, fixed, same
 from ..views import aten, operand, value
 from . import reads
 from .expressions import NotCaptured
@@ -91,8 +91,7 @@ def width_of(node: Node) -> int | None:
     tensor = node.meta.get("val")
     if not isinstance(tensor, torch.Tensor) or tensor.dim() == 0:
         return None
-    size = expression(tensor.shape[-1])
-    return None if getattr(size, "free_symbols", None) else int(size) or None
+    return fixed(tensor.shape[-1]) or None
 
 
 def by_blocks(terms: Sequence[Term]) -> list[list[Term]]:
@@ -121,12 +120,12 @@ def sliced_columns(node: Node) -> range | None:
     ):
         return None
     args: Any = node.args
-    source, dim, start, end = args[:4]
+    source, dim = args[:2]
     if not isinstance(dim, int) or dim % value(source).dim() != value(source).dim() - 1:
         return None
-    if isinstance(start, Node) or isinstance(end, Node) or not (width := width_of(source)):
-        return None
-    return range(width)[start:end] or None
+    width, length, start = width_of(source), width_of(node), args[2] or 0
+    start = fixed(start.meta["val"]) if isinstance(start, Node) else start
+    return range(width)[start:][:length] if width and length and start is not None else None
 
 
 class Terms:
@@ -179,10 +178,9 @@ class Terms:
     def _of_gather(self, node: Node, indices: reads.Indices, width: int) -> list[Term]:
         table, end = operand(node), len(indices.tensors)
         shape, row = value(table).shape, value(table).shape[end:]
-        count = expression(math.prod(row))
-        if not row or getattr(count, "free_symbols", None) or count % width or not count:
+        if not row or not (count := fixed(math.prod(row))) or count % width:
             return []
-        parts = [int(count) // width] * (count != width)
+        parts = [count // width] * (count != width)
         outer = [*value(node).shape[: -len(row)], *parts]
         spread = Spread([*shape[:end], *parts], outer, indices)
         found = [self._source(table, width, spread)]

@@ -210,6 +210,8 @@ def _count(program, said, reached):
             reached.update(["fused writes", *(f"fused: {each}" for each in steps[1].split(", "))])
         elif reason := re.search("is not fused, since (.*)", message):
             reached[f"unfused: {reason[1]}"] += 1
+        elif "linear layer" in message:
+            reached["products moved before a gather"] += 1
     if any(re.search("is fused with|gets a loop", each) for each in said):
         reached.update(["programs with a loop", *(f"with a loop: {e}" for e in program.kinds)])
 
