@@ -42,13 +42,13 @@ from .legality import Rules, is_size, is_within, needed_by_forward
 from .positions import common_shape
 from .sinks import IN_STRETCHES
 from .terms import (
-    RESHAPES,
     Scale,
     Spread,
     Term,
     Terms,
     behind_reshapes,
     by_blocks,
+    reshaped,
     sliced_columns,
     width_of,
 )
@@ -325,7 +325,7 @@ class Linear:
                     )
                     if own and is_needed(user, own):
                         return True
-                elif user.target in RESHAPES and width_of(user) == width_of(node):
+                elif reshaped(user) is node and width_of(user) == width_of(node):
                     if is_needed(user, columns):
                         return True
                 elif user not in search.opened or is_needed(user, range(width_of(user) or 0)):
@@ -343,7 +343,7 @@ class Linear:
             self._replace(node, self._of_sum, terms)
         self._graph.eliminate_dead_code()
         for product in {each.source for terms in found.values() for each in terms}:
-            for node in views.with_views([product]):
+            for node in views.with_views([product], also=[aten.clone.default]):
                 if sliced_columns(node) and behind_reshapes(operand(node)) is product:
                     self._replace(node, self._of_slice, product)
 

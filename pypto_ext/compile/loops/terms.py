@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.fx import Node
 
+from ..._runtime.unstable import by_name
 from .. import views
 from ..sizes import Size, all_same, expression, fixed, same
 from ..views import aten, operand, value
@@ -22,7 +24,6 @@ from . import reads
 from .expressions import NotCaptured
 from .legality import Rules
 
-RESHAPES = {*views.RESHAPES, aten.clone.default}
 # A longer chain is read from memory. The search would otherwise follow a residual stream.
 _DEEPEST = 8
 
@@ -80,9 +81,20 @@ class Term(NamedTuple):
         return bool(self.spread and self.spread.indices)
 
 
+def reshaped(node: Node) -> Node | None:
+    """The operand whose elements it has, all of them and in their order."""
+    if node.target in (*views.RESHAPES, aten.clone.default):
+        return operand(node)
+    if node.target not in (aten.select.int, aten.select_scatter.default):
+        return None
+    source = operand(node, int(node.target is not aten.select.int))
+    is_whole = same(value(source).numel(), value(node).numel())
+    return source if is_whole and value(source).dtype == value(node).dtype else None
+
+
 def behind_reshapes(node: Node) -> Node:
-    while node.target in RESHAPES:
-        node = operand(node)
+    while source := reshaped(node):
+        node = source
     return node
 
 
@@ -128,6 +140,16 @@ def sliced_columns(node: Node) -> range | None:
     return range(width)[start:][:length] if width and length and start is not None else None
 
 
+def _split_columns(part: Node) -> range | None:
+    whole, number = operand(part), cast(int, part.args[1])
+    if whole.target not in (aten.split.Tensor, aten.split_with_sizes.default):
+        return None
+    dim, rank = by_name(whole.target, whole.args, whole.kwargs).get("dim", 0), value(part).dim()
+    widths = [fixed(each.shape[-1]) or 0 for each in whole.meta["val"]]
+    start = sum(widths[:number])
+    return range(start, start + widths[number]) if dim % rank == rank - 1 and all(widths) else None
+
+
 class Terms:
     """Takes a sum or a scale apart only if `pays` accepts the terms for so many rows."""
 
@@ -141,8 +163,8 @@ class Terms:
         width = width_of(node)
         assert width
         base = node
-        while base.target in RESHAPES and self._rules.may_look_behind(base):
-            base = operand(base)
+        while (source := reshaped(base)) and self._rules.may_look_behind(base):
+            base = source
         try:
             is_open = depth < _DEEPEST and self._rules.may_look_behind(base)
             found = self._parts(base, width, depth + 1) if is_open else []
@@ -162,8 +184,13 @@ class Terms:
             return []
         if columns := sliced_columns(node):
             return _columns(self.of(operand(node), depth), columns.start, columns.stop)
+        if node.target is operator.getitem and (columns := _split_columns(node)):
+            whole = self.of(operand(operand(node)), depth)
+            return _columns(whole, columns.start, columns.stop)
         if node.target is aten.cat.default:
             return self._of_cat(node, depth)
+        if node.target is aten.select.int:
+            return self._of_select(node, depth)
         found = []
         if node.target is aten.expand.default:
             found = self._broadcast(operand(node), node, depth)
@@ -203,6 +230,26 @@ class Terms:
             found += [term._replace(start=start + term.start) for term in self.of(each, depth)]
             start += width
         return found
+
+    def _of_select(self, node: Node, depth: int) -> list[Term]:
+        """One of several heads. Their columns are read as lying side by side."""
+        args: Any = node.args
+        source, dim, number = args
+        shape = value(source).shape
+        heads = fixed(shape[dim])
+        if dim % len(shape) != len(shape) - 2 or not heads or not isinstance(number, int):
+            return []
+        found = []
+        for each in self.of(source, depth):
+            spread = each.spread
+            if each.scales or (spread and not (spread.indices and same(spread.inner[-1], heads))):
+                return []
+            if spread and spread.indices and len(spread.inner) == len(spread.indices.tensors):
+                return []
+            spread = spread and Spread(spread.inner[:-1], spread.outer[:-1], spread.indices)
+            offset = each.offset + number % heads * each.width
+            found.append(each._replace(width=each.width * heads, offset=offset, spread=spread))
+        return found if any(each.spread for each in found) else []
 
     def _broadcast(self, given: Any, node: Node, depth: int) -> list[Term]:
         """The terms of an operand, in the node's shape."""

@@ -101,6 +101,8 @@ STEPS = {
         "wide(torch.cat([{source} * w, -{target} / 3, c.expand(E, W)], 1), linear)",
         "wide(({source} - {source}) / (w.detach().abs() + 1), linear)",
         "wide(torch.cat([{m}, {source} + c], 1)[:, 1:], linear)",
+        "wide(torch.cat([heads(x)[s], heads(e), heads(y)[t]], 2)[:, -1], linear)",
+        "wide(torch.cat([{source}, {target}], 1).split([W // 2, W, W - W // 2], 1)[1], linear)",
         "wide(torch.cat([x[near(s, t)] - e[:, None], y[near(t, s)]], 2), linear).tanh().sum(1)",
         "wide(far(x)[near(s, t)] - far(x)[s][:, None], linear).relu().mean(1)",
     ],
