@@ -21,7 +21,7 @@ from .._runtime.unstable import (
     inductor_decompositions,
 )
 from .._runtime.unstable import inductor_config as config
-from . import kernel_files, masks, packages, siblings, tracing
+from . import kernel_files, masks, packages, siblings, tables, tracing
 from .checks import check_indices
 from .loops import fusion
 from .loops.legality import PARTITIONING, note_clones
@@ -80,6 +80,7 @@ def _fuse(settings: fusion.Settings, takes_over: bool, graph: fx.Graph) -> None:
     if takes_over:
         packages.take_over(graph)
     fusion.fuse(graph, settings)
+    tables.store_small_tables(graph)
 
 
 class Decompositions(dict[Any, siblings.Decomposition]):

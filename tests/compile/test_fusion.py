@@ -67,6 +67,16 @@ def test_a_dear_result_is_stored_by_the_loop_and_its_operands_are_not():
     assert allocated(lambda: compiled(*arguments)) < 1.5 * EDGES * 16 * 4
 
 
+@pytest.mark.parametrize("nodes", [NODES, 3000])
+def test_a_dear_table_is_stored_before_inductors_gather_only_if_it_is_small(nodes):
+    def weights(degree, s):
+        return degree.rsqrt().clamp(max=9)[s] * 2
+
+    compiled = torch.compile(weights, backend=without_codegen(graphs := []))
+    assert_trains_alike(compiled, weights, torch.rand(nodes) + 1, edges()[0])
+    assert calls_in(graphs)["_stored"] == (nodes == NODES)
+
+
 def test_parts_of_inputs_are_read_in_place_by_both_passes():
     def parts(x, edges):
         (s, d), (_, keys, values) = edges.unbind(), x.split([1, 8, 8], -1)
