@@ -284,6 +284,9 @@ def find_writes(
         try:
             for write in _as_writes(capture, rules, node):
                 values = [piece.value for piece in write.pieces]
+                # Inductor cannot find that number again from a saved tensor with a spare row.
+                if write.skips and not usual(write.shape[0] - 1):
+                    raise NotCaptured("it skips, and its number of rows is 0 or depends on data")
                 if costs.would_lose(values, write.width, write.selection.entries):
                     raise NotCaptured("its rows are too narrow for so much arithmetic")
                 if _pays(write) and writes.is_write(node):

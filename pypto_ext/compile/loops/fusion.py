@@ -143,7 +143,8 @@ def _pass_one_number(node: Node, position: int, sizes: SizeNodes) -> None:
 
 def fuse(graph: Graph, settings: Settings) -> None:
     """Needs the fake mode."""
-    if not any(is_indexed_write(node) or node.target in READS for node in graph.nodes):
+    reads = (node for node in graph.nodes if node.target in READS and value(node).is_cpu)
+    if not any(map(is_indexed_write, graph.nodes)) and not any(reads):
         return
     try:
         _Fusion(graph, settings).run()

@@ -142,13 +142,19 @@ class Linear:
         for node in floats:
             if node.target in (aten.mm.default, aten.addmm.default) and not node.kwargs:
                 self._replace(node, self._of_product)
+        self._tidy()
         self._move_past_sums(floats)
         for node in floats:
             self._replace(node, self._of_total)
+        self._tidy()
+        return self._changed
+
+    def _tidy(self) -> None:
+        """A sum that is shared may have been made for a later node."""
         if self._changed:
             stable_topological_sort(self._graph)
             self._graph.eliminate_dead_code()
-        return self._changed
+            self._sizes = SizeNodes(self._graph.nodes)
 
     def _replace(self, node: Node, rule: Any, *more: Any) -> None:
         build = Builder(node, self._sizes)
@@ -332,7 +338,6 @@ class Linear:
                     return True
             return False
 
-        self._graph.eliminate_dead_code()
         while needed := [
             node
             for node, terms in found.items()
@@ -341,7 +346,7 @@ class Linear:
             found = {node: terms for node, terms in found.items() if node not in needed}
         for node, terms in found.items():
             self._replace(node, self._of_sum, terms)
-        self._graph.eliminate_dead_code()
+        self._tidy()
         for product in {each.source for terms in found.values() for each in terms}:
             for node in views.with_views([product], also=[aten.clone.default]):
                 if sliced_columns(node) and behind_reshapes(operand(node)) is product:

@@ -155,7 +155,7 @@ def _count_of(read: Node) -> Size:
 
 def _over_neighbours(graph: Graph) -> dict[Node, list[Size]]:
     """The dense reductions that a gather leads to, with the sizes that count its positions."""
-    counts = {node: _count_of(node) for node in graph.nodes if node.target in READS}
+    counts = {e: _count_of(e) for e in graph.nodes if e.target in READS and value(e).is_cpu}
     found: dict[Node, list[Size]] = {}
 
     def has_positions(node: Node, count: Size) -> bool:
@@ -165,6 +165,8 @@ def _over_neighbours(graph: Graph) -> dict[Node, list[Size]]:
 
     for node in graph.nodes if counts else ():
         if node.target not in DENSE or not (dim := reduced_dim(node)):
+            continue
+        if not value(operand(node)).is_cpu:
             continue
         shape = [*value(operand(node)).shape]
         count, (_, sizes) = math.prod(shape[: dim + 1]), trimmed(shape[: dim + 1])

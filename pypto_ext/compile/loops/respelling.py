@@ -42,7 +42,7 @@ class Respelling:
     def run(self) -> None:
         extremes = [*self._calls(WINNERS), *Domains(self._graph).reductions]
         for node in (each for each in extremes if each.target in WITH_POSITIONS):
-            for found in [each for each in node.users if each.args[1:] == (1,)]:
+            for found in [e for e in node.users if e.args[1:] == (1,) and value(e).is_cpu]:
                 self._gradient_of_extreme(node, found)
         for copy in self._calls(CHECKED):
             for shaped in _reshapes(copy) if self._rules.is_plain_check(copy) else ():
