@@ -41,19 +41,19 @@ class Together:
         """Also replaces each Source in the scope with its function."""
         names = {name: each for name, each in scope.items() if isinstance(each, Source)}
         groups = _balanced([*self._originals], self._workers)
-        for number, (first, *others) in enumerate(groups):
-            unit = Unit([first, *others])
-            own = (
-                (unit.types, unit.text("kernel"))
-                if others
-                else (first.types, self._originals[first])
-            )
-            scope[f"kernels{number}"] = self._theirs.cpp_pybinding([*own[0]], own[1])
+        scope.update({f"kernels{k}": self._compiling(group) for k, group in enumerate(groups)})
         self._theirs.wait(scope)
         for number, group in enumerate(groups):
             compiled = scope.pop(f"kernels{number}")
             for name in (name for name, each in names.items() if each in group):
                 scope[name] = Unit(group).bound(compiled, names[name]) if group[1:] else compiled
+
+    def _compiling(self, group: list[Source]) -> Any:
+        """A kernel that is alone keeps its own text, which other graphs may have compiled."""
+        if len(group) == 1:
+            return self._theirs.cpp_pybinding([*group[0].types], self._originals[group[0]])
+        unit = Unit(group)
+        return self._theirs.cpp_pybinding(unit.types, unit.text("kernel"))
 
 
 def _balanced(sources: Sequence[Source], count: int) -> list[list[Source]]:

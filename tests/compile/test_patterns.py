@@ -113,6 +113,15 @@ def test_extremes_and_their_positions_follow_eager_mode_on_ties_and_special_valu
     assert calls_in(graphs)["_loop"] == 1 and not calls_in(graphs)["index"]
 
 
+def test_joined_indices_of_a_write_that_gets_no_loop():
+    function = program(
+        "x.new_zeros(2, N, W).scatter_reduce(1, spread(d), w.view(2, -1, W), 'mean')"
+    )
+    x, _, s, d = arguments()
+    given = x, torch.randn(EDGES, WIDTH), s, d
+    torch.testing.assert_close(torch.compile(function, backend="pypto")(*given), function(*given))
+
+
 def test_a_sum_over_many_neighbours_is_not_one_chain():
     def function(x, near):
         return x[near].sum(1)

@@ -185,9 +185,7 @@ def _as_winners(capture: Capture, rules: Rules, node: Node) -> list[Write]:
         if is_checked_for(index, index, [*leading, index], table_shape(node)):
             index, outside = operand(index), Outside.REFUSE
     found = capture.select(node, outside, [*leading, index])
-    codes = capture.along(values, found.dim, found.domain).expand(
-        capture.row_shape(tensor, found.dims)
-    )
+    shape = capture.row_shape(tensor, found.dims)
     is_endless = start or (keeps_limit and tensor.dtype in NARROW)
     limit = (math.inf if is_endless else torch.finfo(tensor.dtype).max) * (-1 if greatest else 1)
     first = made.constant(limit, computed_in(tensor.dtype))
@@ -198,10 +196,8 @@ def _as_winners(capture: Capture, rules: Rules, node: Node) -> list[Write]:
         return made.apply(Op.WHERE, beats, term, first)
 
     old = capture.load(start, found.dims, found.entries) if start else capture.rows.splat(first)
-    codes = capture.rows.map(competing, codes).movedim(found.dim, 0)
-    pieces, olds = pieces_of(
-        capture, codes, old.expand(codes.movedim(0, found.dim).shape).movedim(found.dim, 0)
-    )
+    codes = capture.rows.map(competing, capture.along(values, found.dim, found.domain))
+    pieces, olds = pieces_of(capture, codes.expand(shape), old.expand(shape))
     ranks = tuple(made.cast(e, torch.int32) for e in (made.position, made.size(found.domain)))
     zeros = [made.constant(0, first.dtype)] * len(pieces)
     results = []
@@ -230,8 +226,6 @@ def as_writes(capture: Capture, rules: Rules, node: Node) -> list[Write]:
     """One for each of its results."""
     if node.target is WINNERS:
         return _as_winners(capture, rules, node)
-    return (
-        _as_dense(capture, rules, node)
-        if node.target in DENSE
-        else [_as_write(capture, rules, node)]
-    )
+    if node.target in DENSE:
+        return _as_dense(capture, rules, node)
+    return [_as_write(capture, rules, node)]

@@ -31,7 +31,7 @@ from .positions import (
     indices_of,
     table_shape,
 )
-from .sinks import SERIAL_BYTES
+from .sinks import IN_STRETCHES, SERIAL_BYTES
 
 
 class Respelling:
@@ -176,9 +176,8 @@ class Respelling:
         rows = math.prod(tensor.shape[dim] for dim in dims)
         count = math.prod(common_shape([each for each in indices.tensors if each]))
         is_new = views.origin(table).target is aten.full.default
-        if same(rows * count, 0) or not (
-            is_new or (is_contiguous(tensor) and is_within(rows, count))
-        ):
+        is_cheap = is_new or (is_contiguous(tensor) and is_within(rows, count))
+        if same(rows * count, 0) or not is_cheap:
             return
         build = self._builder(node)
         sizes = build.sizes(table)
@@ -188,7 +187,7 @@ class Respelling:
         joined = [*sizes[: dims[0]], self._sizes.node(build, rows), *sizes[dims[-1] + 1 :]]
         given.update(indices=[*[None] * dims[0], self._places[key]], wraps=False)
         write = build(writes.WRITE, *writes.arguments(build.reshape(table, joined), **given))
-        write.meta.update({k: node.meta[k] for k in node.meta.keys() - write.meta.keys()})
+        write.meta.update(dict.fromkeys(node.meta.keys() & {IN_STRETCHES}, True))
         node.replace_all_uses_with(build.laid_out_as(build.reshape(write, sizes), value(node)))
 
 
@@ -232,16 +231,14 @@ def _scattered_into_zeros(node: Node, index: Node, dim: int) -> Node | None:
     if node.target is aten.scatter.src:
         own: Any = node.args[1]
         values = operand(node, 3) if own % len(shape) == dim and node.args[2] is index else None
-    elif writes.is_write(node) and (given := writes.options_of(node)).keys() <= {
-        "indices",
-        "values",
-        "wraps",
-    }:
+    elif writes.is_write(node):
+        given = writes.options_of(node)
+        is_plain = given.keys() <= {"indices", "values", "wraps"}
         is_scatter = len(given["indices"]) == len(shape) and all(
             each is index if d == dim else each and reads.counts_along(each, d, shape)
             for d, each in enumerate(given["indices"])
         )
-        values = given["values"] if is_scatter else None
+        values = given["values"] if is_plain and is_scatter else None
     else:
         return None
     zeros = views.origin(operand(node))

@@ -68,11 +68,13 @@ class Reference:
         eager, exact = self.eager[name], self.exact[name]
         if (actual.shape, actual.dtype) != (eager.shape, eager.dtype):
             raise Fault(f"shape or dtype of {name}", actual.shape, actual.dtype)
+        # Eager mode's 16-bit sum may stall below an overflow that is the right answer.
+        is_nearest = actual == exact.to(actual.dtype)
         actual, eager, exact = (each.detach().double() for each in (actual, eager, exact))
         # An error that is less than a rounding of the largest element is luck.
         least = self.epsilon * max(largest(eager), 1) / 2
         slack = 10 * max(self.errors[name], error_of_inductor, least)
-        is_right = torch.isclose(actual, exact, 0, slack, equal_nan=True)
+        is_right = is_nearest | torch.isclose(actual, exact, 0, slack, equal_nan=True)
         # Where eager mode overflows, so may we.
         if not (is_right | ~(actual.isfinite() | eager.isfinite())).all():
             raise Fault(name, f"off by {distance(actual, exact)} or NaN, where {slack} is allowed")
