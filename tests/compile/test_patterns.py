@@ -122,6 +122,17 @@ def test_joined_indices_of_a_write_that_gets_no_loop():
     torch.testing.assert_close(torch.compile(function, backend="pypto")(*given), function(*given))
 
 
+def test_an_extreme_that_is_left_to_pytorch_finds_its_winners():
+    def function(x, s, index):
+        m = x[s] / (1 + x[s] ** 2)
+        return torch.zeros_like(x).scatter_reduce(0, index, m, "amax", include_self=False)
+
+    x, _, s, _ = arguments()
+    given = x.bfloat16(), s, torch.randint(NODES, [EDGES, WIDTH])
+    _, gradient = trained(torch.compile(function, backend="pypto"), *given)
+    assert gradient.isfinite().all() and gradient.any()
+
+
 def test_a_sum_over_many_neighbours_is_not_one_chain():
     def function(x, near):
         return x[near].sum(1)

@@ -102,7 +102,7 @@ class _Fusion:
         plan = None
         while plan is None:
             fused, count = self._writes(self._refused), len(self._graph.nodes)
-            _share_values_of_extremes(self._rules, [*self._refused])
+            _share_values_of_extremes(self._graph, self._rules, [*self._refused])
             if len(self._graph.nodes) > count:
                 self._read()
             else:
@@ -123,8 +123,9 @@ class _Fusion:
         self._rules.store([made.get(each, each) for each in tables])
 
 
-def _share_values_of_extremes(rules: Rules, unfused: list[Node]) -> None:
-    for node in filter(rules.is_compared, unfused):
+def _share_values_of_extremes(graph: Graph, rules: Rules, unfused: list[Node]) -> None:
+    pytorchs = graph.find_nodes(op="call_function", target=aten.scatter_reduce.two)
+    for node in filter(rules.is_compared, [*unfused, *pytorchs]):
         rules.store(node.all_input_nodes)
 
 
@@ -155,7 +156,7 @@ def fuse(graph: Graph, settings: Settings) -> None:
             "no write of a graph is fused, since the loop compiler failed", exc_info=True
         )
         graph.eliminate_dead_code()
-        _share_values_of_extremes(Rules(graph), [*filter(writes.is_write, graph.nodes)])
+        _share_values_of_extremes(graph, Rules(graph), [*filter(writes.is_write, graph.nodes)])
     graph.eliminate_dead_code()
     sizes = SizeNodes(graph.nodes)
     for node in [node for node in graph.nodes if writes.is_write(node)]:
