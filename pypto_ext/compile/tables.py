@@ -32,4 +32,5 @@ def store_small_tables(graph: Graph) -> None:
         if _is_dear(table) and is_within(2 * value(table).numel(), value(node).numel()):
             stored = Builder(table)(STORED, table)
             table.append(stored)
-            table.replace_all_uses_with(stored, lambda user, own=stored: user is not own)
+            table.replace_all_uses_with(stored)
+            stored.args = (table,)
