@@ -58,7 +58,7 @@ MOVED = {
     "x.view(2, -1, WIDTH)[torch.arange(2)[:, None], s.view(2, -1) // 2]": 0,
     "x.view(2, -1, WIDTH).gather(1, (s.view(2, -1, 1) // 2).expand(-1, -1, WIDTH))": 0,
     # The gradient of a part, or of a scale, needs one of the three products.
-    "torch.cat([x.repeat(1, 3).view(-1, 3, WIDTH).sin()[s], e.view(-1, 3, 8)], 2)[:, 1]": 2 / 3,
+    "torch.cat([x.repeat(1, 3).view(-1, 3, WIDTH).sin()[s], e.view(-1, 3, 8)], 2)[:, 1]": 1 / 2,
     "torch.cat([x[d], x[s]], 1).split([3, 40, 5], 1)[1]": 1 / 3,
     "torch.cat([x[d], x[s]], 1)[:, 5:-3]": 1 / 3,
     "x[s] * scale": 1 / 3,
