@@ -104,10 +104,10 @@ def _index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor | 
     return _write("index_fill", input, [*[None] * (dim % input.dim()), index], element)
 
 
-def as_vector(index: Tensor, dim: int) -> Tensor:
-    """An index that is expanded along all but `dim`."""
+def _unexpanded(index: Tensor, dims: Sequence[int]) -> Tensor:
+    """An index that is expanded along all but `dims`, with only those."""
     for other in reversed(range(index.dim())):
-        index = index if other == dim else index.select(other, 0)
+        index = index if other in dims else index.select(other, 0)
     return index
 
 
@@ -126,7 +126,7 @@ def varying_dims(index: Tensor, dim: int, table: Tensor) -> range:
         for each, size in sizes
         if same(size, 1) or (same(index.stride(each), 0) and statically_known_true(size > 0))
     }
-    varying = {dim, *range(index.dim())} - (expanded - {dim})
+    varying = ({*range(index.dim())} - expanded) | {dim}
     has_row = not same(math.prod(index.shape[max(varying) + 1 :]), 1)
     return range(min(varying), max(varying) + 1) if has_row else range(0)
 
@@ -161,12 +161,10 @@ def _scatter(
         if not same(source.shape[each], index.shape[each]):
             source = source.narrow(each, 0, index.shape[each])
     if is_expanded_along(index, dim) and all(same(index.shape[d], input.shape[d]) for d in others):
-        indices = [*[None] * dim, as_vector(index, dim)]
+        indices = [*[None] * dim, _unexpanded(index, [dim])]
         return _write(name, input, indices, source, reduce, include_self)
     if dims := varying_dims(index, dim, input):
-        for other in reversed(range(index.dim())):
-            index = index if other in dims else index.select(other, 0)
-        indices = [*[None] * dims.start, *_counting(index, dim - dims.start)]
+        indices = [*[None] * dims.start, *_counting(_unexpanded(index, dims), dim - dims.start)]
         return _write(name, input, indices, source, reduce, include_self)
     # An entry for each element is slower here, so we take only what Inductor's threads would race
     # over, and the sums that it would round to 16 bits at each step. It hands the other reductions

@@ -36,18 +36,23 @@ class Indices(NamedTuple):
     @property
     def key(self) -> Any:
         """Those with equal keys select the same."""
-        forms = [form_of(each) for each in self.tensors if each]
-        if len(forms) == 1:
-            forms = [form_of(_in_order(each, self.is_expanded)) for each in self.tensors if each]
-        return len(self.tensors), *forms, self.wraps
+        given = [each for each in self.tensors if each]
+        if len(given) == 1:
+            given = [_in_order(given[0], self.is_expanded)]
+        return len(self.tensors), *map(form_of, given), self.wraps
 
     def plain(self, build: Builder) -> list[Node | None]:
         """As `index_put` takes them."""
         *leading, last = self.tensors
         assert last
-        for dim in reversed(range(value(last).dim() if self.is_expanded else 0)):
-            last = last if dim == len(leading) else build(aten.select.int, last, dim, 0)
-        return [*leading, last]
+        return [*leading, unexpanded(build, last, self.dims) if self.is_expanded else last]
+
+
+def unexpanded(build: Builder, index: Node, dims: Sequence[int]) -> Node:
+    """An index that is expanded along all but `dims`, with only those."""
+    for other in reversed(range(value(index).dim())):
+        index = index if other in dims else build(aten.select.int, index, other, 0)
+    return index
 
 
 def _in_order(index: Node, is_expanded: bool) -> Node:

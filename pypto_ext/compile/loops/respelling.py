@@ -1,7 +1,7 @@
 """Spells other indexed operators as the plain gathers and writes that loops take.
 
 Each rule selects the same elements and refuses the same indices as the nodes that it replaces, and
-does no arithmetic on floats. None makes a tensor that the program would not.
+does no arithmetic on floats.
 """
 
 from __future__ import annotations
@@ -147,8 +147,7 @@ class Respelling:
         if len(dims) < 2:
             return
         build = self._builder(node)
-        for other in reversed(range(value(index).dim())):
-            index = index if other in dims else build(aten.select.int, index, other, 0)
+        index = reads.unexpanded(build, index, dims)
         tensors: list[Node | None] = [None] * dims.start
         for other in dims:
             size = build.size(table, other)
