@@ -113,11 +113,12 @@ def compile_graph(
     torch_npu wraps that start, to register its device with Inductor. It also sets passes and
     decompositions there, which ours must build on.
     """
+    # This imports Inductor, which has to be there to be joined.
+    theirs = unstable.compile_fx
     tracing.join_compiler()
     options = dict(options or {})
     linear_first = bool(options.pop("pypto.linear_first", True))
     inductor = InductorOptions(mode, options, None)
-    theirs = unstable.compile_fx
 
     def take_over(given: fx.GraphModule, *args: Any, **keywords: Any) -> Any:
         if given is not module:
