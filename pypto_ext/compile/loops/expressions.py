@@ -142,10 +142,25 @@ class Expressions:
             for one, other in (args, args[::-1]):
                 if other is self.constant(_NEUTRAL[op], dtype):
                     return one
+            if op is Op.ADD and (moved := self._with_zeros_last(args)):
+                return moved
             lanes = max(each.lanes for each in args)
             if swapped := self._known.get((op, dtype, lanes, args[::-1], None)):
                 return swapped
         return self.make(op, op.gives(dtype)[0], *args)
+
+    def _with_zeros_last(self, terms: tuple[Expr, ...]) -> Expr | None:
+        """Adding 0.0 only turns -0.0 into 0.0, so a chain of sums has to do that once, at its end.
+
+        The gradients of slices are padded with zeros and then added up.
+        """
+        zero = self.constant(0, terms[0].dtype)
+        rest = [e.args[0] if e.op is Op.ADD and e.args[1] is zero else e for e in terms]
+        rest = [each for each in rest if each is not zero]
+        if not zero.dtype.is_floating_point or rest == [*terms]:
+            return None
+        total = self.apply(Op.ADD, *rest) if len(rest) > 1 else next(iter(rest), zero)
+        return total if total is zero else self.make(Op.ADD, zero.dtype, total, zero)
 
     def cast(self, value: Expr, dtype: torch.dtype) -> Expr:
         wide = computed_in(dtype)
