@@ -170,12 +170,17 @@ class Rows:
             return self.map(series, *columns, most=2 * _MOST_LINES // max(terms, 2))
 
         def total(row: int) -> Expr:
-            parts = []
+            parts, by_lanes = [], collections.defaultdict[int, list[Expr]](list)
             for run, pair in self.lines(*(each[row] for each in factors), most=_MOST_TERMS):
                 if any(each.lanes > 1 for each in pair):
-                    parts.append(made.make(Kind.TOTAL, dtype, *_factors(pair, made), lanes=1))
+                    by_lanes[len(run)] += _factors(pair, made)
                 else:
                     parts.append(made.apply(Op.MUL, made.apply(Op.MUL, *pair), len(run)))
+            # Adding up lanes is slow, so the lines of one length are summed as vectors first.
+            for pairs in by_lanes.values():
+                if len(pairs) > 2:
+                    pairs = [made.make(Kind.SERIES, dtype, *pairs), made.constant(1, dtype)]
+                parts.append(made.make(Kind.TOTAL, dtype, *pairs, lanes=1))
             return functools.reduce(functools.partial(made.apply, Op.ADD), parts)
 
         if math.prod(kept) > _MOST_LINES // 2:
