@@ -44,6 +44,9 @@ class Block:
         self._numbers = itertools.count()
         self._scalars: dict[Expr, ir.Operand] = {}
         self._held: dict[Expr, ir.Buffer] = {}
+        # By a buffer and the integer that selects its row: the integer of the next position. Each
+        # vector of such a row requests its counterpart there.
+        self.next_rows: dict[tuple[ir.Buffer, Expr], Expr] = {}
 
     def inner(self) -> Block:
         block = copy.copy(self)
@@ -121,9 +124,15 @@ class Block:
             args = tuple(self._vector(each, lanes) for each in value.args)
             body.append(ir.Let(result, value.op, args))
         else:
+            self._request_next(value, body)
             body.append(ir.Load(result, self.address(value)))
         names[value] = result
         return result
+
+    def _request_next(self, vector: Expr, body: list[ir.Statement]) -> None:
+        if vector.args and (row := self.next_rows.get((vector.data.tensor, vector.args[0]))):
+            later = self._made.load(vector.data, [row, *vector.args[1:]], vector.lanes)
+            body.append(ir.Request(self.address(later), vector.dtype.itemsize))
 
     def _is_known(self, value: Expr) -> bool:
         return value in self._scalars or value in self._held
@@ -186,6 +195,7 @@ class Block:
                 target.lanes, torch.float64 if value.dtype.itemsize == 8 else torch.float32
             ]
             lanes[0].append(ir.Store(self.address(target), self._vector(value, lanes)))
+            self._request_next(target, lanes[0])
         for (count, dtype), (body, _) in loops.items():
             is_short = count <= IN_REGISTERS and count * len(body) <= _MOST_UNROLLED
             self.body.append(ir.ForLanes(count, dtype, unrolls and is_short, body))

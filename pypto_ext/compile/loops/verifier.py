@@ -92,7 +92,7 @@ class _Scope:
                 _require(buffer.length and not self.lanes, "has no length, or is among lanes")
                 self.define(buffer)
             case ir.Request(address):
-                self.reach(address, computed_in(address.buffer.dtype), is_vector=False)
+                self.reach(address, computed_in(address.buffer.dtype), is_vector=bool(self.lanes))
             case ir.Check(entry, size, index, position):
                 self.inner().use_integers(entry, size, index, position)
             case ir.Total(result, factors):
