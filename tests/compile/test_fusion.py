@@ -7,6 +7,7 @@ import torch
 
 import pypto_ext as pypto
 from pypto_ext.compile.loops import fusion, lower, rewrite
+from pypto_ext.compile.loops.cpp.program import LOOP
 from tests.graphs import calls_in, largest_operand, logged, sources_in, without_codegen
 from tests.support import allocated
 
@@ -238,3 +239,21 @@ def test_the_log_has_the_users_line_the_pass_and_the_reason():
         "message, backward pass: cumsum at message stays outside the loop, since loops have no"
         " rule for it",
     ]
+
+
+def test_each_layer_stores_its_share_of_a_narrow_gradient():
+    def layers(x, y, weights, src, dst):
+        for each in weights:
+            messages = (x[src] * each)[:, :, None] * y[:, None]
+            x = total(messages, dst).square().sum(2).add(1).log()
+        return x.sum()
+
+    shapes = [(NODES, 512), (EDGES, 3), *[(EDGES, 512)] * 3]
+    x, y, *weights = leaves = [torch.randn(s, dtype=torch.float64).requires_grad_() for s in shapes]
+    arguments, graphs = (x, y, weights, *torch.randint(NODES, [2, EDGES])), []
+    ours = torch.compile(layers, backend=without_codegen(graphs))(*arguments)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(e, leaves) for e in (ours, layers(*arguments)))
+    )
+    loops = [node.args[1] for node in graphs[1].nodes if node.target is LOOP]
+    assert max(sum(each.meta["val"].shape == shapes[-1] for each in own) for own in loops) == 1

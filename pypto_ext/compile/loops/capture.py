@@ -162,6 +162,8 @@ class Capture:
                 raise NotCaptured("the backward pass needs it, and its operand may change before")
             if _is_tensor(node):
                 _require_plain(value(node))
+            if node.target is aten.add.Tensor:
+                self._store_shares(node.all_input_nodes)
             row = self.captured[node] = self._interpret(node, first or node)
         except NotCaptured as reason:
             self.stopped[node] = str(reason)
@@ -170,9 +172,25 @@ class Capture:
             if costs.is_dearer_than_memory(self.rows.sources(row.codes), row.codes.numel()):
                 self.loaded.add(node)
 
+    def _store_shares(self, terms: list[Node]) -> None:
+        """Where layers add up the gradient of a narrow input, each stores its own share.
+
+        One loop would otherwise go over the wide rows of all those layers again.
+        """
+        rows = {each: self.captured[each].codes for each in terms if each in self.captured}
+        if len(rows) < 2 or any(each.numel() > costs.NARROW_ROW for each in rows.values()):
+            return
+        sources = {e: self.rows.sources(codes) for e, codes in rows.items() if e not in self.loaded}
+        if dear := [each for each in sources if costs.is_a_layer(sources[each])]:
+            tables = [
+                {e.data.tensor for e in cone(own) if e.is_gathered} for own in sources.values()
+            ]
+            if len(tables) < 2 or not set.intersection(*tables):
+                self.loaded.update(dear)
+
     def has_linear_layer(self) -> bool:
         """Whether a large matrix multiplies rows that are gathered, or computed from those."""
-        products = filter(_is_large_product, self.stopped)
+        products = filter(_is_large_product, (e for e in self.stopped if e.target in _PRODUCTS))
         rows = filter(None, (self.captured.get(operand(each, -2)) for each in products))
         with without_modes():
             return any(e.is_gathered for row in rows for e in cone(self.rows.sources(row.codes)))

@@ -21,6 +21,8 @@ _TOTAL = 20
 _VECTOR = 8
 # The passes over an index that the operator, or Inductor's gather, makes by itself.
 _INDEX_PASSES = 100
+# The elements of a row such as an edge's spherical harmonics.
+NARROW_ROW = 32
 
 
 def _own_cost(value: Expr) -> int:
@@ -44,6 +46,11 @@ def is_dearer_than_memory(
             budget -= _STREAMED * value.lanes if value in stored else _own_cost(value)
             pending += () if value in stored or value.op is Kind.LOAD else value.args
     return budget < 0
+
+
+def is_a_layer(values: Iterable[Expr]) -> bool:
+    """Whether storing a narrow row is as nothing beside computing them."""
+    return is_dearer_than_memory(values, 4 * NARROW_ROW)
 
 
 def would_lose(values: Iterable[Expr], width: int, entries: Iterable[Expr]) -> bool:
