@@ -26,7 +26,7 @@ from .._runtime.unstable import (
 from .._runtime.unstable import inductor_config as config
 from . import kernel_files, masks, packages, siblings, tables, tracing
 from .checks import check_indices
-from .loops import fusion
+from .loops import fusion, sparse_kernel
 from .loops.legality import PARTITIONING, note_clones
 from .loops.row_sizes import noting_guards, pinned_sizes
 
@@ -83,6 +83,7 @@ def _fuse(settings: fusion.Settings, takes_over: bool, graph: fx.Graph) -> None:
     if takes_over:
         packages.take_over(graph)
     fusion.fuse(graph, settings)
+    sparse_kernel.replace_products(graph, settings.threads)
     tables.store_small_tables(graph)
 
 

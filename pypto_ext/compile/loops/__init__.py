@@ -9,6 +9,7 @@ capture      from a graph's nodes to rows, by `pointwise` formulas, `positions` 
 rows         a tensor's row as an array of expressions, and arithmetic on such arrays
 expressions  what one position computes, with the `operators` of one table
 linear       moves a linear layer from the gathered rows onto their table, by its input's `terms`
+sparse       a product with a constant matrix of mostly zeros, and `sparse_kernel` for one by itself
 totals       sums over all positions by way of a table
 sinks        what the loops must produce, by the `choice` of writes and stored values
 schedule     which results share a loop, and which values are stored. It goes by `costs`

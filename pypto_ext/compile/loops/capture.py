@@ -50,6 +50,7 @@ from .positions import (
 )
 from .row_sizes import RowSizes
 from .rows import Rows
+from .sparse import SPARSE_PRODUCT, Matrix
 
 FLOATS = (torch.float32, torch.float64, *NARROW)
 _LONGEST_ROW = 1 << 16
@@ -113,6 +114,8 @@ def _is_pointwise(node: Node) -> bool:
 
 
 def _is_large_product(node: Node) -> bool:
+    if node.target is SPARSE_PRODUCT:
+        return usual(value(operand(node)).shape[1] * value(node).shape[1]) > MOST_COEFFICIENTS
     is_product = node.target in (aten.mm.default, aten.addmm.default)
     return is_product and usual(value(operand(node, -1)).numel()) > MOST_COEFFICIENTS
 
@@ -400,7 +403,14 @@ class Capture:
         sums = self.rows.map(lambda x: made.cast(x, dtype), sums)
         return Row(sums.reshape(self._shape(value(node), dim, row.domain)), dim, row.domain)
 
+    def _times_sparse(self, node: Node, row: Row, dims: range) -> Row:
+        if dims != range(1) or _is_large_product(node):
+            raise NotCaptured("it sums over the positions, or is a large matrix product")
+        codes = self.rows.times_sparse(row.codes, Matrix.read(str(node.args[1])), value(node).dtype)
+        return Row(codes, 0, row.domain)
+
     _RULES: Any = {  # noqa: RUF012
+        SPARSE_PRODUCT: _times_sparse,
         **dict.fromkeys(_RESHAPES, _reshape),
         aten.permute.default: _permute,
         aten.expand.default: _expand,

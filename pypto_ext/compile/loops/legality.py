@@ -31,6 +31,7 @@ from ..._runtime.unstable import by_name, starts_backward, upper_bound, without_
 from .. import views
 from ..sizes import Size, expression, usual
 from ..views import aten, operand, value
+from .sparse import SPARSE_PRODUCT
 
 PUT_BACKWARD = torch.ops.pypto._index_put_backward.default
 # The operators behind torch_scatter's functions.
@@ -117,7 +118,8 @@ def is_size(node: Node) -> bool:
 
 def _is_ours(node: Node) -> bool:
     node = operand(node) if node.target is operator.getitem else node
-    return getattr(node.target, "namespace", "") == "pypto"
+    # A loop may compute a sparse product again, as it may a dense one.
+    return getattr(node.target, "namespace", "") == "pypto" and node.target is not SPARSE_PRODUCT
 
 
 def _is_float(node: Node) -> bool:

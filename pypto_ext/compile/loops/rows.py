@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -18,6 +19,7 @@ from torch import Tensor
 
 from .expressions import Access, Expr, Expressions, Kind, NotCaptured
 from .operators import Op
+from .sparse import Matrix
 
 _LANE_BITS = 24
 _LANE = (1 << _LANE_BITS) - 1
@@ -72,6 +74,13 @@ def _factors(pair: list[Expr], made: Expressions) -> Sequence[Expr]:
     """A total's factors. A product that is summed by itself gives its own, to be fused."""
     product = made.apply(Op.MUL, *pair)
     return product.args if product.op is Op.MUL else pair
+
+
+def _all_factors(value: Expr) -> list[Expr]:
+    """If one of them is not finite, neither is the value."""
+    if value.op is Op.MUL:
+        return [factor for each in value.args for factor in _all_factors(each)]
+    return [value] * (value.op is not Kind.CONSTANT or not math.isfinite(value.data))
 
 
 class Rows:
@@ -151,6 +160,34 @@ class Rows:
             for lane, element in enumerate(run):
                 codes[element] = (result.number << _LANE_BITS) + (lane if result.lanes > 1 else 0)
         return torch.tensor(codes).view(operands[0].shape)
+
+    def times_sparse(self, rows: Tensor, matrix: Matrix, dtype: torch.dtype) -> Tensor:
+        """`rows @ matrix` without the matrix's zeros.
+
+        They would spread a NaN or an infinity over the row, so each sum starts from zero times all
+        of the row's factors. Neighbouring products share those.
+        """
+        made = self.expressions
+
+        def series(*pairs: Expr) -> Expr:
+            return made.make(Kind.SERIES, dtype, *pairs)
+
+        def nans(*elements: Expr) -> Expr:
+            factors = dict.fromkeys(factor for each in elements for factor in _all_factors(each))
+            scalars_first = sorted(factors, key=lambda each: (each.lanes, each.number))
+            zero = made.constant(0, dtype)
+            return functools.reduce(
+                lambda total, each: made.apply(Op.FMA, each, zero, total), scalars_first, zero
+            )
+
+        def filled(number: float) -> Tensor:
+            return self.splat(made.constant(number, dtype))
+
+        start, sums = self.map(nans, *rows.unbind(1)), []
+        for column in matrix.columns:
+            pairs = [(rows[:, k], filled(entry)) for k, entry in column]
+            sums.append(self.map(series, start, filled(1), *itertools.chain(*pairs)))
+        return torch.stack(sums, 1)
 
     def sum(self, factors: Sequence[Tensor], axes: Sequence[int], dtype: torch.dtype) -> Tensor:
         """Of one operand, or the product of two, over these axes, which it keeps with size 1."""
