@@ -22,6 +22,7 @@ from .dtypes import (
     DT_UINT64,
     tensor,
 )
+from .models import compile_model, package_model
 from .npu.captured import check_captured
 from .ops import index_put, index_put_
 from .planning import Plan, plan
@@ -52,6 +53,7 @@ __all__ = [
     "Plan",
     "Prepared",
     "check_captured",
+    "compile_model",
     "decompositions",
     "disable",
     "drop_in_counts",
@@ -62,6 +64,7 @@ __all__ = [
     "index_put_",
     "inductor_options",
     "library_path",
+    "package_model",
     "plan",
     "prepare",
     "set_vec_tile_shapes",

@@ -9,11 +9,13 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.fx_passes.joint_graph import joint_graph_passes
 
+from pypto_ext._runtime import unstable
 from pypto_ext.compile import backend, pipeline, views
 from pypto_ext.compile.loops import fusion
 from pypto_ext.compile.loops.cpp.program import LOOP, Program
 from pypto_ext.compile.loops.legality import PARTITIONING
 from pypto_ext.compile.loops.row_sizes import noting_guards, pinned_sizes
+from pypto_ext.compile.models import compiled, rewrites
 from pypto_ext.compile.sizes import usual
 
 
@@ -44,6 +46,17 @@ def without_codegen(graphs, serial=False):
             return aot_autograd(fw_compiler=keep, **options)(module, inputs)
 
     return compile_graph
+
+
+def traced_only(model, graphs):
+    """compile_model, but each graph runs as it is. It is added to the list."""
+
+    def keep(traced, inputs):
+        graphs.append(rewrites.rewritten(traced).graph)
+        return traced.module
+
+    unstable.replace_call(model, compiled.CompiledCall(model, keep).run)
+    return model
 
 
 def calls_in(graphs):

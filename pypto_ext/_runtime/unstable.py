@@ -41,6 +41,19 @@ NAMES = {
     "ConstantVariable": "torch._dynamo.variables.constant:ConstantVariable",
     "dynamo_config": "torch._dynamo.config",
     "functorch_config": "torch._functorch.config",
+    # Tracing a model without Dynamo.
+    "ConstantSource": "torch._dynamo.source:ConstantSource",
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "call_uncompiled": "torch.nn:Module._call_impl",
+    "parse_schema": "torch._C:parse_schema",
+    "assert_on_device": "torch:_assert_async",
+    "build_package": "torch._inductor:aoti_compile_and_package",
+    "dual_level": "torch.autograd.forward_ad:_current_level",
+    "in_functorch": "torch._C:_are_functorch_transforms_active",
+    "proxy_mode": "torch.fx.experimental.proxy_tensor:get_proxy_mode",
+    "load_package": "torch._inductor:aoti_load_package",
+    "read_element": "torch:ops.aten._local_scalar_dense.default",
+    "tracing": "torch._guards:tracing",
     # Running Inductor.
     "CustomGraphPass": "torch._inductor.custom_graph_pass:CustomGraphPass",
     "InductorOptions": "torch:_TorchCompileInductorWrapper",
@@ -248,6 +261,31 @@ def upper_bound(size: torch.SymInt, symbol: Any) -> Any:
 def make_default_backend(backend: Callable[..., Any]) -> None:
     """For the calls of torch.compile that name none."""
     _attribute(torch.compile, "__kwdefaults__")["backend"] = backend
+
+
+def lets_dynamo_trace_gradients() -> bool:
+    """Turns trace_autograd_ops on for every thread, and says whether this torch has it."""
+    entry = _attribute(_find(NAMES["dynamo_config"]), "_config").get("trace_autograd_ops")
+    if entry is not None:
+        entry.default = True
+    return entry is not None
+
+
+def is_transformed() -> bool:
+    """Whether a tracer, vmap, grad or forward-mode AD is watching the operators."""
+    return bool(
+        _find(NAMES["detect_fake_mode"])()
+        or _find(NAMES["torchscript_trace"])()
+        or _find(NAMES["in_functorch"])()
+        or _find(NAMES["dual_level"]) >= 0
+        or _find(NAMES["proxy_mode"])()
+    )
+
+
+def replace_call(model: torch.nn.Module, call: Callable[..., Any]) -> None:
+    """As Module.compile does. A copy or a pickle of the model has its usual call."""
+    _attribute(model, "_compiled_call_impl")
+    model._compiled_call_impl = call
 
 
 def decomposed_from(node: torch.fx.Node) -> Any:

@@ -16,6 +16,7 @@ from pypto_ext._runtime import unstable as names
 from pypto_ext.compile import builder, cache_key, tracing
 from pypto_ext.compile.loops import row_sizes
 from pypto_ext.compile.loops.legality import PARTITIONING
+from pypto_ext.compile.models import compiled
 from pypto_ext.torch_scatter._counting import count_groups
 from tests.graphs import without_codegen
 from tests.support import ROOT, allocated, message, python
@@ -119,6 +120,39 @@ def test_a_reader_whose_loops_are_reshaped_still_follows_the_write():
     arguments = torch.randn(16, 11).T, *torch.randint(11, [2, 50])
     results = torch.compile(layers, backend="pypto")(*arguments)
     torch.testing.assert_close(results, layers(*arguments), rtol=1e-4, atol=1e-4)
+
+
+@checks("ConstantSource", "TorchDispatchMode", "call_uncompiled", "parse_schema", "read_element")
+@checks("tracing", "dual_level", "in_functorch", "proxy_mode")
+def test_a_model_is_traced_in_the_place_of_its_call():
+    @torch.jit.script
+    def scripted(x):
+        return x.sum(0, keepdim=True).expand(x.shape)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return scripted(x) * int(x[0] > 0)
+
+    def compiler(traced, inputs):
+        contexts.append(names.TracingContext.try_get())
+        return traced.module
+
+    model, contexts = Model(), []
+    names.replace_call(model, compiled.CompiledCall(model, compiler).run)
+    assert [model(torch.ones(size))[0] for size in (5, 6)] == [5, 6] and all(contexts)
+    with forward_ad.dual_level():
+        assert names.is_transformed()
+    assert make_fx(lambda: T(names.is_transformed()))()() and not names.is_transformed()
+    assert torch.func.grad(lambda x: x * names.is_transformed())(T(0.0)) == len(contexts) == 1
+
+
+@checks("assert_on_device", "build_package", "load_package")
+def test_what_a_package_is_built_with():
+    assert "wrong" in message(RuntimeError, names.assert_on_device, T(False), "wrong")
+    assert {"package_path", "inductor_configs"} <= {
+        *inspect.signature(names.build_package).parameters
+    }
+    assert "path" in inspect.signature(names.load_package).parameters
 
 
 @checks("is_over_limit")
