@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,16 @@ _compiling: set[fx.GraphModule] = set()
 
 def make_ours_the_default() -> None:
     unstable.make_default_backend(backend.compile_graph)
+
+    @when_imported(unstable.DYNAMO)
+    def trace_gradients(_: object) -> None:
+        if not unstable.lets_dynamo_trace_gradients():
+            print(
+                f"pypto_ext: torch {torch.__version__} breaks the graph at autograd.grad, as in a "
+                "force field. torch 2.11 and later can trace it, and so can "
+                "pypto_ext.compile_model.",
+                file=sys.stderr,
+            )
 
 
 def _timed(what: str, function: Callable[..., Any]) -> Callable[..., Any]:

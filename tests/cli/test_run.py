@@ -104,6 +104,25 @@ def test_the_report_explains_a_compiled_program(tmp_path, flags, keywords, words
     assert float(re.search(r"and ([\d.]+) s of compiling", said)[1]) > 0
 
 
+FORCES = """
+import threading, torch
+def forces(x):
+    return torch.autograd.grad((x * x).sum(), x)[0]
+def run():
+    compiled = torch.compile(forces, backend="eager", fullgraph=True)
+    print(compiled(torch.ones(1, requires_grad=True)).item())
+import torch._dynamo
+threading.Thread(target=run).start()
+"""
+
+
+def test_compile_lets_dynamo_trace_gradients_or_names_the_release_that_can(tmp_path):
+    (tmp_path / "script.py").write_text(FORCES)
+    done = python(*RUN, "--compile", tmp_path / "script.py")
+    can = hasattr(torch._dynamo.config, "trace_autograd_ops")
+    assert (done.stdout == "2.0\n", "torch 2.11 and later" not in done.stderr) == (can, can)
+
+
 SELF_PORTRAIT = """
 import atexit, os, pickle, sys
 import neighbour
