@@ -87,7 +87,7 @@ def describe_machine() -> str:
 def run(arguments: argparse.Namespace) -> Iterator[table.Row]:
     is_sweep = arguments.suite == "sweep"
     seconds = arguments.seconds or SECONDS.get(arguments.suite, 3)
-    if arguments.suite in ("models", "generated"):
+    if arguments.suite in ("models", "generated", "forces"):
         heap.keep_memory()
     if arguments.suite in CONTESTS:
         seeds = [range(*arguments.seeds)] if arguments.seeds else []

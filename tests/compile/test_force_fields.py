@@ -1,12 +1,15 @@
 """Graphs that hold their own gradients, as force fields are compiled and shipped."""
 
+import functools
+import itertools
 import re
+import warnings
 import zipfile
 
 import pytest
 import torch
-from bench import forces
-from torch.fx.experimental.proxy_tensor import make_fx
+from bench import force_jobs as jobs
+from e3nn import o3
 
 import pypto_ext as pypto
 from tests.compile.test_values import assert_near, attention, gated, graph
@@ -31,32 +34,201 @@ def _fresh_compiler():
 )
 @pytest.mark.sweep(3)
 def test_a_convolution_makes_no_message(irreps, degree, dtype):
-    step, (first, second) = job = forces.convolution(irreps, degree, dtype, atoms=8, edges=900)
-    compiled = torch.no_grad()(torch.compile(forces.traced(job), backend="pypto"))
-    results = []
+    model = jobs.Convolution(irreps, degree).to(dtype)
+    first, second = (model.arguments(8, count, dtype) for count in (900, 878))
+    expected, results = model(*second), []
+    pypto.compile_model(model)
     for threads in (1, 2):
-        with calls.threads(threads):
-            compiled(*first)
-            with torch.compiler.set_stance("fail_on_recompile"):
-                results.append(compiled(*second))
+        with calls.threads(threads), torch._dynamo.config.patch(recompile_limit=threads):
+            model(*first)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", message=".*recompile_limit")
+                results.append(model(*second))
     assert all(map(torch.equal, *results))
-    for ours, right in zip(results[0], step(*second), strict=True):
+    for ours, right in zip(results[0], expected, strict=True):
         assert (ours - right).abs().max() <= 30 * torch.finfo(dtype).eps * right.abs().max()
     messages = len(second[1]) * second[0][0].nbytes
     with calls.threads(2):
-        assert allocated(lambda: compiled(*second)) < messages + sum(r.nbytes for r in results[0])
+        assert allocated(lambda: model(*second)) < messages + sum(r.nbytes for r in results[0])
 
 
-def test_a_loss_on_forces_trains_through_make_fx():
-    def step(x, e, w, s, d):
-        x, w = (each.detach().requires_grad_() for each in (x, w))
-        energy = gated(x @ w[:, :32] / 9, e, w, s, d).sum()
-        (force,) = torch.autograd.grad(energy, x, create_graph=True)
-        return torch.autograd.grad(force.square().sum(), w)
+class Field(torch.nn.Module):
+    """Two of e3nn's convolutions, called as SevenNet is."""
 
-    arguments = [each.detach() for each in graph(edges=999)]
-    compiled = torch.compile(make_fx(step)(*arguments), backend="pypto")
-    assert_near(compiled(*arguments), step(*arguments))
+    def __init__(self):
+        super().__init__()
+        self.embedding = torch.nn.Embedding(3, 16)
+        self.convolution = jobs.Convolution("4x0e+4x1e", 1)
+        product = self.convolution.product
+        self.radial = torch.nn.Linear(1, product.weight_numel)
+        self.mix = o3.Linear(product.irreps_out, product.irreps_in1)
+
+    def forward(self, data):
+        positions, (src, dst) = data["positions"].requires_grad_(), data["edges"]
+        vectors = positions[dst] - positions[src]
+        harmonics = o3.spherical_harmonics([0, 1], vectors, normalize=True)
+        weights = self.radial(vectors.norm(dim=1, keepdim=True)).tanh()
+        x = self.embedding(data["kinds"])
+        for _ in range(2):
+            messages = self.convolution.product(x[src], harmonics, weights)
+            x = x + self.mix(
+                messages.new_zeros(len(x), messages.shape[1]).index_add(0, dst, messages)
+            )
+        data["energy"] = x.square().sum() / (1 if data["volume"] < 1e-3 else data["volume"])
+        data["forces"] = -torch.autograd.grad(
+            data["energy"], positions, create_graph=self.training
+        )[0]
+        return data
+
+
+def structure(atoms, edges, volume=50.0):
+    """Its last atom has no neighbours."""
+    src = torch.randint(atoms - 1, [edges])
+    dst = (src + torch.randint(1, atoms - 1, [edges])) % (atoms - 1)
+    floats = {"positions": torch.randn(atoms, 3).double(), "volume": torch.tensor(volume).double()}
+    return {**floats, "kinds": torch.randint(3, [atoms]), "edges": torch.stack([src, dst])}
+
+
+def assert_trains_as_eager(make, call):
+    """With the user's own loss and optimiser, in float64."""
+    torch.manual_seed(0)
+    batches, outcomes = [structure(*sizes) for sizes in [(6, 40), (9, 70), (5, 33)]], []
+    for is_compiled in (False, True):
+        torch.manual_seed(0)
+        model, found = make().double(), []
+        forward, optimiser = (
+            call(model) if is_compiled else model,
+            torch.optim.SGD(model.parameters(), 1e-3),
+        )
+        for batch in batches:
+            optimiser.zero_grad()
+            result = forward({key: each.clone() for key, each in batch.items()})
+            assert not result["forces"][-1].any()
+            (result["energy"] + result["forces"].square().mean()).backward()
+            found += [result["forces"], *(e.grad for e in model.parameters() if e.numel())]
+            optimiser.step()
+        outcomes.append(found)
+    torch.testing.assert_close(*outcomes, rtol=1e-10, atol=1e-12)
+
+
+def test_a_loss_on_forces_trains():
+    assert_trains_as_eager(Field, pypto.compile_model)
+
+
+class Pairs(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.radial = torch.nn.Linear(1, 8)
+
+    def forward(self, data):
+        positions, (src, dst) = data["positions"], data["edges"]
+        pairs = self.radial((positions[dst] - positions[src]).norm(dim=1, keepdim=True)).tanh()
+        energy = pairs.new_zeros(positions.shape[0], 8).index_add(0, dst, pairs).square().sum()
+        return {
+            "energy": energy,
+            "forces": -torch.autograd.grad(energy, positions, create_graph=True)[0],
+        }
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not hasattr(torch._dynamo.config, "trace_autograd_ops"), reason="too old")
+def test_a_loss_on_forces_trains_under_torch_compile():
+    def with_positions(forward):
+        return lambda data: forward({**data, "positions": data["positions"].requires_grad_()})
+
+    class Eager(Pairs):
+        def forward(self, data):
+            return with_positions(super().forward)(data)
+
+    def call(model):
+        forward = functools.partial(Pairs.forward, model)
+        return with_positions(torch.compile(forward, backend="pypto", fullgraph=True))
+
+    with torch._dynamo.config.patch(trace_autograd_ops=True):
+        assert_trains_as_eager(Eager, call)
+
+
+@pytest.mark.long
+def test_a_package_takes_any_number_of_atoms(tmp_path):
+    model = Field().double().eval()
+    path = pypto.package_model(
+        model, tmp_path / "field.pt2", [structure(6, 40)], [structure(9, 31)]
+    )
+    package = torch._inductor.aoti_load_package(str(path))
+    for sizes in [(3, 1), (40, 900), (4, 0), (5000, 20)]:
+        ours, right = package(**(data := structure(*sizes))), model(data)
+        torch.testing.assert_close(ours, {name: right[name] for name in ("energy", "forces")})
+    with pytest.raises(RuntimeError):
+        package(**structure(6, 40, volume=0.0))
+
+
+@pytest.mark.long
+def test_a_package_that_differs_from_eager_mode_is_not_written(tmp_path):
+    numbers = itertools.count()
+
+    class Drifting(torch.nn.Module):
+        def forward(self, x):
+            return x + next(numbers)
+
+    with pytest.raises(AssertionError, match="differs from eager mode's"):
+        pypto.package_model(Drifting(), tmp_path / "m.pt2", [torch.ones(5)], [torch.ones(6)])
+    assert not [*tmp_path.iterdir()]
+
+
+def published(library):
+    """A float64 calculator, its model, and its job of training."""
+    pytest.importorskip(library)
+    torch.manual_seed(0)
+    if library == "mace":
+        calculator = jobs.mace_calculator(channels=16, dtype="float64")
+        return calculator, calculator.models[0], jobs.mace_training
+    calculator = jobs.sevennet_calculator()
+    return calculator, calculator.model, jobs.sevennet_training
+
+
+def structures():
+    """Crystals of two sizes, and a molecule beside an atom with no neighbours."""
+    import ase
+
+    apart = ase.Atoms(
+        "OH2Si", [[0, 0, 0], [1, 0, 0], [0, 1, 0], [9, 9, 9]], cell=[20] * 3, pbc=True
+    )
+    return [jobs.silicon(1, (3, 1, 1)), jobs.silicon(2, (2, 2, 1)), apart]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("library", ["sevenn", "mace"])
+def test_a_published_model_in_its_own_calculator(library):
+    calculator, model, _ = published(library)
+
+    def results():
+        found = []
+        for atoms in structures()[:2]:
+            atoms.calc = calculator
+            found += [atoms.get_potential_energy(), atoms.get_forces(), atoms.get_stress()]
+        return [*map(torch.as_tensor, found)]
+
+    expected = results()
+    pypto.compile_model(model)
+    torch.testing.assert_close(
+        results(), expected, rtol=1e-5, atol=1e-4 * (library == "sevenn") + 1e-12
+    )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("library", ["sevenn", "mace"])
+def test_a_published_model_trains_in_float64(library):
+    calculator, model, training = published(library)
+    one, two, apart = structures()
+    torch.set_default_dtype(torch.float64)
+    try:
+        model.double()
+        job = training(calculator, [[one, apart], [apart, two]])
+        expected = [job.step(0), job.step(1)]
+        pypto.compile_model(model)
+        torch.testing.assert_close([job.step(0), job.step(1)], expected, rtol=1e-8, atol=1e-10)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 class Layers(torch.nn.Module):

@@ -1,215 +1,130 @@
-"""Force fields: e3nn's convolution with its gradients, and whole models where they are installed.
-
-MACE pins an old e3nn, and so needs an environment of its own.
-"""
+"""Times `compile_model` on force fields, beside eager mode, Inductor and symmetrix-xl."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
+import multiprocessing
+import os
 import re
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
-from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
 
+import pypto_ext as pypto
+from pypto_ext._runtime import unstable
+from pypto_ext.compile.models import compiled, rewrites
+
+from . import force_jobs as jobs
 from .costs import peak_bytes, with_empty_caches
 from .table import Row
 from .timing import Call, duration, take_turns
 
-ATOMS, EDGES = 64, 3584
-# A function that takes its own gradients, and its arguments in each step. Those whose first size
-# changes from step to step have a row for each edge.
-Job = tuple[Callable[..., tuple[Tensor, ...]], list[tuple[Tensor, ...]]]
-
-
-def _plain_e3nn() -> None:
-    """TorchScript would fix the number of edges."""
-    import e3nn
-
-    is_old = "jit_mode" not in e3nn.get_optimization_defaults()
-    e3nn.set_optimization_defaults(
-        **({"jit_script_fx": False} if is_old else {"jit_mode": "eager"})
-    )
-
-
-def convolution(
-    irreps: str,
-    degree: int,
-    dtype: torch.dtype = torch.float32,
-    atoms: int = ATOMS,
-    edges: int = EDGES,
-) -> Job:
-    _plain_e3nn()
-    from e3nn import o3
-
-    features, harmonics = o3.Irreps(irreps), o3.Irreps([(1, (k, 1)) for k in range(degree + 1)])
-    paths = [
-        (i, j, (channels, out))
-        for i, (channels, one) in enumerate(features)
-        for j, (_, other) in enumerate(harmonics)
-        for out in one * other
-        if out.l <= degree
-    ]
-    results = o3.Irreps([out for *_, out in paths])
-    steps = [(i, j, k, "uvu", True) for k, (i, j, _) in enumerate(paths)]
-    product = o3.TensorProduct(
-        features, harmonics, results, steps, shared_weights=False, internal_weights=False
-    ).to(dtype)
-
-    def step(grad: Tensor, src: Tensor, dst: Tensor, *operands: Tensor) -> tuple[Tensor, ...]:
-        x, y, weights = operands = tuple(each.detach().requires_grad_() for each in operands)
-        out = torch.zeros_like(grad).index_add(0, dst, product(x[src], y, weights))
-        return out.detach(), *torch.autograd.grad(out, operands, grad)
-
-    def arguments(count: int) -> tuple[Tensor, ...]:
-        shapes = [(atoms, features.dim), (count, harmonics.dim), (count, product.weight_numel)]
-        grad, *operands = (
-            torch.randn(each, dtype=dtype) for each in [(atoms, results.dim), *shapes]
-        )
-        return grad, torch.randint(atoms, [count]), torch.arange(count) * atoms // count, *operands
-
-    return step, [arguments(edges), arguments(edges - 22)]
-
-
-def _silicon(cutoff: float, dtype: torch.dtype) -> list[tuple[Tensor, ...]]:
-    """The positions, and each edge's two atoms and its shift over the cell's faces."""
-    from ase.build import bulk
-    from ase.neighborlist import neighbor_list
-
-    found: list[tuple[Tensor, ...]] = []
-    for seed in (1, 2):
-        atoms = bulk("Si", cubic=True).repeat(2)
-        atoms.rattle(0.15, seed)
-        first, second, cells = neighbor_list("ijS", atoms, cutoff)
-        positions, shifts = (
-            torch.tensor(each, dtype=dtype) for each in (atoms.positions, cells @ atoms.cell)
-        )
-        found.append((positions, torch.tensor(first), torch.tensor(second), shifts))
-    return found
-
-
-def sevennet() -> Job:
-    _plain_e3nn()
-    from sevenn.util import load_checkpoint
-
-    model = load_checkpoint("7net-0").build_model().eval().requires_grad_(False)
-    model.set_is_batch_data(False)
-    model.delete_module_by_key("force_output")
-    model.eval_type_map, kinds = False, torch.full([ATOMS], model.type_map[14])
-
-    def step(
-        positions: Tensor, first: Tensor, second: Tensor, shifts: Tensor
-    ) -> tuple[Tensor, ...]:
-        positions = positions.detach().requires_grad_()
-        graph = {"edge_index": torch.stack([first, second]), "x": kinds}
-        graph["edge_vec"] = positions[second] - positions[first] + shifts
-        energy = model(graph)["inferred_total_energy"]
-        return energy.detach(), -torch.autograd.grad(energy, positions)[0]
-
-    return step, _silicon(model.cutoff, torch.float32)
-
-
-def mace(dtype: torch.dtype = torch.float32) -> Job:
-    """Built as MP-0 medium is, with random weights."""
-    importlib.import_module("mace")
-    _plain_e3nn()
-    from e3nn import o3
-    from mace import modules
-
-    block, elements = modules.RealAgnosticResidualInteractionBlock, 89
-    model = modules.ScaleShiftMACE(
-        **{"atomic_inter_scale": 1.0, "atomic_inter_shift": 0.0, "avg_num_neighbors": 62.0},
-        **{"r_max": 6.0, "num_bessel": 10, "num_polynomial_cutoff": 5, "max_ell": 3},
-        **{"interaction_cls": block, "interaction_cls_first": block, "num_interactions": 2},
-        **{"hidden_irreps": o3.Irreps("128x0e+128x1o"), "MLP_irreps": o3.Irreps("16x0e")},
-        **{"num_elements": elements, "atomic_numbers": [*range(1, elements + 1)], "correlation": 3},
-        **{"atomic_energies": torch.zeros(elements).numpy(), "gate": torch.nn.functional.silu},
-    )
-    model.to(dtype).eval().requires_grad_(False)
-    fixed = {"batch": torch.zeros(ATOMS, dtype=torch.long), "ptr": torch.tensor([0, ATOMS])}
-    fixed.update(node_attrs=torch.eye(elements, dtype=dtype)[[13] * ATOMS], cell=torch.eye(3))
-
-    def step(
-        positions: Tensor, first: Tensor, second: Tensor, shifts: Tensor
-    ) -> tuple[Tensor, ...]:
-        graph = {"positions": positions.detach(), "edge_index": torch.stack([first, second])}
-        result = model({**fixed, **graph, "shifts": shifts})
-        return result["energy"].detach(), result["forces"]
-
-    return step, _silicon(6.0, dtype)
-
-
-JOBS: dict[str, tuple[str, Callable[[], Job]]] = {
-    "128x0e+64x1e+32x2e, degree 2": (
-        "e3nn",
-        functools.partial(convolution, "128x0e+64x1e+32x2e", 2),
-    ),
-    "128x0e+128x1e, degree 3": ("e3nn", functools.partial(convolution, "128x0e+128x1e", 3)),
+_convolution = functools.partial(functools.partial, jobs.convolution)
+JOBS: dict[str, tuple[str, Callable[[], jobs.Job]]] = {
+    "128x0e+64x1e+32x2e, degree 2": ("e3nn", _convolution("128x0e+64x1e+32x2e", 2)),
+    "128x0e+128x1e, degree 3": ("e3nn", _convolution("128x0e+128x1e", 3)),
     "32x0e+32x1e+32x2e, degree 2, float64": (
         "e3nn",
-        functools.partial(convolution, "32x0e+32x1e+32x2e", 2, torch.float64),
+        _convolution("32x0e+32x1e+32x2e", 2, torch.float64),
     ),
-    "SevenNet-0": ("sevenn", sevennet),
-    "MACE": ("mace", mace),
+    "SevenNet-0": ("sevenn", jobs.sevennet),
+    "SevenNet-0, training": ("sevenn", jobs.sevennet_training),
+    "MACE": ("mace", jobs.mace),
+    "MACE, training": ("mace", jobs.mace_training),
 }
+# Of the process that runs symmetrix-xl.
+_own: dict[str, Any] = {}
 
 
-def traced(job: Job) -> Any:
-    """One graph of both passes. Marks the sizes that change as dynamic."""
-    step, (first, second) = job
-    for one, other in zip(first, second, strict=True):
-        if len(one) != len(other):
-            torch._dynamo.mark_dynamic(one, 0)
-    # An old e3nn scripts its harmonics, and TorchScript's optimiser would fix their size.
-    with torch.jit.optimized_execution(False):
-        return make_fx(step, tracing_mode="symbolic", _allow_non_fake_inputs=True)(*first)
+def _with_stock_inductor(model: torch.nn.Module) -> None:
+    """Dynamo cannot trace these models, so Inductor gets our trace, shortened as ours is."""
+
+    def compiler(traced: Any, inputs: list[Any]) -> Any:
+        return unstable.compile_fx(rewrites.rewritten(traced, drops_zeros=False), inputs)
+
+    unstable.replace_call(model, compiled.CompiledCall(model, compiler).run)
 
 
-def _measure(name: str, job: Job, seconds: float, with_inductor: bool) -> Row:
-    torch.compiler.reset()
-    (step, batches), graph = job, traced(job)
+def _start_symmetrix(path: str) -> None:
+    calculator = importlib.import_module("symmetrix").Symmetrix(
+        path, species=[jobs.SILICON], dtype="float32", execution_profile="speed"
+    )
+    _own["step"] = jobs.through_ase(calculator)
 
-    def on_batches(function: Callable[..., Any]) -> Call:
-        return lambda number: function(*batches[number])
 
-    calls: dict[str, Any] = {"eager": on_batches(step)}
-    backends = {"backend": "pypto", **({"inductor": "inductor"} if with_inductor else {})}
-    first = {}
-    for way, backend in backends.items():
-        calls[way] = on_batches(torch.no_grad()(torch.compile(graph, backend=backend)))
+def _step_of_symmetrix(number: int) -> Any:
+    return _own["step"](number)
+
+
+@contextlib.contextmanager
+def _symmetrix(model: torch.nn.Module) -> Iterator[Call]:
+    """In a process of its own, since it sets its number of threads once."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker,
+        mock.patch.dict(os.environ, OMP_NUM_THREADS=str(torch.get_num_threads())),
+    ):
+        torch.save(model, path := Path(folder, "mace.model"))
+        worker.submit(_start_symmetrix, str(path)).result()
+        yield lambda number: worker.submit(_step_of_symmetrix, number).result()
+
+
+def _error(ours: Sequence[Any], right: Sequence[Any]) -> float:
+    pairs = zip(map(torch.as_tensor, ours), map(torch.as_tensor, right), strict=True)
+    return max(((one - other).abs().max() / other.abs().max()).item() for one, other in pairs)
+
+
+def _measure(name: str, make: Callable[[], jobs.Job], seconds: float, with_peers: bool) -> Row:
+    def seeded() -> jobs.Job:
+        torch.manual_seed(0)
+        return make()
+
+    compilers: dict[str, Any] = {
+        "backend": pypto.compile_model,
+        **({"inductor": _with_stock_inductor} if with_peers else {}),
+    }
+    eager, first = seeded(), {}
+    calls: dict[str, Any] = {"eager": eager.step}
+    for way, compile in compilers.items():
+        model, calls[way] = seeded()
+        compile(model)
         first[way] = with_empty_caches(calls[way])
-    with torch.compiler.set_stance("fail_on_recompile"):
-        pairs = zip(calls["backend"](1), calls["eager"](1), strict=True)
-        error = max(
-            ((ours - right).abs().max() / right.abs().max()).item() for ours, right in pairs
-        )
-    assert error < 1e-4, (name, error)
-    peak = {way: peak_bytes(calls[way]) for way in ("eager", "backend")}
+    with contextlib.ExitStack() as stack:
+        if with_peers and name == "MACE" and importlib.util.find_spec("symmetrix"):
+            calls["symmetrix"] = stack.enter_context(_symmetrix(eager.model))
+        right = calls["eager"](1)
+        errors = {way: _error(call(1), right) for way, call in calls.items()}
+        assert max(errors.values()) < 1e-3 and errors["backend"] < 1e-4, (name, errors)
+        peak = {way: peak_bytes(calls[way]) for way in ("eager", "backend")}
+        times = take_turns(calls, 2, seconds, rounds=5)
     row = {"name": name, "threads": torch.get_num_threads(), "first": first, "peak": peak}
-    return {**row, "error": error, "seconds": take_turns(calls, len(batches), seconds, rounds=3)}
+    return {**row, "error": errors["backend"], "seconds": times}
 
 
-def measure(seconds: float, only: str, with_inductor: bool = True) -> Iterator[Row]:
+def measure(seconds: float, only: str, with_peers: bool = True) -> Iterator[Row]:
     for name, (library, make) in JOBS.items():
         if re.search(only, name) and importlib.util.find_spec(library):
-            torch.manual_seed(0)
-            yield _measure(name, make(), seconds, with_inductor)
+            yield _measure(name, make, seconds, with_peers)
 
 
 def render(rows: list[Row]) -> str:
     lines = [
-        "| job | backend | vs eager | vs Inductor | share of eager's memory | error | first step "
-        "| Inductor's |",
-        "|---|" + "--:|" * 7,
+        "| job | backend | vs eager | vs Inductor | vs symmetrix-xl | share of eager's memory "
+        "| error | first step | Inductor's |",
+        "|---|" + "--:|" * 8,
     ]
     for row in rows:
         times, first = row["seconds"], row["first"]
         gains = [
             f"{times[w] / times['backend']:.2f}x" if w in times else ""
-            for w in ("eager", "inductor")
+            for w in ("eager", "inductor", "symmetrix")
         ]
         cells = [row["name"], duration(times["backend"]), *gains]
         cells += [f"{row['peak']['backend'] / row['peak']['eager']:.2f}", f"{row['error']:.0e}"]
