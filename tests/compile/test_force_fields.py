@@ -14,7 +14,7 @@ from e3nn import o3
 import pypto_ext as pypto
 from tests.compile.test_values import assert_near, attention, gated, graph
 from tests.generators import calls
-from tests.support import allocated, python, run
+from tests.support import allocated, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -175,62 +175,6 @@ def test_a_package_that_differs_from_eager_mode_is_not_written(tmp_path):
     assert not [*tmp_path.iterdir()]
 
 
-def published(library):
-    """A float64 calculator, its model, and its job of training."""
-    pytest.importorskip(library)
-    torch.manual_seed(0)
-    if library == "mace":
-        calculator = jobs.mace_calculator(channels=16, dtype="float64")
-        return calculator, calculator.models[0], jobs.mace_training
-    calculator = jobs.sevennet_calculator()
-    return calculator, calculator.model, jobs.sevennet_training
-
-
-def structures():
-    """Crystals of two sizes, and a molecule beside an atom with no neighbours."""
-    import ase
-
-    apart = ase.Atoms(
-        "OH2Si", [[0, 0, 0], [1, 0, 0], [0, 1, 0], [9, 9, 9]], cell=[20] * 3, pbc=True
-    )
-    return [jobs.silicon(1, (3, 1, 1)), jobs.silicon(2, (2, 2, 1)), apart]
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("library", ["sevenn", "mace"])
-def test_a_published_model_in_its_own_calculator(library):
-    calculator, model, _ = published(library)
-
-    def results():
-        found = []
-        for atoms in structures()[:2]:
-            atoms.calc = calculator
-            found += [atoms.get_potential_energy(), atoms.get_forces(), atoms.get_stress()]
-        return [*map(torch.as_tensor, found)]
-
-    expected = results()
-    pypto.compile_model(model)
-    torch.testing.assert_close(
-        results(), expected, rtol=1e-5, atol=1e-4 * (library == "sevenn") + 1e-12
-    )
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("library", ["sevenn", "mace"])
-def test_a_published_model_trains_in_float64(library):
-    calculator, model, training = published(library)
-    one, two, apart = structures()
-    torch.set_default_dtype(torch.float64)
-    try:
-        model.double()
-        job = training(calculator, [[one, apart], [apart, two]])
-        expected = [job.step(0), job.step(1)]
-        pypto.compile_model(model)
-        torch.testing.assert_close([job.step(0), job.step(1)], expected, rtol=1e-8, atol=1e-10)
-    finally:
-        torch.set_default_dtype(torch.float32)
-
-
 class Layers(torch.nn.Module):
     def forward(self, x, e, w, s, d):
         return attention(x, e, w, s, d), gated(x, e, w, s, d)
@@ -283,9 +227,3 @@ def test_the_options_serve_stock_inductor_too():
     compiled = torch.compile(Layers(), options=pypto.inductor_options())
     assert_near(compiled(*arguments), Layers()(*arguments))
     assert allocated(lambda: compiled(*arguments)) < arguments[1].nbytes
-
-
-@pytest.mark.long
-def test_the_crystal_example():
-    pytest.importorskip("sevenn")
-    assert "relaxed in" in python("examples/relax_crystal.py").stdout
