@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import io
 import pickle
 
 import numpy as np
@@ -220,7 +221,8 @@ class Scripted(torch.nn.Module):
 
 def test_torchscript_keeps_sizes_dynamic():
     def attach(model):
-        model.scripted = torch.jit.script(Scripted())
+        torch.jit.save(torch.jit.script(Scripted()), file := io.BytesIO())
+        model.scripted = torch.jit.load(io.BytesIO(file.getvalue()))
 
     def function(model, x):
         return model.scripted(x), model.scripted(x, shift=3.0)

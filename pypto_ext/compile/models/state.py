@@ -41,6 +41,9 @@ class State:
             # An FX graph or another object of PyTorch's is large, and holds nothing of the user's.
             is_pytorchs = type(thing).__module__.split(".")[0] == "torch"
             is_module = isinstance(thing, torch.nn.Module)
+            if isinstance(thing, torch.jit.ScriptModule):
+                # One that was loaded keeps this among its attributes from its first use on.
+                hasattr(thing, "forward")
             parts = vars(thing) if is_module else None if is_pytorchs else parts_of(thing)
             if hasattr(type(thing), "tobytes") or (isinstance(thing, set) and thing):
                 self._arrays.append((thing, describe(thing)))

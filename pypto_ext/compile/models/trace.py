@@ -278,7 +278,10 @@ def trace(model: torch.nn.Module, args: Any, keywords: Any, is_dynamic: IsDynami
     finally:
         changed = state.restore()
     if changed:
-        raise refusal(f"changes its own attribute {changed[0]!r} as it runs")
+        raise refusal(
+            f"changes its own attribute {changed[0]!r} as it runs. If it does so only once, call "
+            "it before you compile it"
+        )
     # This would be `run`'s annotation, a string that the compiler's cache cannot pickle.
     module.graph.find_nodes(op="output")[0].type = None
     module.recompile()
