@@ -170,7 +170,7 @@ def test_a_package_that_differs_from_eager_mode_is_not_written(tmp_path):
         def forward(self, x):
             return x + next(numbers)
 
-    with pytest.raises(AssertionError, match="differs from eager mode's"):
+    with pytest.raises(RuntimeError, match="differs from eager mode's"):
         pypto.package_model(Drifting(), tmp_path / "m.pt2", [torch.ones(5)], [torch.ones(6)])
     assert not [*tmp_path.iterdir()]
 

@@ -109,18 +109,16 @@ def _eager_results(model: torch.nn.Module, call: Any) -> dict[str, Any]:
     return dict(zip(_names(keys, "output"), leaves, strict=True))
 
 
-def _compare(name: str, ours: Tensor, right: Tensor) -> None:
-    """Up to rounding, against the result's largest element."""
-    slack = torch.finfo(right.dtype).eps ** 0.5 if right.is_floating_point() else 0
-    largest = right.nan_to_num(0, 0, 0).abs().max().item() if slack and right.numel() else 0
-    torch.testing.assert_close(
-        ours,
-        right,
-        rtol=0,
-        atol=slack * largest + slack**2,
-        equal_nan=True,
-        msg=lambda text: f"the package's {name} differs from eager mode's on `other`. {text}",
-    )
+def _compare(name: str, ours: Tensor, right: Tensor, epsilon: float) -> None:
+    """Up to rounding, against the largest element. A perfect crystal's forces are only rounding."""
+    slack = 0.0
+    if right.is_floating_point() and right.numel():
+        slack = epsilon**0.5 * right.nan_to_num(0, 0, 0).abs().max().item() + 100 * epsilon
+    try:
+        torch.testing.assert_close(ours, right, rtol=0, atol=slack, equal_nan=True)
+    except AssertionError as error:
+        message = f"the package's {name} differs from eager mode's on `other`. {error}"
+        raise RuntimeError(message) from None
 
 
 def build(
@@ -169,5 +167,9 @@ def build(
     }
     results = unstable.load_package(path)(**tensors)
     right = _eager_results(model, other)
+    # A float64 result may have been computed in float32.
+    made = (node.meta.get("val") for node in traced.module.graph.nodes)
+    dtypes = {each.dtype for each in made if torch.is_tensor(each) and each.is_floating_point()}
+    epsilon = max((torch.finfo(each).eps for each in dtypes), default=0)
     for name in results.keys() & right.keys():
-        _compare(name, results[name], right[name].detach())
+        _compare(name, results[name], right[name].detach(), epsilon)
