@@ -278,7 +278,9 @@ def forces_without_a_graph(model, x):
     [
         (forces_without_a_graph, "without create_graph=True"),
         (lambda model, x: (Reversed.apply(x * model.weight) * model.weight).sum(), "custom"),
+        (lambda model, x: Reversed.apply(x * model.weight).sum(), "custom"),
         (lambda model, x: (x * model.weight).detach().add_(model.weight).sum(), "in place"),
+        (lambda model, x: (x * model.weight).detach().add_(x.requires_grad_()).sum(), "in place"),
     ],
 )
 def test_a_gradient_that_would_be_wrong_raises(function, words):
@@ -302,6 +304,11 @@ def test_what_cannot_be_traced_is_refused(function, words):
     model = traced_only(Of(function), [])
     assert words in message(NotImplementedError, model, torch.ones(5, 3))
     assert (model.factor, model.table, model.weight.grad) == (2.0, {"shift": [1]}, None)
+
+
+def test_a_detached_weight_stays_detached():
+    model = traced_only(Of(lambda model, x: (model.weight.detach(), model.weight.data[1:])), [])
+    assert not any(each.requires_grad for each in model(torch.ones(5)))
 
 
 def test_modes_are_part_of_what_is_assumed():
@@ -340,7 +347,7 @@ def test_a_copy_is_a_plain_model():
 @pytest.mark.parametrize(
     ("function", "other", "kind", "words"),
     [
-        (lambda model, x: x * len(x), torch.ones(9), NotImplementedError, "0.shape[0] == 5"),
+        (lambda model, x: x * int(x.shape[0]), torch.ones(9), NotImplementedError, "0.shape[0] == 5"),
         (lambda model, x: x * (2 if len(x) > 3 else 1), torch.ones(9), NotImplementedError, "4 <="),
         (lambda model, x: x * model.count.add_(1), torch.ones(9), NotImplementedError, "its own"),
         (lambda model, x: x * 2, torch.ones(5), ValueError, "has the sizes of"),

@@ -127,6 +127,9 @@ class _Compilation:
                 )
         with self._as_traced():
             results = [*self._compiled(*map(dense.__getitem__, self._placeholders))]
+        if not self._trains:
+            # One may be an input, since such a graph has lost its detaches.
+            results = [each.detach() if torch.is_tensor(each) else each for each in results]
         for node in (each for each in self._written if dense[each] is not given[each]):
             given[node].copy_(dense[node])
         if traced.flaw and traced.with_history:

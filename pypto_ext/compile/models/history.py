@@ -60,12 +60,14 @@ class History:
     def call(self, op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if op is aten.detach.default:
             return aten.alias.default(*args)
-        reached = [each for each in _tensors((args, keywords)) if self.reaches(each)]
+        tensors = _tensors((args, keywords))
+        reached = [each for each in tensors if self.reaches(each)]
         if not reached or _reads_only_sizes(op):
             return op(*args, **keywords)
         follows = any(map(self._is_followed, reached))
         written = _tensors([*written_arguments(op, args, keywords)])
-        if follows and any(self.reaches(e) and not self._is_followed(e) for e in written):
+        records = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+        if records and any(self.reaches(e) and not self._is_followed(e) for e in written):
             self.flaw = "it adds a history to a detached tensor in place"
         cut = {id(each): each if self.flaw else self.cut(each) for each in reached}
         args, keywords = tree_map_only(Tensor, lambda e: cut.get(id(e), e), (args, keywords))
@@ -74,6 +76,12 @@ class History:
             self._reached.update(each.untyped_storage() for each in _tensors(result) + written)
         originals = {id(cut.get(id(each))): each for each in written}
         return originals.get(id(result), result)
+
+    def has_history(self, result: Tensor) -> bool:
+        """Whether it would lead to an input in eager mode, or with a flaw whether it might."""
+        if self.flaw:
+            return bool(self._leaves) and result.requires_grad
+        return self.reaches(result) and self._is_followed(result)
 
     def check(self, results: Iterable[Tensor]) -> None:
         seen, pending = set[Any](), [each.grad_fn for each in results]

@@ -266,11 +266,11 @@ def trace(model: torch.nn.Module, args: Any, keywords: Any, is_dynamic: IsDynami
         parts.update(pattern=copy.pattern())
         parts.update(make_result=copy.maker(result, None, of_leaf), changes=copy.changes(of_leaf))
         tensors = {at: each for at, each in enumerate(outputs) if isinstance(each, Tensor)}
-        cut = {at: recorder.history.cut(each) for at, each in tensors.items()}
-        reached = [at for at in cut if cut[at] is tensors[at] and recorder.history.reaches(cut[at])]
-        recorder.history.check(tensors[at] for at in reached)
-        parts.update(with_history=reached, flaw=recorder.history.flaw)
-        return [cut.get(at, each) for at, each in enumerate(outputs)]
+        history = recorder.history
+        history.check(tensors.values())
+        parts.update(flaw=history.flaw)
+        parts.update(with_history=[at for at, each in tensors.items() if history.has_history(each)])
+        return [history.cut(each) if at in tensors else each for at, each in enumerate(outputs)]
 
     try:
         with recorder.fake_mode, unstable.enable_python_dispatcher(), _with_symbolic_len(model):
