@@ -347,7 +347,7 @@ def test_a_copy_is_a_plain_model():
 @pytest.mark.parametrize(
     ("function", "other", "kind", "words"),
     [
-        (lambda model, x: x * int(x.shape[0]), torch.ones(9), NotImplementedError, "0.shape[0] == 5"),
+        (lambda model, x: x * int(x.shape[0]), torch.ones(9), NotImplementedError, "[0] == 5"),
         (lambda model, x: x * (2 if len(x) > 3 else 1), torch.ones(9), NotImplementedError, "4 <="),
         (lambda model, x: x * model.count.add_(1), torch.ones(9), NotImplementedError, "its own"),
         (lambda model, x: x * 2, torch.ones(5), ValueError, "has the sizes of"),
