@@ -10,6 +10,7 @@ import torch
 from tests.support import LOOPBACK, ROOT, python, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMPILING = ["graph_networks", "kv_caches", "shipping", "tutorial"]
 
 
 def blocks(page, language):
@@ -20,7 +21,7 @@ def runnable(language):
     traces_gradients = hasattr(torch._dynamo.config, "trace_autograd_ops")
     marks = {
         "ascend": [pytest.mark.sim],
-        "shipping": [pytest.mark.long],
+        **{page: [pytest.mark.long] for page in COMPILING},
         "force_fields": [
             pytest.mark.long,
             pytest.mark.skipif(not traces_gradients, reason="too old"),
