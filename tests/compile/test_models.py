@@ -306,6 +306,22 @@ def test_what_cannot_be_traced_is_refused(function, words):
     assert (model.factor, model.table, model.weight.grad) == (2.0, {"shift": [1]}, None)
 
 
+def test_a_weight_that_is_first_read_without_gradients_still_gets_its_own():
+    def function(model, x):
+        with torch.no_grad():
+            scale = model.weight.square()
+        return (x * model.weight * scale).sum()
+
+    model = traced_only(Of(function), [])
+    assert torch.autograd.grad(model(torch.ones(5, 3)), model.weight)[0].tolist() == [5, 20, 45]
+
+
+def test_a_nan_that_python_reads_matches_itself():
+    model = traced_only(Of(lambda model, x, y: x * y.item()), graphs := [])
+    assert all(model(torch.ones(5), T(torch.nan)).isnan().all() for _ in range(2))
+    assert len(graphs) == 1
+
+
 def test_a_detached_weight_stays_detached():
     model = traced_only(Of(lambda model, x: (model.weight.detach(), model.weight.data[1:])), [])
     assert not any(each.requires_grad for each in model(torch.ones(5)))

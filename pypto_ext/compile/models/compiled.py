@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..._runtime import unstable
-from .arguments import kind_of
+from .arguments import describe, kind_of
 from .trace import Trace, plain, trace
 
 # Sizes up to this, such as the 3 of a vector, are fixed until they are seen to change.
@@ -112,7 +112,8 @@ class _Compilation:
         if not all(_has_bytes(dense[node], each) for node, each in traced.contents.items()):
             return None
         for part, expected in traced.reads:
-            if part(dense).item() != (given[expected] if isinstance(expected, Node) else expected):
+            value = given[expected] if isinstance(expected, Node) else expected
+            if describe(part(dense).item()) != describe(value):
                 return None
         return lambda: self._run(found, given, dense)
 

@@ -34,6 +34,8 @@ def _reads_only_sizes(op: Any) -> bool:
 
 class History:
     def __init__(self) -> None:
+        # As the model is called. It may first touch an input under `no_grad`.
+        self._has_gradients = torch.is_grad_enabled()
         # The inputs that take a gradient, and the memory of all that the graph computes from them.
         self._leaves: set[int] = set()
         self._reached: set[Any] = set()
@@ -41,7 +43,7 @@ class History:
         self.flaw: str | None = None
 
     def add_input(self, tensor: Tensor) -> None:
-        if tensor.requires_grad and torch.is_grad_enabled():
+        if tensor.requires_grad and self._has_gradients:
             self._leaves.add(id(tensor))
             self._reached.add(tensor.untyped_storage())
 

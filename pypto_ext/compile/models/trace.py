@@ -126,7 +126,6 @@ class _Recorder:
         self.inputs: list[Input] = []
         self.reads: list[Read] = []
         self._copy, self._is_dynamic = copy, is_dynamic
-        self._has_gradients = torch.is_grad_enabled()
         self._fakes: dict[int, Tensor] = {}
         self._real: dict[Node, Any] = {}
         self._sizes: dict[Node, torch.SymInt] = {}
@@ -175,8 +174,7 @@ class _Recorder:
             with without_modes():
                 real = plain(tensor.detach())
             self.inputs.append(Input(self._placeholder(fake, real), tensor, path, shape))
-            if tensor.requires_grad and self._has_gradients:
-                self.history.add_input(fake)
+            self.history.add_input(fake)
         return self._fakes[id(tensor)]
 
     def read(self, tensor: Tensor) -> Any:
