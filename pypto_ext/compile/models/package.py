@@ -133,7 +133,7 @@ def build(
     traced = trace(model, example[0], example[1], is_dynamic)
     traced.with_history.clear()
     _require_any_sizes(traced)
-    if any(each.node in traced.written_inputs() and not each.path for each in traced.inputs):
+    if traced.written_inputs() & {each.node for each in traced.inputs if not each.path}:
         raise refusal("updates a tensor of its own, which a package would not; call model.eval()")
     module = _Packaged(traced)
     named = dict(zip(module.names, module.arguments, strict=True))

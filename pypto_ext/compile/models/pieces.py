@@ -15,9 +15,10 @@ from typing import Any
 from torch.fx import Graph, Node
 
 from ..._runtime.unstable import by_name
-from ..sizes import expression, fixed
+from ..sizes import fixed
 from ..views import aten, operand, value
-from .slices import memory_of, written_by
+from .slices import memory_of, written_in
+from .tidy import shape_of
 
 # A dimension, and for each range of it the terms that are not zero there, as nested pairs.
 Pieces = tuple[int, dict[range, Any]]
@@ -44,11 +45,8 @@ def _with_gaps(parts: Any, size: int) -> list[range]:
     return [*itertools.starmap(range, itertools.pairwise(ends))]
 
 
-def _is_alike(one: Any, other: Node) -> bool:
-    if not isinstance(one, Node) or not hasattr(one.meta.get("val"), "shape"):
-        return False
-    shapes = [[*map(expression, value(each).shape)] for each in (one, other)]
-    return shapes[0] == shapes[1] and value(one).dtype == value(other).dtype
+def _is_alike(one: Node, other: Node) -> bool:
+    return shape_of(one) == shape_of(other) and value(one).dtype == value(other).dtype
 
 
 def _joined(node: Node, pieces: Pieces) -> Node:
@@ -85,7 +83,7 @@ def _join_gradients(graph: Graph, written: set[Any]) -> None:
         if node.kwargs or not all(e in found and len(e.users) == 1 for e in node.args):
             continue
         (dim, ours), (other_dim, theirs) = found[first], found[operand(node, 1)]
-        is_alike = all(_is_alike(each, node) for each in node.args)
+        is_alike = all(_is_alike(each, node) for each in node.all_input_nodes)
         if is_alike and dim == other_dim and _are_apart({*ours, *theirs}):
             shared = {part: (ours[part], theirs[part]) for part in ours.keys() & theirs.keys()}
             found[node] = dim, {**ours, **theirs, **shared}
@@ -119,7 +117,7 @@ def _split(graph: Graph, written: set[Any]) -> None:
 
 def join_pieces(graph: Graph, trains: bool) -> None:
     """A graph that `trains` will be differentiated, which makes such sums of its slices too."""
-    written = set().union(*map(written_by, graph.nodes))
+    written = written_in(graph)
     # A result that is one of a split's could not be updated in place.
     returned = set().union(*map(memory_of, graph.find_nodes(op="output")[0].all_input_nodes))
     _join_gradients(graph, written)

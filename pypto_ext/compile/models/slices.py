@@ -30,6 +30,14 @@ def written_by(node: Node) -> set[Any]:
     return set().union(*(memory_of(each) for each in written if isinstance(each, Node)))
 
 
+def written_in(graph: Graph) -> set[Any]:
+    return set().union(*map(written_by, graph.nodes))
+
+
+def is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 class Slice:
     """Takes the values of `inputs`, and changes none of them."""
 
@@ -56,11 +64,6 @@ class Slice:
             clone.args = (copies[node],)
         graph.output(copies[last])
         self._module = GraphModule(root, graph)
-
-    @property
-    def is_random(self) -> bool:
-        tags = (getattr(node.target, "tags", ()) for node in self.nodes)
-        return any(torch.Tag.nondeterministic_seeded in each for each in tags)
 
     def __call__(self, given: dict[Node, Any]) -> Any:
         with torch.no_grad():

@@ -18,7 +18,7 @@ from torch.fx import Node
 from ..loops.capture import MOST_COEFFICIENTS
 from ..loops.sparse import SPARSE_PRODUCT, Matrix
 from ..views import aten, operand, value
-from .slices import Slice, memory_of, written_by
+from .slices import Slice, is_random, memory_of, written_in
 from .trace import Trace, plain
 
 # The largest shares of entries that are not zero, for a small and a large matrix.
@@ -28,8 +28,7 @@ _MOST_TERMS = 128
 
 def _constants(traced: Trace) -> set[Node]:
     """The nodes that are made from buffers alone."""
-    nodes = traced.module.graph.nodes
-    written = set().union(*map(written_by, nodes))
+    written = written_in(traced.module.graph)
     found = {
         each.node
         for each, step in zip(traced.inputs, traced.steps, strict=True)
@@ -37,9 +36,8 @@ def _constants(traced: Trace) -> set[Node]:
         and each.tensor.is_cpu
         and not (isinstance(each.tensor, torch.nn.Parameter) or each.tensor.requires_grad)
     }
-    for node in nodes:
-        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        if node.all_input_nodes and not is_random and found.issuperset(node.all_input_nodes):
+    for node in traced.module.graph.nodes:
+        if node.all_input_nodes and not is_random(node) and found.issuperset(node.all_input_nodes):
             found.add(node)
         if memory_of(node) & written:
             found.discard(node)

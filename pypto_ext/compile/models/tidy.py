@@ -25,12 +25,12 @@ def _axes(tensor: Tensor) -> list[tuple[Any, Any]]:
     return [(size, stride) for size, stride in pairs if size != 1]
 
 
-def _shape(node: Node) -> list[Any]:
+def shape_of(node: Node) -> list[Any]:
     return [*map(expression, value(node).shape)]
 
 
 def _keeps_elements(node: Node) -> bool:
-    is_whole = node.target in _MAY_BE_WHOLE and _shape(node) == _shape(operand(node))
+    is_whole = node.target in _MAY_BE_WHOLE and shape_of(node) == shape_of(operand(node))
     return node.target in _REORDERINGS or is_whole
 
 
@@ -44,7 +44,7 @@ def _made(like: Node, op: Any, *args: Any) -> Node:
 def _from(source: Node, node: Node) -> Node | None:
     """The node as the source itself, or as one view of it."""
     theirs, own = _axes(value(source)), _axes(value(node))
-    if theirs == own and _shape(source) == _shape(node):
+    if theirs == own and shape_of(source) == shape_of(node):
         return source
     if source is operand(node):
         return None

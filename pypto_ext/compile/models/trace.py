@@ -28,7 +28,7 @@ from ..views import aten
 from . import script
 from .arguments import SYMBOLIC, Copy, Maker, Pattern
 from .history import History
-from .slices import Slice, memory_of, written_by
+from .slices import Slice, is_random, memory_of, written_in
 from .state import State
 
 # Whether a size is dynamic, from its argument's path, its dimension and the size itself.
@@ -115,7 +115,7 @@ class Trace:
         return bool(self.with_history) and not self.flaw
 
     def written_inputs(self) -> set[Node]:
-        written = set().union(*map(written_by, self.module.graph.nodes))
+        written = written_in(self.module.graph)
         return {each.node for each in self.inputs if memory_of(each.node) & written}
 
 
@@ -181,7 +181,7 @@ class _Recorder:
         """Its one element."""
         now = self._tracer.unwrap_proxy(aten.alias.default(tensor)).node
         part = Slice(self._tracer.root, now)
-        if part.is_random:
+        if any(map(is_random, part.nodes)):
             raise refusal("reads a random tensor's value into Python")
         with without_modes():
             value = part(self._real).item()
