@@ -49,7 +49,7 @@ def is_dearer_than_memory(
 
 
 def is_a_layer(values: Iterable[Expr]) -> bool:
-    """Whether storing a narrow row is as nothing beside computing them."""
+    """Whether computing them costs several times as much as storing a narrow row."""
     return is_dearer_than_memory(values, 4 * NARROW_ROW)
 
 
