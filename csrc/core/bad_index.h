@@ -10,7 +10,8 @@ namespace pypto::core {
 
 inline constexpr char kOutOfBounds[] = " is out of bounds for dimension ";
 
-// PyTorch's own words. `value` is empty where any would be outside.
+// PyTorch's own message. `value` is empty if the dimension has size 0, so that any index is
+// outside.
 inline std::string bad_index_message(const std::string& value, int64_t dim, int64_t size) {
   return "index" + (value.empty() ? "" : " " + value) + kOutOfBounds + std::to_string(dim) +
          " with size " + std::to_string(size);

@@ -54,8 +54,9 @@ struct Sample {
   Range touched = {0, kHuge};
   // Neighbouring positions select places that are near each other.
   bool local = false;
-  // This one is sure. Unless it is 0, the positions are so many lines of one length, and an index
-  // that rises from line to line keeps their places apart, as `arange(n)[:, None]` does.
+  // Unlike the rest, this is no guess. If it is not 0, the positions form so many lines of one
+  // length, and no two lines share a place, because an index such as `arange(n)[:, None]` rises
+  // from line to line.
   int64_t lines_apart = 0;
 };
 
@@ -79,7 +80,8 @@ struct Problem {
 
   // The distance in values between consecutive positions, if it is always the same.
   std::optional<int64_t> values_step;
-  // So it is in every index too, however many dimensions count the positions.
+  // Every index also has one constant step from position to position, even where several dimensions
+  // count the positions.
   bool in_line = true;
   Sample sample = {};
   // The one index, with any values_index, has been checked and sorted. See Note [Segments].

@@ -53,7 +53,8 @@ struct Update {
   bool rounds() const {
     return combine == Combine::Sum || combine == Combine::Product || averages();
   }
-  // The selected places are gone over apart from the update itself, and so are checked first.
+  // Whether a pass goes over the selected places before the update, as for a mean. That pass checks
+  // the indices.
   bool looks_first() const { return averages() || !include_self; }
   // The values are gathered or multiplied first.
   bool derives() const { return gather || factor != Factor::None; }

@@ -1,6 +1,7 @@
-"""The operators of csrc/torch/groups for shapes, for vmap, and in other operators.
+"""The kernels of csrc/torch/groups that are written in Python.
 
-The last serve every device but the CPU, and exported programs.
+They give the results' shapes, the rules for vmap, and decompositions into other operators. The
+decompositions serve exported programs, and every device but the CPU.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ def _checked_for_export(index: Tensor, dim: int, size: int) -> Tensor:
 
 
 def _spelled_out(indptr: Tensor, length: int) -> Tensor:
-    """A position's segment is one less than the pointers that are not beyond it."""
+    """A position's segment is the number of pointers that are not beyond it, less one."""
     marks = indptr.new_zeros((*indptr.shape[:-1], length + 1), dtype=torch.int32)
     marks = marks.scatter_add(-1, indptr.long(), torch.ones_like(indptr, dtype=torch.int32))
     passed = marks.cumsum(-1, dtype=torch.int32)[..., :length]

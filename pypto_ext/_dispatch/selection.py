@@ -47,7 +47,10 @@ def _is_bytes(index: Tensor | None) -> bool:
 def with_bytes_replaced(
     entries: Sequence[Any], others: Sequence[Any], indices: Sequence[Tensor | None]
 ) -> list[Any]:
-    """`entries` go with `indices`. Those of the uint8 ones give way to `others`, in order."""
+    """`entries` has an item for each index.
+
+    Those of uint8 indices are replaced by `others`, in order.
+    """
     rest = iter(others)
     return [
         next(rest) if _is_bytes(index) else own for own, index in zip(entries, indices, strict=True)

@@ -129,7 +129,8 @@ MEMBERS = {
     ),
 }
 
-# Those in a node's `meta` that we read or write, with a module of PyTorch's that does too.
+# The keys of a node's `meta` that we read or write, each with a module of PyTorch's that uses it
+# too.
 META_KEYS = {
     "ac_graph_id": "torch._functorch.partitioners",
     "custom": "torch.fx.traceback",
@@ -197,12 +198,12 @@ def shard_of(dtensor: Any) -> torch.Tensor:
 
 
 def hide_what_it_wraps(wrapper: Callable[..., Any]) -> None:
-    """Older releases of Dynamo would call that in the wrapper's stead."""
+    """Older releases of Dynamo would call the wrapped function, and skip the wrapper."""
     vars(wrapper).pop("_torchdynamo_orig_callable", None)
 
 
 def earlier_compilations() -> int:
-    """Of the frame that Dynamo is compiling."""
+    """How often Dynamo has already compiled the frame that it is compiling now."""
     current = _find(NAMES["compile_id"])()
     return (current and _attribute(current, "frame_compile_id")) or 0
 
@@ -214,7 +215,10 @@ def current_frame() -> int | None:
 
 
 def attribute_of_unchanged_input(tracer: Any, variable: Any, name: str) -> Any:
-    """As Dynamo traces it. None unless the tensor is an input that the graph has not written to."""
+    """Reads a tensor's attribute while Dynamo traces.
+
+    It gives None unless the tensor is an input that the graph has not written to.
+    """
     proxy = _attribute(variable, "as_proxy")()
     if proxy.node.op != "placeholder":
         return None
@@ -237,7 +241,7 @@ def attribute_of_unchanged_input(tracer: Any, variable: Any, name: str) -> Any:
 
 
 def marked_sizes() -> list[Any]:
-    """Those that Dynamo's frame must keep dynamic, even of a tensor that is not in its graph."""
+    """The sizes that Dynamo's frame must keep dynamic, even those of a tensor outside its graph."""
     context = _find(NAMES["TracingContext"]).try_get()
     known = context and context.fake_mode.shape_env
     return [
@@ -249,17 +253,17 @@ def marked_sizes() -> list[Any]:
 
 
 def as_known_now(size: torch.SymInt, other: Any) -> Any:
-    """Another expression of the same graph, after the equalities that guards have found."""
+    """Simplifies an expression of the same graph by the equalities that guards have found."""
     return size.node.shape_env.replace(other)
 
 
 def upper_bound(size: torch.SymInt, symbol: Any) -> Any:
-    """Of a symbol of the same graph."""
+    """The upper bound of a symbol of the same graph."""
     return size.node.shape_env.bound_sympy(symbol).upper
 
 
 def make_default_backend(backend: Callable[..., Any]) -> None:
-    """For the calls of torch.compile that name none."""
+    """Sets the backend of each call of torch.compile that names none."""
     _attribute(torch.compile, "__kwdefaults__")["backend"] = backend
 
 
@@ -283,7 +287,10 @@ def is_transformed() -> bool:
 
 
 def replace_call(model: torch.nn.Module, call: Callable[..., Any]) -> None:
-    """As Module.compile does. A copy or a pickle of the model has its usual call."""
+    """Replaces a model's call, as Module.compile does.
+
+    A copy or a pickle of the model has its usual call.
+    """
     _attribute(model, "_compiled_call_impl")
     model._compiled_call_impl = call
 
@@ -300,7 +307,7 @@ def starts_backward(node: torch.fx.Node) -> bool:
 
 
 def aliasing_results(graph: torch.fx.Graph) -> set[int]:
-    """Of a graph in Inductor, the results that AOTAutograd knows to be inputs, or views of them."""
+    """The results of a graph in Inductor that AOTAutograd knows to be inputs, or views of them."""
     (output,) = graph.find_nodes(op="output")
     # A subgraph has no such entry, and like a graph for AOTInductor no such results.
     if "user_visible_output_idxs" not in output.meta or _find(NAMES["V"]).aot_compilation:

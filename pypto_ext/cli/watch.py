@@ -66,7 +66,7 @@ def _watching(what: str, compile: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def time_compiled_graphs() -> None:
-    """Those that write by index, and all compiling."""
+    """Times each compiled graph that writes by index, and all compiling."""
 
     @when_imported(unstable.DYNAMO)
     def time_compiling(_: object) -> None:

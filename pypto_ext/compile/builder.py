@@ -25,9 +25,10 @@ CAST = torch.ops.prims.convert_element_type.default
 
 
 class Builder:
-    """Adds them just before a node, mostly one that they will replace.
+    """Adds nodes just before a given one, which they will mostly replace.
 
-    With `known`, no tensor is kept only because its size is asked for.
+    With `known`, a size is taken from a node that is there anyway, so that no tensor is kept only
+    for its size.
     """
 
     def __init__(self, anchor: Node, known: SizeNodes | None = None) -> None:
@@ -111,7 +112,7 @@ class SizeNodes:
                     self._holders[expression(found)] = (node, None)
 
     def find(self, build: Builder, size: Any) -> int | Node | None:
-        """For a size's expression."""
+        """The node for a size, given as its sympy expression."""
         if not getattr(size, "free_symbols", None):
             return int(size)
         op = _ARITHMETIC.get(type(size).__name__)

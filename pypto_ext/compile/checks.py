@@ -54,7 +54,8 @@ def _size(table: Node, dim: int) -> Any:
 
 
 def _checked(build: Builder, index: Node, table: Node, dim: int, wraps: bool) -> Node:
-    # One more reader, even of its size, has Inductor compute all of a table.
+    # If the table gets one more reader, even of its size, Inductor computes all of it. So the size
+    # is taken from elsewhere.
     size = SizeNodes(table.graph.find_nodes(op="placeholder")).find(build, _size(table, dim))
     size = build.size(table, dim) if size is None else size
     # An index that is expanded is checked, and if need be computed, before it is.

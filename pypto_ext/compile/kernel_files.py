@@ -13,7 +13,8 @@ from typing import Any
 from .._runtime import unstable
 from .loops.cpp.units import NAME, Source, Unit
 
-# Headers and one function. Any other source may declare names that would clash.
+# A kernel that is only headers and one function. Any other source may declare names that would
+# clash in a shared file.
 _PLAIN = re.compile(r'(\s*#include .*\n)*\s*(?P<head>extern "C" +void +kernel)\([^#]*?\)\s*\{')
 
 
@@ -69,7 +70,8 @@ def install(is_wanted: Callable[[], bool]) -> None:
         def write_header(wrapper: Any, *args: Any) -> None:
             theirs(wrapper, *args)
             if is_wanted():
-                # It is written down, so that a later process finds the same files in the cache.
+                # The number of workers is written into the module, so that a later process makes
+                # the same files and finds them in the cache.
                 workers = unstable.compile_workers()
                 wrapper.header.writeline(f"from {__name__} import Together")
                 wrapper.header.writeline(f"async_compile = Together(async_compile, {workers})")

@@ -57,7 +57,7 @@ def _is_our_graph() -> bool:
     return isinstance(config.post_grad_custom_post_pass, _Pass)
 
 
-# Once for the process. Other graphs keep Inductor's own code.
+# This is done once for the process. Graphs of other backends keep Inductor's own code.
 masks.install(_is_our_graph)
 kernel_files.install(_is_our_graph)
 

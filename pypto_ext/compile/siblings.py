@@ -112,9 +112,10 @@ def _unexpanded(index: Tensor, dims: Sequence[int]) -> Tensor:
 
 
 def varying_dims(index: Tensor, dim: int, table: Tensor) -> range:
-    """From the first to the last that tell a scatter's or gather's entries apart, with `dim`.
+    """The dimensions from the first to the last along which an index differs, and `dim` too.
 
-    Empty unless the index covers the table in all but `dim`, and is expanded over a row after them.
+    The index is a scatter's or a gather's. The result is empty unless the index covers the table in
+    all but `dim`, and is expanded over the dimensions after those.
     """
     sizes = [*enumerate(index.shape)]
     if index.dim() != table.dim() or any(same(size, 0) for _, size in sizes):

@@ -18,15 +18,16 @@ def expression(size: Size) -> Any:
 
 
 def fixed(size: Size) -> int | None:
-    """None if it is dynamic."""
+    """The size as a plain number, or None if it is dynamic."""
     own = expression(size)
     return None if getattr(own, "free_symbols", None) else int(own)
 
 
 def same(a: Size, b: Size) -> bool:
-    """No for sizes that only happen to be equal, since a guard on that would fix a dynamic one.
+    """Whether two sizes are equal in every call.
 
-    Two that also agree for unrelated round numbers, as the halves of a tensor do, get a guard.
+    Two that only happen to be equal now are not, since a guard on that would fix a dynamic size.
+    But two that also agree for unrelated round numbers, as the halves of a tensor do, get a guard.
     """
     if statically_known_true(a == b):
         return True

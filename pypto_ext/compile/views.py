@@ -143,7 +143,7 @@ def region(node: Node, start: Node | None = None) -> Tensor | None:
 
 
 def _holds(condition: bool | torch.SymBool) -> bool:
-    """The compiled function is guarded on the answer. False where that depends on data."""
+    """Whether a condition on sizes holds, which adds a guard. False if that depends on data."""
     try:
         return bool(condition)
     except GuardOnDataDependentSymNode:

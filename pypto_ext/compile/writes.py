@@ -11,7 +11,8 @@ from .._runtime.unstable import by_name, schema_of
 
 _ops = torch.ops.pypto
 WRITE, WRITE_ = _ops._put_in_view.default, _ops._put_in_view_.default
-# Their sizes, strides, offset and dtype, for a write into all of the base.
+# The sizes, strides, offset and dtype that a compiled write is given, if it writes into all of its
+# base.
 WHOLE: tuple[Any, ...] = ([], [], 0, "")
 
 _NAMES = [each.name for each in schema_of(WRITE).arguments]
@@ -25,14 +26,14 @@ def as_text(name_or_dtype: Any) -> str:
 
 
 def rest(indices: Any, values: Any, **options: Any) -> list[Any]:
-    """Their arguments from `indices` on, given by name as index_update takes them."""
+    """A compiled write's arguments from `indices` on, given by name as index_update takes them."""
     given = {**_USUAL, **options}
     given.update({name: as_text(given[name]) for name in ("reduce", "accumulate_dtype")})
     return [list(indices), values, *(given[name] for name in _OPTIONS)]
 
 
 def arguments(input: Any, indices: Any, values: Any, **options: Any) -> list[Any]:
-    """Those of WRITE, for all of `input`."""
+    """The arguments of WRITE, for a write into all of `input`."""
     return [input, [], *WHOLE, *rest(indices, values, **options)]
 
 
@@ -53,7 +54,7 @@ def options_of(node: Node) -> dict[str, Any]:
 
 
 def as_options(given: dict[str, Any]) -> dict[str, Any]:
-    """The same, from the arguments of any of the writes, by name."""
+    """As `options_of`, from the arguments of any of the writes, by name."""
     given["reduce"] = "sum" if given.get("accumulate") else given.get("reduce") or None
     if isinstance(dtype := given.get("accumulate_dtype"), str):
         given["accumulate_dtype"] = getattr(torch, dtype) if dtype else None

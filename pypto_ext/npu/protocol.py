@@ -44,7 +44,7 @@ class Backend(Hashable, Protocol):
         """Whether its memory is laid out otherwise than its strides say."""
 
     def plain_copy(self, tensor: Tensor) -> Tensor:
-        """A copy that is not."""
+        """A copy whose memory is laid out as its strides say."""
 
     def is_capturing(self) -> bool:
         """Whether the current stream is being captured into a graph."""

@@ -33,7 +33,7 @@ def _count(index: Tensor) -> int:
 
 
 def _count_ahead(index: Tensor) -> int | None:
-    """None, unless Dynamo is tracing it and can count the index ahead of the graph."""
+    """The number of groups, if Dynamo is tracing and can count the index ahead of the graph."""
     return None
 
 

@@ -89,7 +89,7 @@ def mean_onto(groups: Groups, src: Tensor, out: Tensor | None, rounding: str) ->
 def winners(
     groups: Groups, src: Tensor, out: Tensor | None, greatest: bool
 ) -> tuple[Tensor, Tensor]:
-    """What `out` holds competes."""
+    """Each group's extreme and its position. What `out` holds competes too."""
     size = groups.table_shape[groups.dim]
     best, where = torch.ops.pypto._winners(
         out, groups.indices, src, groups.dim, size, greatest, False

@@ -13,8 +13,8 @@ from .._runtime.native import binding
 from ._groups import Groups, by_index, resized
 from ._reductions import rows
 
-# Finding the distinct groups costs about what passes over this many rows of `out` do, for each
-# position; and the calls that it takes, what passes over this many elements do.
+# Finding the distinct groups costs as much, for each position, as a pass over this many rows of
+# `out`. Its fixed cost is that of a pass over this many elements.
 _ROWS_PER_POSITION = 32
 _LEAST_ELEMENTS = 1 << 15
 

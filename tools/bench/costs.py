@@ -19,7 +19,7 @@ def _warm_up() -> None:
 
 
 def with_empty_caches(call: Call) -> float:
-    """The seconds that it takes."""
+    """The seconds that the first call takes, with Inductor's caches empty."""
     from torch._inductor.utils import fresh_inductor_cache
 
     with fresh_inductor_cache():
@@ -30,7 +30,9 @@ def with_empty_caches(call: Call) -> float:
 
 
 def peak_bytes(call: Call) -> int:
-    """The most that it holds of PyTorch's allocator at once, with any sorts that it keeps."""
+    """The most bytes that a step holds of PyTorch's allocator at once, with any sorts that it
+    keeps.
+    """
     torch.ops.pypto._forget()
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:

@@ -22,7 +22,7 @@ from .table import Row
 from .timing import duration, take_turns
 
 _BACKENDS = {"inductor": "inductor", "backend": "pypto"}
-# Of the process that runs one way.
+# What the process that runs one way keeps between requests.
 _own: dict[str, Any] = {}
 
 

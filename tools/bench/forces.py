@@ -39,7 +39,7 @@ JOBS: dict[str, tuple[str, Callable[[], jobs.Job]]] = {
     "MACE": ("mace", jobs.mace),
     "MACE, training": ("mace", jobs.mace_training),
 }
-# Of the process that runs symmetrix-xl.
+# What the process that runs symmetrix-xl keeps between requests.
 _own: dict[str, Any] = {}
 
 

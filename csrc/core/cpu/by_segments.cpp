@@ -13,14 +13,15 @@
 namespace pypto::core {
 namespace {
 
-// The order of a block of positions that are in their own.
+// 0, 1, 2 and so on: the `order` of a block whose positions are sorted already.
 constexpr auto kInOrder = [] {
   std::array<int32_t, kBlockCapacity + kListPadding> numbers{};
   std::iota(numbers.begin(), numbers.end(), 0);
   return numbers;
 }();
 
-// Each thread's cut falls in some segment. Those, and the stretches between them, are the buckets.
+// An even split between the threads cuts some segments. Each of those becomes a bucket, and so does
+// each stretch between them, so that bucket_shares can split the work.
 std::vector<int64_t> edges_for(const Segments& segments, int64_t threads) {
   std::vector<int64_t> edges{0};
   for (int64_t thread = 1; thread < threads; ++thread) {
@@ -33,8 +34,8 @@ std::vector<int64_t> edges_for(const Segments& segments, int64_t threads) {
   return edges;
 }
 
-// One factor for each entry, packed. A loop that does nothing else has many loads under way at
-// once, and the loop over rows is spared a list.
+// Copies each entry's factor into one array, in sorted order. A loop that does nothing else has
+// many loads under way at once, and the loop over rows then needs no list of positions.
 class PackedFactors {
  public:
   explicit PackedFactors(int64_t element_bytes) : element_bytes_(element_bytes) {}
@@ -102,7 +103,7 @@ void write_blocks(const Job& job, const Segments& segments, Range entries, Range
   Block block;
   for (int64_t begin = entries.begin, end = 0; begin < entries.end; begin = end) {
     end = std::min(begin + job.schedule.block, entries.end);
-    // Ending with a segment keeps precise sums few.
+    // A block that ends where a segment does can be rounded at once, so few precise sums are held.
     bool is_whole = end == entries.end;
     if (job.problem.precise && job.schedule.sorts_segments && !is_whole) {
       const int64_t start = segment_at(segments, end).begin;

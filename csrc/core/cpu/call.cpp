@@ -77,7 +77,7 @@ void CpuCall::lay_out_positions() {
   }
 }
 
-// Puts a list of offsets in each mask's stead, if that is still to do.
+// Replaces each mask with a list of the offsets that it selects, unless that has been done.
 void CpuCall::list_masks() {
   if (!offsets_of_masks_.empty()) return;
   for (size_t k = 0; k < operands_.indices.size(); ++k) {

@@ -49,7 +49,7 @@ class CpuCall {
   // Reads the indices, but neither input nor values. It borrows its arguments.
   CpuCall(const Problem& problem, const Operands& operands, const Machine& machine);
 
-  // With what was found of the indices.
+  // The problem, with what the sample has found out about the indices.
   const Problem& problem() const { return problem_; }
 
   // Whether run() would succeed, for a caller that has something to write first.
@@ -58,10 +58,10 @@ class CpuCall {
   // Returns false, with input as it was, if an index is out of bounds.
   bool run();
 
-  // In the stead of run(), for a call that selects something. See list_places.
+  // Instead of run(), lists the places of a call that selects something. See list_places.
   std::optional<int64_t> list(const PlaceList& places);
 
-  // Likewise. See Note [Segments].
+  // Instead of run(), sorts the positions. See Note [Segments].
   std::optional<SegmentLists> sort();
 
  private:

@@ -9,7 +9,7 @@
 
 namespace pypto::core {
 
-// The ways through a strategy that its name does not tell.
+// The paths within a strategy, which its name alone does not tell.
 enum class Path : uint8_t {
   Elementwise,
   Mask,

@@ -55,7 +55,8 @@ struct Job {
   Sizes strides_under_mask;
   // For indices that were prepared.
   const Segments* segments;
-  // For an update that looks first, once it has. Every index has then been checked.
+  // Each place's count, for an update that `looks_first`. Once it is set, every index has been
+  // checked.
   const Tally* tally;
 
   const Layout& layout() const { return schedule.layout; }

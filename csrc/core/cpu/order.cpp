@@ -11,7 +11,7 @@ int64_t place_at(const Job& job, int64_t position) {
   return place;
 }
 
-// The least range that holds these places. It is empty if all are kNowhere.
+// The range from the lowest to the highest of these places. It is empty if all are kNowhere.
 Range hull_of(const int64_t* places, int64_t count) {
   // As unsigned, kNowhere is never the lowest.
   uint64_t lowest = kHuge;
@@ -25,7 +25,8 @@ Range hull_of(const int64_t* places, int64_t count) {
 
 Range joined(Range a, Range b) { return {std::min(a.begin, b.begin), std::max(a.end, b.end)}; }
 
-// Along the outermost dimension of the positions, which is the only one that it may change along.
+// Whether an index rises along the outermost dimension of the positions, and changes along no
+// other.
 bool rises_by_lines(const Job& job, const IndexOperand& index) {
   const std::span inner(index.steps + 1, job.position_sizes.size() - 1);
   if (inner.empty() || std::ranges::any_of(inner, std::identity())) return false;

@@ -5,7 +5,8 @@
 
 namespace pypto::core {
 
-// A guess, from a few windows of positions spread over the call; and whether its lines are apart.
+// A guess at the indices, from a few windows of positions spread over the call. Only `lines_apart`
+// is checked in full.
 Sample sample_indices(const Job& job);
 
 }  // namespace pypto::core

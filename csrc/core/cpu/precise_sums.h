@@ -30,7 +30,8 @@ class PreciseSums {
   void split_off_singles(Block& block, Block& singles);
   // Rounds the sums into input and frees their slots.
   void flush(Range columns);
-  // Follows each run through the work. False if that was the last, or the last rehearsal.
+  // Call it after each run through the work. It returns false after the last pass, and after the
+  // last rehearsal.
   bool next_pass();
   void end_rehearsal();
 

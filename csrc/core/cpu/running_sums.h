@@ -18,7 +18,7 @@ class RunningSums {
  public:
   RunningSums(const RunningRule& rule, const Update& update, Number number, const Machine& machine);
 
-  // Takes no more rows in all, and no longer ones, than the rule has room for.
+  // The RunningRule says how many rows all calls together may bring, and how long they may be.
   void add(Rows<char> to, Rows<const char> from, int64_t count, const Row& row) {
     kernel_(to, from, count, row, running_);
   }

@@ -14,7 +14,7 @@ class Writer {
 
   // Both use up the block.
   void write(Block& block, Range columns);
-  // For a block that is all that its places will get, after a flush.
+  // For a block that holds every position of its places. Call it only after a flush.
   void write_whole(Block& block, Range columns);
   // For an update that derives its values, and has no wider sums.
   void write_derived(const Block& block, const Sources& sources, Range columns);

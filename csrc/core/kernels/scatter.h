@@ -155,7 +155,7 @@ template <class Writer, class Index, int Count, int Dense>
 __attribute__((noinline)) int64_t write_padded_groups(const Scatter& job, int64_t i) {
   const Operands<Index, Count, Dense> operands(job);
   const int64_t count = job.count;
-  // Beside contiguous operands, x86 has registers for four addresses. The others spill anyway.
+  // With contiguous operands, x86 has registers left for four addresses. The others spill anyway.
   constexpr int kBatch = Dense ? 4 : kGroup;
   // Ignored rows land here, each in a slot of its own so that their sums form no chain.
   alignas(kLine) char sink[kBatch][Writer::kBytes] = {};
@@ -232,7 +232,7 @@ bool gather(const Scatter& job) {
   return true;
 }
 
-// The form's loop for this reduction, type and width, which are the form's own.
+// The scatter loop that `form` names. R, T and Bytes must be the form's reduction, type and width.
 template <class R, class T, int Bytes>
 ScatterKernel scatter_for(const ScatterForm& form) {
   using Writer = Fixed<OpFor<R, T>, Bytes>;

@@ -14,7 +14,8 @@
 namespace pypto::core {
 namespace {
 
-// A vector of 16-bit floats takes two registers, and a turn is best near kChunkBytes.
+// The most vectors in a chunk. One of 16-bit floats takes two registers, and a chunk is fastest
+// when its size is near kChunkBytes.
 template <class T>
 constexpr int kRegisters = !kIsFloat16<T> ? 8
                            : kVector < 64 ? 6
@@ -86,7 +87,8 @@ struct Register<T, Bytes> {
   }
 };
 
-// What a chunk requests: its own columns moved by `bytes`, so many entries on.
+// What a chunk requests from memory: the row that is `entries` further on, at its own columns plus
+// `bytes`.
 struct Ahead {
   int64_t entries;
   int64_t bytes;

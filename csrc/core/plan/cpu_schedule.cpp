@@ -13,7 +13,8 @@ namespace {
 
 int64_t choose_precise_slots(const Problem& problem, const CpuSchedule& schedule,
                              const Thresholds& t) {
-  // A block may be all new places. With room for two, enough passes always make it fit.
+  // Every position of a block may need a new slot. With slots for two blocks, some number of passes
+  // always fits.
   const uint64_t least = std::bit_ceil(uint64_t(std::max<int64_t>(2 * schedule.block, 32)));
   const uint64_t most =
       std::min(schedule.layout.positions, schedule.layout.places) + schedule.block;
@@ -54,7 +55,8 @@ bool has_scatter_indices(const Problem& problem) {
          with_scatter_indices(type, std::ssize(problem.indexed), kExists);
 }
 
-// A place is then written and read, in the stead of reading its indices again.
+// Whether the check should store each position's place, so that the write reads that and not the
+// indices again.
 bool listing_pays(const Problem& problem, const CpuSchedule& schedule, const Load& load,
                   const Thresholds& t) {
   const Layout& layout = schedule.layout;

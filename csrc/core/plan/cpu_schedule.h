@@ -97,7 +97,7 @@ struct CpuSchedule {
   int64_t precise_slots = 0;
 };
 
-// What it takes to find one such sum again.
+// The bytes that it takes to find one of those sums again.
 inline constexpr int64_t kBytesPerSlot = 40;
 
 // Note [Planning a call]

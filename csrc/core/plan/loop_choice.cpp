@@ -41,7 +41,8 @@ Loop row_loop(const Problem& problem, const Row& row, Stores stores, const Thres
   if (fill) return Loop::LinesFill;
   if (problem.update.reads) return Loop::Read;
   if (stores == Stores::Streamed) return Loop::Streamed;
-  // Sorted places are a stream already, and one that repeats is best finished at once.
+  // The processor prefetches sorted places by itself, and a place that repeats is best finished at
+  // once.
   const bool streams = problem.sample.order != Order::Scattered;
   // Rows that overlap in part must be finished one by one.
   const bool in_turns = row.takes_turns && !streams && !problem.self_overlap;

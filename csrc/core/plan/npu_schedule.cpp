@@ -67,7 +67,7 @@ int64_t bytes_per_column(const Problem& problem) {
   return bytes;
 }
 
-// See Note [Lean calls]. Its counts are held against 32 bits later, once the tiles are known.
+// See Note [Lean calls]. Whether its counts fit 32 bits is checked later, once the tiles are known.
 bool may_be_lean(const Problem& problem, const Layout& layout) {
   const Update& update = problem.update;
   if (!update.only_puts() || update.derives() || problem.negated || layout.elementwise ||

@@ -9,7 +9,8 @@
 namespace pypto::core {
 namespace {
 
-// Neither the order of the indices nor the part that they touch matters to these.
+// Whether the call has one strategy, whatever the order of its indices and the part that they
+// touch.
 bool has_one_way(const Problem& problem, const Layout& layout) {
   return layout.columns == 0 || problem.update.reads || problem.self_overlap ||
          is_one_mask(problem) || problem.prepared;
@@ -33,7 +34,7 @@ struct Suitability {
     return times(problem.indexed.front().input_stride, problem.element_bytes());
   }
 
-  // It need not stand for the rows beyond those that the indices touch.
+  // A private table need not hold the rows beyond those that the indices seem to touch.
   std::optional<int64_t> rows_of_a_private_table() const {
     const IndexedAxis& first = problem.indexed.front();
     const int64_t end = problem.sample.touched.end;
@@ -42,7 +43,7 @@ struct Suitability {
       return std::nullopt;
     }
     const int64_t seen = ceil_div(times(end, layout.unit), first.input_stride);
-    // A sample misses the very last of them.
+    // A sample misses the highest indices, so the table gets some rows to spare.
     return seen <= first.size / 4 ? std::optional(seen + seen / 2) : std::nullopt;
   }
 
@@ -71,8 +72,8 @@ struct Suitability {
            table_bytes / t.table_passes <= load.total_cost;
   }
 
-  // They beat a sort on a block of rows, and on narrow ones while they stay in cache. They beat a
-  // widened table unless that is far the smaller.
+  // Running sums beat a sort on one block of rows, and on narrow rows while they stay in cache.
+  // They beat a widened table unless that table is far smaller than they are.
   std::optional<RunningRule> running_sums() const {
     const bool is_small = layout.positions <= outline.block && load.total_cost <= t.cost_per_thread;
     if (!sums_halves_in_float(problem) || problem.negated || problem.self_overlap ||
@@ -89,7 +90,8 @@ struct Suitability {
     return has_better ? std::nullopt : std::optional(rule);
   }
 
-  // It saves the pass that checks, which the checkers would share.
+  // One private table saves the pass that checks the indices, though several threads could share
+  // that pass.
   bool one_table() const {
     const bool can_fail = problem.update.needs_a_check() && !is_one_mask(problem);
     return can_fail && load.narrow && has_plain_table() && !problem.precise &&
@@ -109,7 +111,7 @@ struct Suitability {
     return (quick ? tables * 2 > threads : work >= threads * t.table_passes) ? tables : 0;
   }
 
-  // Whole lines can be shared out evenly.
+  // Whether lines of positions that share no place (Sample::lines_apart) can be shared out evenly.
   bool by_lines() const {
     const int64_t lines = problem.sample.lines_apart;
     return lines > 0 && round_up(lines, threads) <= lines + lines / t.slack_divisor;
@@ -138,7 +140,8 @@ struct Suitability {
     return threads > 1 && load.place_cost / threads >= least;
   }
 
-  // They need no sort, and give each thread some positions in a row.
+  // Indices that are sorted already give segments with no sort, and each thread gets a range of
+  // positions.
   bool sorted_segments() const {
     const bool has_better = several_tables() || interleaved_columns() || positions() || columns();
     return threads > 1 && problem.sample.order != Order::Scattered && !has_one_owner() &&

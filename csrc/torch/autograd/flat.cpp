@@ -66,7 +66,7 @@ c10::DimVector run_of(int64_t first, int64_t count) {
   return dims;
 }
 
-// Nothing, unless the kernel can read the indices.
+// The call's selection, or nothing if our kernel cannot read its indices.
 std::optional<Selection<int64_t>> checked_for_kernel(const Arguments& a) {
   const auto has_data = [](const Tensor* tensor) { return !tensor || has_data_on_cpu(*tensor); };
   bool readable = has_data(&a.self) && has_data(&a.values) && has_data(a.options.values_index) &&

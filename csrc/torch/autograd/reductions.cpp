@@ -144,7 +144,7 @@ class Backward {
   const bool whole_rows_;
 };
 
-// One that is not wanted is empty.
+// The three gradients. One that is not wanted is an empty tensor.
 Three gradients_of(const Tensor& grad, const Arguments& a, bool self_is_spare,
                    std::array<bool, 3> wanted) {
   FlatCall call(a);

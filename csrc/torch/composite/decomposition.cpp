@@ -155,7 +155,7 @@ class Decomposition {
     order_.append(arrangement.place_dims);
   }
 
-  // Then PyTorch would refuse even a substitute's index.
+  // If this holds, PyTorch would refuse even the index that stands in for a skipped position.
   bool has_nothing_to_write() const {
     const auto empty = [](const SymInt& size) { return same<SymInt>(size, 0); };
     return std::ranges::any_of(a_.self.sym_sizes(), empty) ||

@@ -14,7 +14,8 @@
 namespace pypto::drop_in {
 namespace {
 
-// Older releases refuse it. Newer ones refuse or misread some that have more than one dimension.
+// Older releases refuse an int32 index for a scatter. Newer ones refuse or misread some that have
+// more than one dimension.
 constexpr bool kScatterTakesInt32 = TORCH_VERSION_MINOR >= 13;
 
 // Newer releases have no named tensors.
@@ -94,8 +95,9 @@ void leave_if_batched_and_slower(Along& call, const Tensor& table, bool fills) {
   int64_t last = table.dim() - 1;
   while (call.shape[last] == 1 && last != call.dim) --last;
   if (last != call.dim && !call.counts(last) && table.stride(last) == 1) return;
-  // On single elements we win only where it makes further passes, or converts a number each time;
-  // or where each step of its loop is to another line of a table that is beyond the cache.
+  // On single elements we beat PyTorch only in three cases: it makes further passes, it converts a
+  // number for each element, or each of its steps reaches another line of a table that is beyond
+  // the cache.
   const int64_t line = call.shape[last], step = table.stride(call.dim) * table.element_size();
   const bool has_passes =
       update.looks_first() && (line == 1 || line >= t.min_turns || last != call.dim);

@@ -23,7 +23,8 @@ Counts own_counts;
 
 // Our own operators, which torch_scatter's functions are made of.
 constexpr std::string_view kExtremes = "scatter_max/min", kOwn = "pypto_ext's own";
-// Those, what Python times for the report, and PyTorch's indexed operators that we do not serve.
+// The report's other lines: those operators, what Python times, and PyTorch's indexed operators
+// that we do not serve.
 constexpr std::string_view kOthers[] = {kExtremes,
                                         kOwn,
                                         "compiling",
@@ -49,7 +50,8 @@ struct Shared {
 };
 std::atomic<Shared*> shared_counts = nullptr;
 thread_local bool visiting = false;
-// The visits, compilations and compiled graphs that are being timed, whose operators are theirs.
+// How many visits, compilations and compiled graphs are being timed. An operator inside one counts
+// towards its time.
 thread_local int enclosing = 0;
 
 int64_t now() {

@@ -16,7 +16,7 @@
 namespace pypto::drop_in {
 namespace {
 
-// This is asked first, since even lowering such a call would be felt.
+// This is asked first, since even lowering a small call would add a good part to its time.
 bool is_small(int64_t elements) { return elements < cpu::thresholds().block_positions; }
 
 Along lower_index_select(const Tensor& self, int64_t dim, const Tensor& index) {

@@ -62,8 +62,8 @@ void take_meaning(Along& call, const Tensor& self, std::optional<Name> reduce = 
                kSlower);
 }
 
-// Whether we reduce it in float32. Of PyTorch's kernels only the scatters do, so no other is left
-// such a call for being faster.
+// Whether we reduce the call in float32. Of PyTorch's kernels only the scatters do that, so only a
+// scatter may be left to PyTorch for being faster.
 bool widens(const Along& call, const Tensor& self) {
   return call.options.update.rounds() && at::isReducedFloatingType(self.scalar_type());
 }

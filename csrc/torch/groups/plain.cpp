@@ -80,7 +80,7 @@ class Groups {
   }
 
  private:
-  // What the Python's own calls record for the backward pass.
+  // The updates that the Python code of these functions records for the backward pass.
   static constexpr core::Update kAdds{.combine = core::Combine::Sum, .outside = Outside::Skip};
 
   c10::DimVector resized(c10::IntArrayRef sizes, int64_t size) const {

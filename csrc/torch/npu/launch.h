@@ -8,8 +8,8 @@
 namespace pypto::npu {
 
 struct Launch {
-  // Those that the call has of input, values, the scale, values_index, four indices, and the keys
-  // and the order of prepared runs.
+  // The tensors that the call has, in this order: input, values, the scale, values_index, four
+  // indices, and the keys and the order of prepared runs.
   c10::SmallVector<Tensor, 10> tensors;
   // A word for each field: its value, or "_" for one that is next in `numbers`.
   std::string variant;

@@ -27,7 +27,7 @@ struct Remembered {
   // Prepared indices, by the address of their storage.
   std::unordered_map<intptr_t, std::shared_ptr<KeptSort>> by_storage;
   std::atomic<size_t> count = 0;
-  // The latest first.
+  // The sorts that are kept for generated loops, with the latest first.
   std::deque<std::shared_ptr<KeptSort>> recent;
 };
 Remembered& remembered = *new Remembered;

@@ -44,7 +44,7 @@ class KeptSort {
   // copy is contiguous, and its entries count from the start.
   static std::shared_ptr<KeptSort> recent(const Tensor& copy, int64_t size);
 
-  // Their rows are left out unless the call gathers.
+  // The lists include the rows of values only if the call gathers.
   core::SegmentLists segments(bool gathers);
   const Runs& runs();
   // As generated loops take them, with the entries of `others`. The last of these is kept.
@@ -58,7 +58,7 @@ class KeptSort {
 
   const Weak index_;
   const Weak rows_;
-  // The index of a recent one, which has no other owner.
+  // For a sort that is kept for generated loops: the copy of its index, which has no other owner.
   Tensor owned_;
   const int64_t positions_;
   const int64_t size_;

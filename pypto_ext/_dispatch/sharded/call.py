@@ -259,7 +259,10 @@ def update(shard: Tensor, *rest: Any) -> Tensor:
 def gradients(
     grad: Tensor, wanted: list[bool], shard: Tensor, indices: list[Tensor | None], *rest: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Those of the shard, values and values_scale. One that is not wanted is empty."""
+    """The gradients of the shard, of values and of values_scale.
+
+    One that is not wanted is empty.
+    """
     layout = Layout.read(rest[-1])
     reduce = layout.options["reduce"]
     linear = reduce in (None, "sum", "mean")

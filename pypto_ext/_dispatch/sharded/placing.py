@@ -162,7 +162,7 @@ class Placing:
         return result
 
     def arguments(self, options: dict[str, Any]) -> list[Any]:
-        """Those of the local operators, after the shard."""
+        """The arguments of the local operators that follow the shard."""
         layout = Layout(
             self.mesh_name, self.shards, self.routed, self.varies, self.batch_dim, options
         )

@@ -25,7 +25,7 @@ from ..views import aten, operand
 
 
 def _uses_streams(node: Node) -> bool:
-    """The order of the nodes is then not that in which they run."""
+    """With several streams, the nodes do not run in the order in which they stand."""
     is_call = node.op == "call_function" and re.search("stream|scope|event", str(node.target))
     return bool(is_call) or "stream" in node.meta.get("custom", {})
 
@@ -40,7 +40,7 @@ def _returns_an_update(graph: Graph) -> bool:
 
 
 def _describe_views(graph: Graph) -> None:
-    """Their pass tells whose memory a node has from its fake tensor."""
+    """npugraph_ex's own pass tells whose memory a node has from the node's fake tensor."""
     for node in graph.nodes:
         if views.is_view(node) and views.is_input(views.path_to(node)[0]):
             args, kwargs = map_arg((node.args, node.kwargs), lambda each: each.meta["val"])

@@ -143,7 +143,7 @@ class Capture:
         self.row_sizes = row_sizes
         self._rules, self.domains = rules, Domains(graph)
         self.captured: dict[Node, Row] = {}
-        # Those of them that their readers load all the same.
+        # The captured nodes that their readers load from memory all the same.
         self.loaded: set[Node] = set()
         # Why each other node that has a captured operand is not captured.
         self.stopped: dict[Node, str] = {}
@@ -254,7 +254,7 @@ class Capture:
         return shape
 
     def filling(self, node: Node) -> Expr | None:
-        """What every element is, if the graph says so."""
+        """What every element of the tensor is, if the graph shows that they are all the same."""
         source, dtype = views.origin(node), value(node).dtype
         at = _NUMBER_AT.get(source.target)
         if (

@@ -36,10 +36,10 @@ def _values(write: Write) -> list[Expr]:
 
 
 def _pays(write: Write) -> bool:
-    """Whether its values are more than a tensor that is in memory anyway, or a number."""
+    """Whether a loop would gain: the values are more than a number, or a tensor in memory."""
     given = (Kind.LOAD, Kind.CONSTANT)
     if write.index is None:
-        # Inductor has a loop for any other.
+        # A dense reduction pays only if it gathers. Inductor has a loop for any other.
         return any(each.is_gathered for each in _values(write))
     if write.in_stretches or any(
         each.is_gathered or (each.dtype.is_floating_point and each.op not in given)
@@ -96,11 +96,11 @@ def find_writes(
 
 
 def _ours(capture: Capture, fused: Collection[Write], rules: Rules) -> set[Node]:
-    """The captured nodes that no one else may compute.
+    """The captured nodes that only our loops may compute.
 
-    They are joined to a fused write through computed nodes, and either come from a gather or may be
-    compared with an extreme. A node that its readers load ends such a chain. It is ours too, since
-    each of its operands would otherwise be stored.
+    Those are joined to a fused write through computed nodes, and either come from a gather or may
+    be compared with an extreme. A node that its readers load from memory ends such a chain. It is
+    ours too, since each of its operands would otherwise be stored.
     """
     captured = capture.captured
     exact = {views.origin(write.values) for write in fused if rules.is_compared(write.node)}
@@ -129,7 +129,7 @@ def tensors_of(sink: Sink) -> list[Node]:
 def find_sinks(
     graph: Graph, capture: Capture, rules: Rules, fused: dict[Node, Write]
 ) -> list[Sink]:
-    """In the graph's order."""
+    """The fused writes and the values that must be stored, in the graph's order."""
     ours, early = _ours(capture, fused.values(), rules), needed_by_forward(graph)
     readers: dict[Node, list[Node]] = {}
     sinks: list[Sink] = []

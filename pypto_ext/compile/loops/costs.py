@@ -38,7 +38,7 @@ def _own_cost(value: Expr) -> int:
 def is_dearer_than_memory(
     values: Iterable[Expr], elements: int, stored: Container[Expr] = ()
 ) -> bool:
-    """Whether computing them again costs more than storing so many elements."""
+    """Whether computing these expressions again costs more than storing so many elements."""
     budget, seen, pending = _STORED * elements, set(), [*values]
     while pending and budget >= 0:
         if (value := pending.pop()) not in seen:
@@ -49,7 +49,7 @@ def is_dearer_than_memory(
 
 
 def is_a_layer(values: Iterable[Expr]) -> bool:
-    """Whether computing them costs several times as much as storing a narrow row."""
+    """Whether computing these expressions costs several times as much as storing a narrow row."""
     return is_dearer_than_memory(values, 4 * NARROW_ROW)
 
 

@@ -16,7 +16,8 @@ import torch
 from ..sizes import Size, expression
 from .operators import ROUNDINGS, Op, computed_in
 
-# Up to so many lanes are held, so that one of them can be read. Of more, it is computed alone.
+# To read one lane of a vector with up to so many lanes, the whole vector is held. In a longer
+# vector, that lane is computed alone.
 _MOST_HELD = 16
 # A part of a vector is computed from parts of its operands, unless so many steps lead to it. Each
 # slice in a chain would otherwise start the whole chain again.
@@ -217,9 +218,10 @@ class Expressions:
 
 
 def cone(roots: Iterable[Expr], stops: Callable[[Expr], bool] = lambda _: False) -> list[Expr]:
-    """All that they are made from, operands first, but nothing behind one that `stops`.
+    """The expressions that the roots are made from, operands first, up to any for which `stops`
+    holds.
 
-    The order follows the roots and their operands, so equal layers of a graph get the same.
+    The order follows the roots and their operands, so equal layers of a graph get the same order.
     """
     found: dict[Expr, None] = {}
     pending = [(each, False) for each in reversed([*roots])]

@@ -61,7 +61,10 @@ class _Fusion:
             return choice.find_writes(self._graph, self._capture, self._rules, refused)
 
     def _fix_row_sizes(self) -> bool:
-        """Only for a loop or a linear layer. Says whether the capture is still good."""
+        """Fixes the sizes within rows that a loop or a linear layer needs.
+
+        It says whether the capture is still valid.
+        """
         if not (fixable := fixable_sizes(self._graph, self._settings.pinned)):
             return False
         self._read(fixable)
@@ -71,7 +74,7 @@ class _Fusion:
         return not row_sizes.assumed
 
     def _lowered(self, fused: dict[Node, sinks.Write]) -> tuple[list[Lowered], Any] | None:
-        """None if some of those writes have had to be refused."""
+        """The loops in the IR, or None if some of their writes have had to be refused."""
         culprits = everyone = [each.anchor for each in fused.values()]
         try:
             with without_modes():
@@ -130,7 +133,10 @@ def _share_values_of_extremes(graph: Graph, rules: Rules, unfused: list[Node]) -
 
 
 def _pass_one_number(node: Node, position: int, sizes: SizeNodes) -> None:
-    """In the place of a tensor of zeros or ones, which the partitioner would make and even save."""
+    """Passes one number in the place of a tensor of zeros or ones.
+
+    The partitioner would make that tensor, and even save it.
+    """
     given, build = operand(node, position), Builder(node, sizes)
     full = views.origin(given)
     # The result takes its layout from the input.

@@ -200,9 +200,10 @@ class Pass:
 
     counter: Value
     count: Value
-    # If the numbers are those of segments: their starts, by which threads take equal work.
+    # If the pass goes over segments: their starts, by which the threads take equal work.
     starts: Buffer | None
-    # So many times so many elements are computed. None keeps it to one thread.
+    # The number of rows and the elements computed for each, which decide the number of threads.
+    # None means one thread.
     work: tuple[Value, int] | None
     # Buffers that are too large for a thread's stack.
     scratch: Sequence[Buffer]

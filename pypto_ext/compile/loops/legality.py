@@ -208,7 +208,11 @@ class Rules:
         return views.is_input(owner) and (_storage(owner) in self._updated or not is_tracked)
 
     def may_look_behind(self, node: Node) -> bool:
-        """No loop may, in either pass: the partitioner saves only what the forward pass makes."""
+        """Whether a loop may read the node's operands instead of the node.
+
+        The answer is the same for both passes, since the partitioner saves only what the forward
+        pass makes.
+        """
         return node not in self._kept
 
     def is_plain_check(self, copy: Node) -> bool:

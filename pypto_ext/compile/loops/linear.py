@@ -58,7 +58,7 @@ _FEW_COLUMNS = 16
 
 
 def _saves(terms: list[Term], rows: Size) -> bool:
-    """Whether their products take at most half the arithmetic. float64 counts twice."""
+    """Whether the moved products take at most half of the arithmetic. float64 counts twice."""
     for block in by_blocks(terms):
         tables = {(each.source, each.offset): each.rows for each in block}
         cancels = len(block) > 1
@@ -189,7 +189,7 @@ class Linear:
         return build(scale.op, rows, build.cast(scale.factor, value(rows).dtype))
 
     def _pushed(self, build: Builder, rows: Node, term: Term) -> Node:
-        """P of the rows."""
+        """Applies P to the rows: gathers, broadcasts and scales them."""
         if spread := term.spread:
             width = value(rows).shape[-1]
             rows = self._shaped(build, rows, spread.inner, width)
@@ -217,7 +217,7 @@ class Linear:
         return build(writes.WRITE, *writes.arguments(zeros, indices.plain(build), rows, **options))
 
     def _pulled(self, build: Builder, rows: Node, term: Term, dtype: torch.dtype) -> Node:
-        """P' of the rows, in at least that dtype."""
+        """Applies P' to the rows, which sums them back onto their table, in at least that dtype."""
         spread, source = term.spread, (behind_reshapes(_untransposed(rows)), width_of(rows))
         key = (source, *(each.key for each in term.scales), spread and spread.key)
 
@@ -238,7 +238,7 @@ class Linear:
         return build.cast(wide or self._once(build, (key, dtype), make), dtype)
 
     def _masked(self, build: Builder, table: Node, term: Term) -> Node:
-        """With zeros in the rows that no position selects."""
+        """The table with zeros in the rows that no position selects."""
         if not (term.is_gathered and (spread := term.spread)):
             return table
 
@@ -251,7 +251,7 @@ class Linear:
         return build(aten.where.self, is_selected, table, build.full([], 0, value(table).dtype))
 
     def _gathered_terms(self, matrix: Node | None) -> list[list[Term]]:
-        """By blocks. Empty unless some are gathered."""
+        """The terms of a matrix, by blocks of columns. Empty unless some of them are gathered."""
         if matrix is None or not width_of(matrix):
             return []
         terms = Terms(self._rules, _saves).of(matrix)
@@ -274,7 +274,7 @@ class Linear:
         return None
 
     def _of_block(self, build: Builder, block: list[Term], weights: Node) -> Node:
-        """Its share of A @ W."""
+        """The share of A @ W that comes from one block of A's columns."""
         dtype = torch.float64 if len(block) > 1 else value(weights).dtype
         own = build.cast(build.narrow(weights, 0, block[0].start, block[0].length), dtype)
         products: dict[Any, Node] = {}
@@ -287,7 +287,7 @@ class Linear:
         return build.cast(_total(build, parts), value(weights).dtype)
 
     def _of_weights(self, build: Builder, blocks: list[list[Term]], rows: Node) -> Node | None:
-        """G.T @ A."""
+        """Rewrites the weights' gradient, G.T @ A."""
         if not width_of(rows):
             return None
         columns = []
@@ -372,7 +372,7 @@ class Linear:
         return build(aten.mm.default, operand(product), weights)
 
     def _of_total(self, build: Builder, node: Node) -> Node | None:
-        """A bias's gradient."""
+        """Rewrites a bias's gradient, G.sum(0)."""
         undone = node.target is aten.sum.dim_IntList and _spread_undone_by(node)
         if not undone or not same(math.prod(undone[1].inner), 1):
             return None

@@ -38,17 +38,19 @@ _STEPS = {"sum": Op.ADD, "mean": Op.ADD, "prod": Op.MUL, "amax": Op.MAXIMUM, "am
 _IDENTITIES = {"prod": 1.0, "amax": -math.inf, "amin": math.inf}
 # As in csrc/core/segments/segments.h.
 _LIST_PADDING = 32
-# The processor follows a longer row by itself.
+# The most bytes of a row that are requested. The processor prefetches the rest of a longer row by
+# itself.
 _MOST_REQUESTED = 512
-# But not one that is read in so many parts at once, of a line or more each. Requesting the next
-# position's vector beside each of its own makes SevenNet's convolution 1.5 times as fast.
+# The processor does not prefetch a row that is read in this many parts at once, each of a line or
+# more. So each load then requests the same vector of the next position. That makes SevenNet's
+# convolution 1.5 times as fast.
 _FEWEST_STREAMS = 4
 _LINE = 64
 # A vector of the totals that straddled two lines would be slow to read back.
 _LINE_LANES = 16
-# In the units of `size_of`, of which g++ takes about a millisecond for each. Beyond the first, a
-# kernel loops over its rows' axes if that leaves a quarter of it. Beyond the second it has to, and
-# one that is still larger is not made.
+# Sizes of a kernel as `size_of` counts them. g++ takes about a millisecond for each unit. Beyond
+# the first size, a kernel loops over its rows' axes if that leaves a quarter of its code. Beyond
+# the second it has to, and a kernel that is still larger is not made.
 MOST_UNROLLED = 1500
 MOST_STATEMENTS = 6500
 # A vector with gaps is read or written a lane at a time.
@@ -62,7 +64,10 @@ class Lowered(NamedTuple):
 
 
 def size_of(kernel: ir.Kernel) -> int:
-    """Its statements. Those of an unrolled loop count once more for each 32 lanes."""
+    """The number of a kernel's statements.
+
+    Those of an unrolled loop count once more for each 32 lanes.
+    """
 
     def size(statement: object) -> int:
         match statement:
@@ -226,7 +231,7 @@ class _Lowering:
     def _tasks(
         self, turn: Turn, given: dict[Expr, Expr], totals: dict[Write, _Totals]
     ) -> list[Task]:
-        """Those of one position. A write with no totals goes straight into its result."""
+        """The tasks of one position. A write with no totals goes straight into its result."""
         own, position = self._translator(turn, given), given[self._source.position]
         tasks = [Task(self.memory.kept(each, position), own(each.value)) for each in turn.keeps]
         for sink in turn.sinks:
@@ -301,7 +306,10 @@ class _Lowering:
         self._add_pass(places[0], sizes[0], outer, None)
 
     def _by_segments(self, key: Write) -> None:
-        """See csrc/torch/segments/for_loops.cpp. A dense reduction's need no lists."""
+        """A pass over segments, as csrc/torch/segments/for_loops.cpp lists them.
+
+        A dense reduction's segments need no lists.
+        """
         made, block, position = self._made, self._root.inner(), self._source.position
         segments = self.memory.input(("segments",), torch.int32) if key.index else None
         count = self.memory.size(math.prod(key.shape[: len(key.first_dims)]))
@@ -428,7 +436,7 @@ class _Lowering:
     def _request(
         self, block: Block, tasks: list[Task], later: dict[Expr, Expr], following: dict[Expr, Expr]
     ) -> None:
-        """For the rows that a later position will need, unless an earlier turn has had them."""
+        """Requests the rows of a later position, unless an earlier turn has read them."""
         columns: dict[tuple[Access, Expr], list[int]] = {}
         for each in cone(part for task in tasks for part in task):
             if each.op is Kind.LOAD and len(each.args) == 1 and each.args[0] in later:

@@ -79,7 +79,7 @@ class Memory:
         )
 
     def load(self, load: Expr, where: Sequence[Expr]) -> Expr:
-        """One of the graph's, at these of the loop's integers."""
+        """Rewrites a load of the graph as one of the kernel, at these integers of the loop."""
         access = load.data
         column = self.packed.get(access.tensor, {}).get((access, load.lanes))
         if write := self._schedule.writer_in(self._loop, load):

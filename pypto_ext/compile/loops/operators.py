@@ -13,7 +13,7 @@ _FLOATS = (torch.float32, torch.float64)
 _INTEGERS = (torch.int32, torch.int64)
 _NUMBERS = (*_FLOATS, *_INTEGERS)
 _BITS = (*_INTEGERS, torch.bool)
-# Those that a value may have. A tensor may also be narrow.
+# The dtypes that a computed value may have. A tensor in memory may also have a narrower one.
 COMPUTED = (*_NUMBERS, torch.bool)
 # The cost of a call into ATen's vector functions.
 _CALL = 40

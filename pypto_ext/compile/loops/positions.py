@@ -42,14 +42,14 @@ WITH_POSITIONS = (WINNERS, aten.max.dim, aten.min.dim)
 
 
 class Indexing(NamedTuple):
-    """Of a read or a write: the sizes of its indices, and of the dimensions that they index."""
+    """The sizes of the indices of a read or a write, and of the dimensions that they index."""
 
     positions: list[Size]
     rows: list[Size]
 
 
 def indices_of(node: Node) -> list[Node | None]:
-    """Those of a read or a write, for the leading dimensions of its table."""
+    """The indices of a read or a write, for the leading dimensions of its table."""
     args: Any = node.args
     if writes.is_write(node):
         return writes.options_of(node)["indices"]
@@ -63,7 +63,7 @@ def is_indexed_write(node: Node) -> bool:
 
 
 def table_shape(node: Node) -> Shape:
-    """Of a read or a write."""
+    """The shape of the table that a node reads or writes."""
     return (node.meta["val"][0] if node.target is WINNERS else value(operand(node))).shape
 
 
@@ -80,7 +80,7 @@ def indexings(graph: Graph) -> Iterator[Indexing]:
 
 
 def common_shape(indices: Sequence[Node]) -> list[Size]:
-    """What they broadcast to, found with no guard."""
+    """The shape that the indices broadcast to, found without adding a guard."""
     shapes = [value(index).shape for index in indices]
     common: list[Size] = []
     for back in range(max(map(len, shapes)), 0, -1):
@@ -134,7 +134,7 @@ def coordinate(made: Expressions, sizes: Shape, dims: range) -> Expr:
 
 
 def reduced_dim(node: Node) -> int | None:
-    """That of a dense reduction, if it has just one."""
+    """The dimension that a dense reduction reduces, if it has just one."""
     dims = by_name(node.target, node.args, node.kwargs).get("dim")
     listed = [dims] if isinstance(dims, int) else [*(dims or ())]
     rank = value(operand(node)).dim()
@@ -205,6 +205,6 @@ class Domains:
         return next((each for each in map(math.prod, self._shapes) if same(count, each)), None)
 
     def leading(self, shape: Shape) -> Size | None:
-        """That of a tensor which starts with the shape of some write's indices."""
+        """The domain of a tensor whose shape starts with that of some write's indices."""
         found = (each for each in self._shapes if all_same(shape[: len(each)], each))
         return next(map(math.prod, found), None)

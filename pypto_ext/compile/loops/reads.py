@@ -35,14 +35,14 @@ class Indices(NamedTuple):
 
     @property
     def key(self) -> Any:
-        """Those with equal keys select the same."""
+        """Indices with equal keys select the same places."""
         given = [each for each in self.tensors if each]
         if len(given) == 1:
             given = [_in_order(given[0], self.is_expanded)]
         return len(self.tensors), *map(form_of, given), self.wraps
 
     def plain(self, build: Builder) -> list[Node | None]:
-        """As `index_put` takes them."""
+        """The indices as `index_put` takes them."""
         *leading, last = self.tensors
         assert last
         return [*leading, unexpanded(build, last, self.dims) if self.is_expanded else last]
@@ -76,7 +76,7 @@ def _in_order(index: Node, is_expanded: bool) -> Node:
 
 
 def form_of(node: Node) -> Any:
-    """Equal for the same views of one tensor, or of equal ranges."""
+    """A key that is equal for the same views of one tensor, or of equal ranges."""
     if isinstance(size := node.meta.get("val"), torch.SymInt):
         return expression(size)
     if not (views.is_view(node) or node.target is IOTA) or node.meta.get("unbacked_bindings"):
@@ -94,7 +94,7 @@ def as_indices(tensors: Sequence[Node | None], wraps: bool) -> Indices | None:
 
 
 def indices_read_by(node: Node) -> Indices | None:
-    """None unless it is a gather of whole rows that leaves no position out."""
+    """The indices of a gather of whole rows that leaves no position out, or else None."""
     if node.target not in READS or (
         node.target is PUT_BACKWARD and node.args[3:5] != (True, False)
     ):

@@ -47,7 +47,10 @@ _SORTED_BYTES = 16
 
 
 def pieces_of(capture: Capture, codes: Any, *alike: Any) -> tuple[list[Piece], list[list[Expr]]]:
-    """For a contiguous row. With each piece go the same lanes of the codes that are `alike`."""
+    """Cuts a contiguous row into pieces.
+
+    With each piece go the same lanes of the codes that are `alike`.
+    """
     strides = list(codes.new_empty(codes.shape).stride())
     columns = capture.rows.load(Access(None, torch.int64), (), list(codes.shape), strides)
     lines = capture.rows.lines(codes, columns, *alike)
@@ -223,7 +226,7 @@ def _as_winners(capture: Capture, rules: Rules, node: Node) -> list[Write]:
 
 
 def as_writes(capture: Capture, rules: Rules, node: Node) -> list[Write]:
-    """One for each of its results."""
+    """A Write for each of the node's results."""
     if node.target is WINNERS:
         return _as_winners(capture, rules, node)
     if node.target in DENSE:

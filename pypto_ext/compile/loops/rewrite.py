@@ -24,9 +24,9 @@ SEGMENTS = torch.ops.pypto._segments.default
 
 
 def lists_of(schedule: Schedule, capture: Capture) -> dict[Any, dict[Expr, Node]]:
-    """By the key of each sort: the entries that its segments hold, with their vectors.
+    """For each sort, by its key: the index entries that its segments hold, with their vectors.
 
-    One sort serves every loop of its index, in both passes.
+    One sort serves every loop over its index, in both passes.
     """
     lists: dict[Any, dict[Expr, Node]] = {}
     for loop in schedule.loops:

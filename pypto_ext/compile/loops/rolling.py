@@ -27,7 +27,7 @@ class Task(NamedTuple):
 
 class Run(NamedTuple):
     task: Task
-    # The counter and the turns of each, from the outermost.
+    # The counter and the number of turns of each loop around the task, from the outermost.
     loops: tuple[tuple[Expr, int], ...]
 
     @property
@@ -36,7 +36,7 @@ class Run(NamedTuple):
 
 
 def grouped(tasks: Sequence[Task]) -> list[list[Task]]:
-    """Those that are alike but for their offsets."""
+    """Groups the tasks that are alike but for their offsets."""
     numbers: dict[object, int] = {}
     forms: dict[Expr, int] = {}
     for each in cone(part for task in tasks for part in task):

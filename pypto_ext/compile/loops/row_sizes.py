@@ -52,7 +52,7 @@ def noting_guards(inputs: Sequence[Any]) -> Iterator[None]:
 
 
 def pinned_sizes() -> tuple[Any, ...] | None:
-    """Those that must stay dynamic in Dynamo's graph, or None if all must."""
+    """The sizes that must stay dynamic in Dynamo's graph, or None if all must."""
     # With the static graph and the one that takes any shape, widths alone stay within the limit.
     if len(_fixed.get(unstable.current_frame(), ())) >= unstable.dynamo_config.recompile_limit - 2:
         return None
@@ -64,7 +64,7 @@ def _symbols(size: Any) -> set[Any]:
 
 
 def fixable_sizes(graph: fx.Graph, pinned: tuple[Any, ...] | None) -> dict[Any, torch.SymInt]:
-    """By their symbols."""
+    """The sizes that a guard may fix, by their symbols."""
     given = [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
     sizes = [each for each in given if isinstance(each, torch.SymInt) and usual(each)]
     if pinned is None or not sizes:
@@ -77,7 +77,7 @@ def fixable_sizes(graph: fx.Graph, pinned: tuple[Any, ...] | None) -> dict[Any, 
 
 
 class RowSizes:
-    """Takes each of the `fixable` sizes to stay as it is, and notes the ones that it has."""
+    """Reads each of the `fixable` sizes as the number that it has now, and notes which it read."""
 
     def __init__(self, fixable: dict[Any, torch.SymInt]) -> None:
         self._fixable = fixable

@@ -1,9 +1,14 @@
-"""One position's part of a tensor, as an array of codes that each name a lane of an expression.
+"""A tensor's row for one position, and arithmetic on such rows.
 
-A view, slice, cat or padding is then that very operator, run on the codes. Arithmetic cuts its
-operands into lines along which each steps evenly through one expression, and makes one expression
-for each line. So the longest axis of a row becomes the lanes. The lines of the other axes are
-alike, and rolling.py makes a loop of them where they are many.
+A row is a small integer array of *codes*, with the row's shape. Each code says which expression an
+element comes from, and which lane of it. For `x[src] * w` with rows of `[2, 8]`, the 16 codes may
+name the 8 lanes of each of two expressions. So a view, slice, cat or padding is just that operator,
+run on the codes.
+
+Arithmetic cuts its operands into *lines*, along which each operand steps evenly through one
+expression. It makes one new expression for each line. So the longest axis of a row becomes the
+lanes. The lines along the other axes are alike, and rolling.py makes a loop of them where they are
+many.
 """
 
 from __future__ import annotations
@@ -25,13 +30,14 @@ _LANE_BITS = 24
 _LANE = (1 << _LANE_BITS) - 1
 # Fewer lanes than this are scalars.
 _FEWEST = 4
-# The components of an irreducible representation of degree 4 lie this far apart.
+# The largest step between two lanes of a line. In e3nn, the channels of an irreducible
+# representation of degree 4 lie this far apart.
 _LONGEST_PERIOD = 9
-# One operator makes no more expressions, or terms of sums, since capturing them would be slow.
+# The most expressions, or terms of sums, that one operator may make. More would be slow to capture.
 _MOST_LINES = 512
 # A sum of rows is one chain, which keeps its digits over so many terms.
 _MOST_TERMS = 128
-# A longer last axis is the lanes, whatever the others are.
+# A last axis that is longer than this becomes the lanes, whatever the other axes are.
 _LONG_AXIS = 256
 
 Line = tuple[Sequence[int], list[Expr]]
@@ -91,7 +97,7 @@ class Rows:
         return torch.tensor(value.number << _LANE_BITS)
 
     def scalar(self, codes: Tensor) -> Expr | None:
-        """What every element is, if they are all the same."""
+        """The one expression that every element of the row is, if they are all the same."""
         first = int(codes.flatten()[0])
         return self._lane(first) if bool((codes == first).all()) else None
 
@@ -164,8 +170,9 @@ class Rows:
     def times_sparse(self, rows: Tensor, matrix: Matrix, dtype: torch.dtype) -> Tensor:
         """`rows @ matrix` without the matrix's zeros.
 
-        They would spread a NaN or an infinity over the row, so each sum starts from zero times all
-        of the row's factors. Neighbouring products share those.
+        Zero times a NaN or an infinity is NaN, so those zeros would spread either over the whole
+        row. To keep that, each sum starts from zero times each of the row's factors. Neighbouring
+        products share that start.
         """
         made = self.expressions
 
@@ -190,7 +197,7 @@ class Rows:
         return torch.stack(sums, 1)
 
     def sum(self, factors: Sequence[Tensor], axes: Sequence[int], dtype: torch.dtype) -> Tensor:
-        """Of one operand, or the product of two, over these axes, which it keeps with size 1."""
+        """Sums one operand, or the product of two, over these axes, which it keeps with size 1."""
         made = self.expressions
         factors = torch.broadcast_tensors(*factors, self.splat(made.constant(1, dtype)))[:2]
         shape = factors[0].shape

@@ -160,7 +160,10 @@ class Schedule:
         return not loop.is_serial and (loop.sorted_by or sink).key == sink.key
 
     def _turn_in(self, loop: Loop, sink: Sink, loads: list[Expr]) -> int | None:
-        """None if it needs something that is not whole until the loop has ended."""
+        """The turn in which a sink can join the loop.
+
+        It is None if the sink needs something that is not finished until the loop has ended.
+        """
         follows, others = list[Sink](), sink.others
         if (before := self.continued(sink)) and self.loop_of(before) is loop:
             follows, others = [before], []

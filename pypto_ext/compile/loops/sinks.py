@@ -65,7 +65,7 @@ class Sink:
 
     @property
     def shape(self) -> list[Size]:
-        """That of what its loop makes."""
+        """The shape of the tensor that its loop makes."""
         return [value(self.node).shape[dim] for dim in self.order]
 
     @property
@@ -100,7 +100,8 @@ class Write(Sink):
     is_sorted: bool = True
     # An extreme that equals this gives 0.
     limit: float | None = None
-    # It gives not the extreme, but the first of these where that was found, or else the second.
+    # If set, the result is not the extreme but its position: the first expression where the extreme
+    # was found, or else the second.
     ranks: tuple[Expr, ...] = ()
 
     @property

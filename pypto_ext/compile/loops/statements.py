@@ -20,11 +20,12 @@ from .expressions import Access, Expr, Expressions, Kind, cone
 from .operators import Op
 from .rolling import Run, Task
 
-# Unrolling keeps a short row's totals in registers. Those of a longer one are in memory anyway.
+# A row of up to so many lanes is unrolled, which keeps its totals in registers. A longer row's
+# totals are in memory anyway.
 IN_REGISTERS = 128
 # The lanes times the statements of one loop that still compile quickly when it is unrolled.
 _MOST_UNROLLED = 1600
-# A worker thread may have a small one.
+# A larger buffer goes on the heap, since a worker thread may have a small stack.
 _ON_THE_STACK = 8192
 # Fewer tasks than this are not made a loop.
 FEWEST_ROLLED = 4
@@ -234,7 +235,7 @@ class Block:
         return others
 
     def _loop(self, run: Run) -> None:
-        """What no turn changes is computed ahead of it."""
+        """A loop over like tasks. What is the same in every turn is computed ahead of it."""
         values = cone(run.task, self._is_known)
         changing = {run.task.target, *(counter for counter, _ in run.loops)}
         for each in values:

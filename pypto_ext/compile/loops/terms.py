@@ -99,7 +99,7 @@ def behind_reshapes(node: Node) -> Node:
 
 
 def width_of(node: Node) -> int | None:
-    """Its columns, if their number is fixed."""
+    """The number of a tensor's columns, if that is fixed."""
     tensor = node.meta.get("val")
     if not isinstance(tensor, torch.Tensor) or tensor.dim() == 0:
         return None
@@ -124,7 +124,7 @@ def _columns(terms: Sequence[Term], start: int, end: int) -> list[Term]:
 
 
 def sliced_columns(node: Node) -> range | None:
-    """Those of its operand, if it is a slice of some neighbouring ones."""
+    """The columns of its operand that a node takes, if it is a slice of neighbouring ones."""
     if (
         node.target is not aten.slice.Tensor
         or len(node.args) < 4
@@ -159,7 +159,7 @@ class Terms:
         self.opened: set[Node] = set()
 
     def of(self, node: Node, depth: int = 0) -> list[Term]:
-        """For a tensor of a fixed width."""
+        """The terms of a tensor whose width is fixed."""
         width = width_of(node)
         assert width
         base = node
@@ -232,7 +232,7 @@ class Terms:
         return found
 
     def _of_select(self, node: Node, depth: int) -> list[Term]:
-        """One of several heads. Their columns are read as lying side by side."""
+        """The terms of one of several heads. The heads' columns are read as lying side by side."""
         args: Any = node.args
         source, dim, number = args
         shape = value(source).shape

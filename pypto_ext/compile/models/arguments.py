@@ -24,14 +24,15 @@ _DEEPEST = 50
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _OPAQUE = (Tensor, torch.nn.Module, type, types.ModuleType, enum.Enum, *SYMBOLIC)
 
-# From what a call's steps have found and the graph's results, to a part of the model's results.
+# Builds a part of the model's results, from what `match` found in a call's arguments and from the
+# graph's results.
 Maker = Callable[[list[Any], Any], Any]
-# From a part of the results that has no parts itself, and its key.
+# Gives the Maker of one leaf of the model's results, from that leaf and its key.
 OfLeaf = Callable[[Any, Any], Maker]
 
 
 def parts_of(thing: Any) -> Mapping[Any, Any] | None:
-    """None unless it is a container, or an object that only holds data."""
+    """The parts of a container, or of an object that only holds data. None for anything else."""
     if isinstance(thing, dict):
         return thing
     if isinstance(thing, (list, tuple)):
@@ -58,7 +59,9 @@ def kind_of(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def describe(thing: Any, with_keys: bool = True) -> Any:
-    """Equal for two things that a trace cannot tell apart, if their parts are so too."""
+    """A description that is equal for two things which a trace cannot tell apart, but for their
+    parts.
+    """
     if isinstance(thing, Tensor):
         return type(thing), kind_of(thing)
     if (parts := parts_of(thing)) is not None:
@@ -146,13 +149,17 @@ class Pattern(NamedTuple):
 
 
 class Copy:
-    """Of one call's arguments, for the model to read and change. Its tensors are new aliases."""
+    """A copy of one call's arguments, for the model to read and change.
+
+    Its tensors are new aliases.
+    """
 
     def __init__(self, arguments: Any) -> None:
         self._copies: dict[int, Any] = {}
         # The first path to each tensor, by its alias's id.
         self.paths: dict[int, tuple[Any, ...]] = {}
-        # They are not copied, and have a state as the model does.
+        # Modules among the arguments. They are not copied, and their state is checked as the
+        # model's is.
         self.modules: list[torch.nn.Module] = []
         self.arguments = self._copy(arguments, ())
         for made in [*self._copies.values()]:
@@ -184,7 +191,7 @@ class Copy:
                 attributes[name] = self._copies[id(each)] = weakref.ref(self._copies[id(each())])
 
     def pattern(self) -> Pattern:
-        """Once the model has run."""
+        """The pattern that later calls must match. Ask for it once the model has run."""
         steps, originals = list[_Step](), self._originals
         for parent, original in enumerate(originals):
             parts, made = parts_of(original) or {}, self._found[parent]
@@ -196,7 +203,7 @@ class Copy:
         return Pattern(steps, _sharing(originals))
 
     def step_to(self, thing: Any) -> int | None:
-        """Where a match has what this part of the copy stands for."""
+        """The step at which a match finds what this part of the copy stands for."""
         return next((at for at, each in enumerate(self._found) if each is thing), None)
 
     def maker(self, thing: Any, key: Any, of_leaf: OfLeaf) -> Maker:
@@ -211,7 +218,7 @@ class Copy:
         )
 
     def changes(self, of_leaf: OfLeaf) -> list[Maker]:
-        """Each does to a call's own arguments what the model has done to one part of the copy."""
+        """Functions that each do to a call's own arguments what the model has done to the copy."""
         changes = []
         for at, (original, made) in enumerate(zip(self._originals, self._found, strict=True)):
             if (before := parts_of(original)) is None or self.step_to(made) != at:

@@ -38,7 +38,10 @@ def _settings() -> tuple[Any, ...]:
 
 
 class _NoGradient(torch.autograd.Function):
-    """In the place of a history that the graph lacks, so that no gradient is lost in silence."""
+    """Stands for a history that the graph lacks.
+
+    Its backward raises, so that no gradient is lost in silence.
+    """
 
     @staticmethod
     def forward(context: Any, reason: str, count: int, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -129,7 +132,7 @@ class _Compilation:
         with self._as_traced():
             results = [*self._compiled(*map(dense.__getitem__, self._placeholders))]
         if not self._trains:
-            # One may be an input, since such a graph has lost its detaches.
+            # A result may be an input itself, since such a graph has lost its detaches.
             results = [each.detach() if torch.is_tensor(each) else each for each in results]
         for node in (each for each in self._written if dense[each] is not given[each]):
             given[node].copy_(dense[node])
@@ -145,7 +148,10 @@ class _Compilation:
 
 
 def _has_bytes(tensor: Tensor, expected: Tensor) -> bool:
-    """Of the CPU's tensors. torch.equal takes several times as long."""
+    """Whether two tensors on the CPU hold the same bytes.
+
+    torch.equal takes several times as long.
+    """
     return not _memcmp(
         *(ctypes.c_void_p(e.data_ptr()) for e in (tensor, expected)),
         ctypes.c_size_t(expected.nbytes),

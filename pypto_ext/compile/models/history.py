@@ -34,7 +34,8 @@ def _reads_only_sizes(op: Any) -> bool:
 
 class History:
     def __init__(self) -> None:
-        # As the model is called. It may first touch an input under `no_grad`.
+        # Grad mode when the model is called. The model may first touch an input under its own
+        # `no_grad`.
         self._has_gradients = torch.is_grad_enabled()
         # The inputs that take a gradient, and the memory of all that the graph computes from them.
         self._leaves: set[int] = set()
@@ -55,7 +56,7 @@ class History:
         return torch.is_grad_enabled() and tensor.requires_grad and has_history
 
     def cut(self, tensor: Tensor) -> Tensor:
-        """As an operand or a result."""
+        """An operand or a result, behind a detach if autograd does not follow it here."""
         is_cut = self.reaches(tensor) and not self._is_followed(tensor)
         return aten.detach.default(tensor) if is_cut else tensor
 
@@ -80,7 +81,10 @@ class History:
         return originals.get(id(result), result)
 
     def has_history(self, result: Tensor) -> bool:
-        """Whether it would lead to an input in eager mode, or with a flaw whether it might."""
+        """Whether its history would lead to an input in eager mode.
+
+        If the graph has a flaw, this says whether it might.
+        """
         if self.flaw:
             return bool(self._leaves) and result.requires_grad
         return self.reaches(result) and self._is_followed(result)

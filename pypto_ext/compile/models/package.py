@@ -25,7 +25,10 @@ _ASSUMED = "the model read a value from a tensor into Python, and was packaged f
 
 
 def _names(keys: Sequence[Any], otherwise: str) -> list[str]:
-    """Each key itself, if it is a name that no other has."""
+    """Names for the package's tensors.
+
+    Each is its key itself, if that is a name which no other has.
+    """
     return [
         key
         if isinstance(key, str)
@@ -78,7 +81,7 @@ class _Packaged(torch.nn.Module):
 
 
 def _require_any_sizes(traced: Trace) -> None:
-    """Its guards may only say that two sizes are equal, and that none is 0 or 1."""
+    """A trace's guards may only say that two sizes are equal, and that none is 0 or 1."""
     sizes = [each.meta["val"] for each in traced.placeholders]
     sizes = [each for each in sizes if isinstance(each, torch.SymInt)]
     guards = traced.fake_mode.shape_env.produce_guards_expression(sizes) or ""
@@ -110,7 +113,10 @@ def _eager_results(model: torch.nn.Module, call: Any) -> dict[str, Any]:
 
 
 def _compare(name: str, ours: Tensor, right: Tensor, epsilon: float) -> None:
-    """Up to rounding, against the largest element. A perfect crystal's forces are only rounding."""
+    """Compares results with eager mode's, up to rounding.
+
+    That is relative to the largest element, since a perfect crystal's forces are only rounding.
+    """
     slack = 0.0
     if right.is_floating_point() and right.numel():
         slack = epsilon**0.5 * right.nan_to_num(0, 0, 0).abs().max().item() + 100 * epsilon

@@ -25,7 +25,7 @@ Pieces = tuple[int, dict[range, Any]]
 
 
 def _range_of(node: Node, whole: Node) -> tuple[int, range] | None:
-    """Of a slice or its gradient, if it is a fixed part of a fixed dimension."""
+    """The range of a slice or its gradient, if that is a fixed part of a fixed dimension."""
     given = by_name(node.target, node.args, node.kwargs)
     dim, ends = given.get("dim", 0) % value(whole).dim(), [given.get("start"), given.get("end")]
     size = fixed(value(whole).shape[dim])

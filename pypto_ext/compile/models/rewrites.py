@@ -9,7 +9,7 @@ from .trace import Trace
 
 
 def rewritten(traced: Trace, drops_zeros: bool = True) -> GraphModule:
-    """Only our passes can compile a graph without its zeros."""
+    """The trace's graph, shortened. Only our passes can compile it once its zeros are dropped."""
     if drops_zeros:
         sparse.drop_zeros(traced)
     tidy.shorten_views(traced.module.graph, traced.trains)

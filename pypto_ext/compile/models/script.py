@@ -141,7 +141,10 @@ def _arguments(schema: Any, args: Sequence[Any], keywords: dict[str, Any]) -> li
 
 @contextlib.contextmanager
 def as_python(note: Callable[[Any, str, Any], None]) -> Iterator[None]:
-    """For this thread. `note` gets each module, name and value of an attribute that is read."""
+    """Runs TorchScript as Python on this thread.
+
+    `note` gets the module, name and value of each attribute that is read.
+    """
     thread = threading.get_ident()
 
     def patched(kind: Any) -> Any:

@@ -39,7 +39,7 @@ def is_random(node: Node) -> bool:
 
 
 class Slice:
-    """Takes the values of `inputs`, and changes none of them."""
+    """Computes one value from the values of `inputs`, and changes none of them."""
 
     def __init__(self, root: torch.nn.Module, last: Node) -> None:
         needed, read, written = {last}, set[Any](), set[Any]()

@@ -42,7 +42,8 @@ class State:
             is_pytorchs = type(thing).__module__.split(".")[0] == "torch"
             is_module = isinstance(thing, torch.nn.Module)
             if isinstance(thing, torch.jit.ScriptModule):
-                # One that was loaded keeps this among its attributes from its first use on.
+                # A TorchScript module that was loaded adds `forward` to its attributes on first
+                # use. Asking now keeps that from counting as a change.
                 hasattr(thing, "forward")
             parts = vars(thing) if is_module else None if is_pytorchs else parts_of(thing)
             if hasattr(type(thing), "tobytes") or (isinstance(thing, set) and thing):

@@ -79,7 +79,10 @@ class Input(NamedTuple):
 
 
 class Read(NamedTuple):
-    """A value that Python has read. It was a number, or was taken for the input with a size."""
+    """A value that Python has read from a tensor.
+
+    The trace took it as a fixed number, or as equal to a dynamic size.
+    """
 
     slice: Slice
     expected: Any
@@ -178,7 +181,7 @@ class _Recorder:
         return self._fakes[id(tensor)]
 
     def read(self, tensor: Tensor) -> Any:
-        """Its one element."""
+        """The value of a tensor's one element, computed from the real inputs."""
         now = self._tracer.unwrap_proxy(aten.alias.default(tensor)).node
         part = Slice(self._tracer.root, now)
         if any(map(is_random, part.nodes)):

@@ -272,8 +272,8 @@ PYPTO_BY_ATEN(log)
 PYPTO_BY_ATEN(log1p)
 PYPTO_BY_ATEN(erf)
 
-// From 125 on, one lane of float32 has ATen reduce all the others in another way, which changes
-// their bits. So each such lane is computed alone.
+// If one lane of a float32 vector is 125 or more, ATen reduces the arguments of all lanes in
+// another way, which changes their bits. So such a lane is computed alone.
 template <class V, class Function>
 PYPTO_FUNCTION V periodic(V a, Function function) {
   if constexpr (kIsScalar<V> || sizeof(Element<V>) == 8) {

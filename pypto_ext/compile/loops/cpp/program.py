@@ -32,9 +32,10 @@ class Program:
 
     source: str
     types: list[str]
-    # Those that each input must have, with None for one that is passed. None means contiguous.
+    # The strides that each input must have, with None for a stride that is passed as an argument.
+    # None for a whole input means that it is contiguous.
     strides: list[list[int | None] | None]
-    # The dtype and the rank of each.
+    # The dtype and the rank of each output.
     outputs: list[tuple[str, int]]
 
     @staticmethod

@@ -115,7 +115,7 @@ def _lines(body: Sequence[ir.Statement]) -> Iterator[str]:
 
 
 def parameters(kernel: ir.Kernel) -> dict[str, str]:
-    """Their types, by their names."""
+    """The type of each of the kernel's parameters, by its name."""
     return {
         **{each.name: f"const {_TYPES[each.dtype]}*" for each in kernel.inputs},
         **{each.name: f"{_TYPES[each.dtype]}*" for each in kernel.outputs},

@@ -16,7 +16,7 @@ _MOST_LINES = 2000
 
 class Source(NamedTuple):
     text: str
-    # Those of its parameters: pointers, and then integers.
+    # The C++ types of its parameters: pointers, and then integers.
     types: tuple[str, ...]
     # The function to call.
     entry: str
@@ -74,7 +74,7 @@ class Unit:
 
 
 def units_of(loops: Iterable[Source]) -> Iterator[Unit]:
-    """Equal loops are one."""
+    """Shares the loops out between files. Equal loops are compiled once."""
     taken: list[Source] = []
     for loop in dict.fromkeys(loops):
         if taken and sum(each.lines for each in (*taken, loop)) > _MOST_LINES:
