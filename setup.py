@@ -53,7 +53,7 @@ def build_into(folder: Path, with_layer: bool) -> None:
             os.environ["PYPTO_EXT_CACHE"] = spare
         store.build_into(recipe.core(), folder)
         if with_layer:
-            store.build_into(recipe.layer(), folder)
+            store.build_into(recipe.layer(portable=True), folder)
             store.build_into(recipe.simulator(), folder)
 
 

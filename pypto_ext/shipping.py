@@ -20,8 +20,20 @@ _ops = torch.ops.pypto
 
 
 def library_path() -> Path:
-    """The shared library with our operators, built for the running torch. It needs no Python."""
-    return native.build_dir / recipe.LIBRARY
+    """Returns the path of a shared library with our operators, for a C++ program to `dlopen`.
+
+    The library needs the running torch's libtorch, and no Python. It has the loops of every
+    instruction set, so it may be copied to another machine. Unless a wheel brought it, the first
+    call compiles the sets that this machine does not use, which takes about a minute. Do not load
+    it into a process that has imported `pypto_ext`, which has the operators already.
+
+    Example:
+        >>> pypto.library_path().name
+        'libpypto.so'
+
+    In plain PyTorch, another process could load it with `torch.ops.load_library(path)`.
+    """
+    return native.portable_dir() / recipe.LIBRARY
 
 
 def inductor_options(*, linear_first: bool = True) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from torch_matrix import FOLDER, ROOT, environment
 BUILD = """
 import sys
 from pypto_ext._runtime import native
-print(sys.implementation.cache_tag, native.build_dir, native.load_simulator(), sep="\\n")
+print(sys.implementation.cache_tag, native.portable_dir(), native.load_simulator(), sep="\\n")
 """
 
 

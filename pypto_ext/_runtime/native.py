@@ -27,5 +27,11 @@ def load_simulator() -> Path:
     return folder
 
 
-build_dir = store.obtain(recipe.layer())
+def portable_dir() -> Path:
+    """The build that runs on any processor of this architecture. It is made if there is none."""
+    return store.obtain(recipe.layer(portable=True))
+
+
+# A wheel's layer is portable. One that is built here needs only this processor's loops.
+build_dir = store.find(recipe.layer(portable=True)) or store.obtain(recipe.layer())
 binding = _load(build_dir)

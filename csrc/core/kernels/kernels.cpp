@@ -25,11 +25,8 @@ constexpr const char* kName = "baseline";
 #endif
 
 ScatterKernel select_scatter(const ScatterForm& form) {
-  // The x86 baseline has no instruction that converts a float16.
   const auto choose = [&]<class R, class T, int Bytes>(R, T, Width<Bytes>) {
-#if defined(__F16C__)
     if constexpr (std::is_same_v<T, Half>) return scatter_for<R, T, Bytes>(form);
-#endif
     return baseline_scatter(form);
   };
   return with_fixed_row(form.combine, form.number, form.row_bytes, choose);

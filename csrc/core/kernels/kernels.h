@@ -2,6 +2,8 @@
 // decide nothing. In the pseudocode, `a <- b` is a = Reduction::step(a, b).
 #pragma once
 
+#include <string_view>
+
 #include "core/loops.h"
 #include "core/segments/segments.h"
 
@@ -179,6 +181,9 @@ extern const Kernels kKernels;
 namespace avx512 {
 extern const Kernels kKernels;
 }
+
+// The best build that both the processor and PyTorch's name for its capability allow.
+const Kernels& choose_kernels(std::string_view capability);
 
 // The loops that gain nothing from wider vectors are built once, and every table leads to them.
 RowsKernel general_rows(Combine combine, Number number);

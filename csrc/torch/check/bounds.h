@@ -17,8 +17,7 @@ struct BadIndex {
 };
 
 // The first in serial order.
-PYPTO_API std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes,
-                                                 const Selection<int64_t>& selection);
+std::optional<BadIndex> find_bad_index(c10::IntArrayRef sizes, const Selection<int64_t>& selection);
 
 // Raises an IndexError for the first bad index, if there is one.
 void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection, bool strict);
@@ -27,11 +26,11 @@ void check_bounds(c10::IntArrayRef sizes, const Selection<int64_t>& selection, b
 bool has_bad_index(const Arguments& arguments, const Selection<int64_t>& selection);
 
 // For a kernel that has met a bad index.
-[[noreturn]] PYPTO_API void raise_bad_index(const Arguments& arguments,
-                                            const Selection<int64_t>& selection);
+[[noreturn]] void raise_bad_index(const Arguments& arguments, const Selection<int64_t>& selection);
 
-// The same, once a second look has found none.
-[[noreturn]] PYPTO_API void raise_changed_index();
+// For a kernel that has met a bad index which a second look does not find, since the indices have
+// changed.
+[[noreturn]] void raise_changed_index();
 
 // The message of the last bad index on this thread since this was last asked, or else "".
 PYPTO_API std::string take_bad_index();

@@ -37,25 +37,24 @@ struct Selection : Arrangement {
 using MaskCounter = c10::function_ref<int64_t(const Tensor& mask)>;
 inline int64_t count_unknown(const Tensor& /*mask*/) { return kUnknown; }
 // With the device's own operators, which waits for the device.
-PYPTO_API int64_t count_on_device(const Tensor& mask);
+int64_t count_on_device(const Tensor& mask);
 
 // Reading before a storage, or past one that was shrunk after the tensor was made, would crash.
-PYPTO_API void check_storage(const Tensor& tensor, const char* name);
+void check_storage(const Tensor& tensor, const char* name);
 
 // Checks that each tensor is dense, can be read, and is on a device that goes with input's.
 template <class Int>
-PYPTO_API void check_tensors(const Arguments& arguments);
+void check_tensors(const Arguments& arguments);
 
 // Checks the indices alone against input's shape.
 template <class Int>
-PYPTO_API Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices,
-                                       core::Update update, MaskCounter count);
+Selection<Int> check_indices(c10::ArrayRef<Int> sizes, const Indices& indices, core::Update update,
+                             MaskCounter count);
 
 // Checks the whole call, except that a strict tile fits a buffer (see strict.h). With `reads_bytes`
 // it may read uint8 indices, and so wait for their device (see byte_masks.h).
 template <class Int>
-PYPTO_API Selection<Int> check_call(const Arguments& arguments, MaskCounter count,
-                                    bool reads_bytes = false);
+Selection<Int> check_call(const Arguments& arguments, MaskCounter count, bool reads_bytes = false);
 
 // Raises where PyTorch would for an operand that shares memory with input.
 void refuse_overlap(const Arguments& arguments, const Selection<int64_t>& selection);

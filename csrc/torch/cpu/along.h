@@ -33,7 +33,7 @@ struct Along {
 
 // `values` has the table's rank and at least that shape, or is one number. The rest is as for
 // run_prepared.
-PYPTO_API bool run_along(const Along& call, const Tensor& table, const Tensor& values,
-                         c10::function_ref<void()> first);
+bool run_along(const Along& call, const Tensor& table, const Tensor& values,
+               c10::function_ref<void()> first);
 
 }  // namespace pypto::cpu

@@ -8,19 +8,18 @@
 
 namespace pypto::cpu {
 
-PYPTO_API int64_t count_mask(const Tensor& mask);
+int64_t count_mask(const Tensor& mask);
 
 // The kernel of the CPU key.
 void put_(const Arguments& arguments);
 
 // Plans and runs a checked call. Returns false, with input as it was, if an index is bad.
-PYPTO_API bool run(const Arguments& arguments, Selection<int64_t>& selection);
+bool run(const Arguments& arguments, Selection<int64_t>& selection);
 
 // The same, for operands that are on the CPU and apart from what is written, which for a read is
 // `values`. With `first`, every index is checked, and then that is called, before any store.
-PYPTO_API bool run_prepared(const Tensor& input, const Tensor& values, const Options& options,
-                            const Selection<int64_t>& selection,
-                            c10::function_ref<void()> first = nullptr);
+bool run_prepared(const Tensor& input, const Tensor& values, const Options& options,
+                  const Selection<int64_t>& selection, c10::function_ref<void()> first = nullptr);
 
 // Each position's place, counted in row-major order over the indexed dimensions. It is -1 where the
 // position is skipped or overwritten.

@@ -25,21 +25,10 @@ class TorchRuntime final : public core::Runtime {
   }
 };
 
-// The best build that the processor and ATEN_CPU_CAPABILITY allow.
-const core::Kernels& choose_kernels() {
-#if defined(__x86_64__)
-  // The variable can name an instruction set that the processor lacks.
-  const std::string capability = at::get_cpu_capability();
-  if (capability == "AVX512" && __builtin_cpu_supports("avx512bw")) return core::avx512::kKernels;
-  if (capability.starts_with("AVX") && __builtin_cpu_supports("avx2")) return core::avx2::kKernels;
-#endif
-  return core::baseline::kKernels;
-}
-
 core::Machine& usual_machine() {
   static TorchRuntime runtime;
   static core::Machine usual{.target = core::fitted_to(core::this_machines_caches()),
-                             .kernels = choose_kernels(),
+                             .kernels = core::choose_kernels(at::get_cpu_capability()),
                              .runtime = runtime};
   return usual;
 }

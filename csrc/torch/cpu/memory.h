@@ -11,7 +11,7 @@ namespace pypto::cpu {
 inline constexpr int64_t kLargeBytes = 2 * core::kHugePage;
 
 // Does nothing for a smaller one.
-PYPTO_API void ask_for_huge_pages(void* data, int64_t bytes);
+void ask_for_huge_pages(void* data, int64_t bytes);
 
 // Asking to write gives a lazy clone its own memory, which only what is written needs.
 inline char* memory_of(const Tensor& tensor, bool written) {

@@ -11,10 +11,10 @@ namespace pypto {
 std::optional<Tensor> prepare_operands(const Arguments& arguments, Selection<int64_t>& selection);
 
 // False proves that the two have no byte in common.
-PYPTO_API bool may_share_memory(const Tensor& one, const Tensor& other);
+bool may_share_memory(const Tensor& one, const Tensor& other);
 
 // The operand, or a copy of it if it may share memory with input.
-PYPTO_API Tensor apart_from(const Tensor& input, const Tensor& operand);
+Tensor apart_from(const Tensor& input, const Tensor& operand);
 
 // The entries in int64 and counted from the start, with -1 for those that are outside.
 Tensor inside_or_nowhere(const Tensor& index, const c10::SymInt& size, core::Outside outside);

@@ -9,7 +9,7 @@ namespace pypto::npu {
 // With the thresholds that a test may have set.
 core::Target find_target(std::string_view name, int64_t cores);
 
-PYPTO_API bool takes_dtype(at::ScalarType dtype, const Options& options);
+bool takes_dtype(at::ScalarType dtype, const Options& options);
 
 // Refuses the dtypes that an NPU cannot move or compute with.
 void check_dtypes(const Arguments& arguments);
@@ -28,6 +28,6 @@ Tensor unflagged(const Tensor& tensor);
 Tensor flipped_like(const Tensor& tensor, const Tensor& like);
 
 // A clone with the strides that the meta kernel gives. torch_npu's own may be contiguous.
-PYPTO_API Tensor clone_alike(const Tensor& tensor);
+Tensor clone_alike(const Tensor& tensor);
 
 }  // namespace pypto::npu

@@ -10,16 +10,16 @@ inline constexpr int64_t kFirstKey = (1 << 23) + 1;
 
 // The NPU that holds this tensor, or nothing if our kernel cannot run there: another vendor's
 // device, or an Ascend card without a Triton-Ascend that works.
-PYPTO_API std::optional<core::Target> target_of(const Tensor& tensor);
+std::optional<core::Target> target_of(const Tensor& tensor);
 
 // A graph is being captured on that device, and so nothing may wait for it.
-PYPTO_API bool is_capturing(const Tensor& tensor);
+bool is_capturing(const Tensor& tensor);
 
 // The MaskCounter of one call. It lists each mask as it counts it, and so waits once for both.
 class Masks {
  public:
   explicit Masks(const Arguments& arguments) : a_(arguments) {}
-  PYPTO_API int64_t operator()(const Tensor& mask);
+  int64_t operator()(const Tensor& mask);
   at::TensorList found() const { return found_; }
 
  private:
@@ -32,7 +32,7 @@ class Masks {
 enum class Outcome { Done, BadIndex, PrivateLayout, NotWarmedUp, NoKernel };
 
 // Plans and launches a checked call. It deals with PrivateLayout and NotWarmedUp itself.
-PYPTO_API Outcome run(const Arguments& arguments, const Selection<int64_t>& selection,
-                      const Masks& masks, const core::Target& target);
+Outcome run(const Arguments& arguments, const Selection<int64_t>& selection, const Masks& masks,
+            const core::Target& target);
 
 }  // namespace pypto::npu

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import os
 import platform
 import sys
 from collections.abc import Callable, Sequence
@@ -18,12 +19,13 @@ SIMULATOR = "libpypto_sim.so"
 FLAGS = ["-std=c++20", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-Wno-psabi", "-DNDEBUG"]
 # GCC otherwise spends a quarter of its time collecting garbage, to save a fifth of its memory.
 FLAGS += ["--param=ggc-min-heapsize=1500000", "-Wno-unused-command-line-argument"]
-FLAGS += ["-Wno-unknown-warning-option"]
+FLAGS += ["-Wno-unknown-warning-option", "-Wno-ignored-optimization-argument"]
 # A product that is fused with a sum would round differently on each instruction set.
 FLAGS += ["-ffp-contract=off"]
 _AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 _AVX512 = [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq"]
-_X86 = {"avx2": _AVX2, "avx512": [*_AVX512, "-mprefer-vector-width=512"]}
+# The baseline comes first, since the linker keeps the first copy of an inline function.
+_INSTRUCTIONS = {"baseline": [], "avx2": _AVX2, "avx512": [*_AVX512, "-mprefer-vector-width=512"]}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,10 +51,13 @@ class Recipe:
     setting: str
     sources: dict[str, bytes]
     products: tuple[str, ...]
-    # Called only for a build, since it may ask for what an installation with none lacks. The
-    # slowest units come first, so that no core is left with one at the end.
+    # Gives the steps. It is called only for a build, since it may ask for headers that an
+    # installation with a finished build lacks. The slowest units come first, so that no core is
+    # left with one at the end.
     steps: Callable[[], tuple[list[Unit], list[Link]]]
     needs: Recipe | None = None
+    # Builds that differ only in these share their other objects.
+    instruction_sets: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -60,7 +65,7 @@ class Recipe:
         contents = hashlib.sha256(Path(__file__).read_bytes() + Path(system.__file__).read_bytes())
         for name, data in self.sources.items():
             contents.update(f"{name}\0{len(data)}\0".encode() + data)
-        return f"{self.setting}-{contents.hexdigest()[:12]}"
+        return "-".join([self.setting, *self.instruction_sets, contents.hexdigest()[:12]])
 
 
 def source_dir() -> Path:
@@ -87,39 +92,54 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
+def _kernels(instruction_sets: Sequence[str], extra: Sequence[str]) -> list[Unit]:
+    """The vector loops, once for each instruction set."""
+    # GCC 12 reports these inside its own intrinsics.
+    flags = [*FLAGS, "-O3", "-Wno-uninitialized", "-Wno-maybe-uninitialized"]
+    return [
+        Unit(
+            f"kernels_{name}",
+            ["core/kernels/kernels.cpp"],
+            [*flags, f"-DPYPTO_ISA={name}", *_INSTRUCTIONS[name], *extra],
+        )
+        for name in instruction_sets
+    ]
+
+
+def _abi_flag(cxx11_abi: bool) -> str:
+    return f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}"
+
+
 def core(
-    *, machine: str | None = None, flags: Sequence[str] | None = None, cxx11_abi: bool = True
+    *,
+    machine: str | None = None,
+    flags: Sequence[str] | None = None,
+    cxx11_abi: bool = True,
+    instruction_sets: tuple[str, ...] = (),
 ) -> Recipe:
-    """Object files that serve every torch. No include path leads to one."""
-    machine = machine or platform.machine()
-    extra = [f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}"]
-    extra += toolchain.extra_flags() if flags is None else flags
+    """Object files that serve every torch and every processor. No include path leads to a torch.
+
+    The vector loops are built with the layer. A program with no layer names `instruction_sets`.
+    """
+    extra = [_abi_flag(cxx11_abi), *(toolchain.extra_flags() if flags is None else flags)]
     sources = _read_sources("core")
 
-    def unit(name: str, *own: str, of: tuple[str, ...]) -> Unit:
+    def unit(name: str, own: list[str], *of: str) -> Unit:
         return Unit(name, _under(sources, *of), [*FLAGS, *own, *extra])
 
-    def kernels(name: str, instructions: list[str]) -> Unit:
-        # GCC 12 reports these inside its own intrinsics.
-        quiet = ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
-        own = ["-O3", f"-DPYPTO_ISA={name}", *quiet, *instructions]
-        return unit(f"kernels_{name}", *own, of=("core/kernels/kernels.cpp",))
-
-    variants = {"baseline": [], **(_X86 if machine == "x86_64" else {})}
-    first = [unit("scatter", "-O3", of=("core/kernels/scatter.cpp",))]
-    middle = [kernels(name, instructions) for name, instructions in variants.items()]
-    last = [
-        unit(
-            "strategies", "-O3", of=("core/cpu/", "core/segments/", "core/kernels/general_rows.cpp")
-        ),
-        unit("planner", "-O2", of=("core/plan/",)),
+    units = [
+        unit("strategies", ["-O3"], "core/cpu/", "core/segments/", "core/kernels/general_rows.cpp"),
+        # These 700 loops are unrolled by hand. At -O3 they take twice as long to compile, and are
+        # no faster. GCC's ivopts gives each unrolled address a register, and x86 has too few.
+        unit("scatter", ["-O1", "-fno-ivopts"], "core/kernels/scatter.cpp"),
+        unit("planner", ["-O2"], "core/plan/"),
+        *_kernels(instruction_sets, extra),
     ]
-    # Link them in this order. The linker keeps the first copy of an inline function, which must be
-    # the baseline's. They are not joined here, since on macOS that would make their symbols local.
-    objects = tuple(f"{each.name}.o" for each in (*last, *first, *middle))
-    setting = f"core-{machine}-{_digest(sys.platform, extra)}"
+    # They are not joined here, since on macOS that would make their symbols local.
+    objects = tuple(f"{each.name}.o" for each in units)
+    setting = f"core-{machine or platform.machine()}-{_digest(sys.platform, extra)}"
     return Recipe(
-        "the core", setting, sources, objects, lambda: ([*first, last[0], *middle, last[1]], [])
+        "the core", setting, sources, objects, lambda: (units, []), None, instruction_sets
     )
 
 
@@ -150,7 +170,7 @@ def torch_flags(*own: str) -> list[str]:
 
     return [
         *FLAGS,
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        _abi_flag(torch.compiled_with_cxx11_abi()),
         # Without this, some of ATen's headers include every operator's.
         "-DAT_PER_OPERATOR_HEADERS",
         *(f"-isystem{folder}" for folder in cpp_extension.include_paths()),
@@ -169,32 +189,51 @@ def _shared(product: str, inputs: list[str], for_python: bool = False) -> Link:
     return Link(product, inputs, [*own, *toolchain.extra_flags()])
 
 
-def layer() -> Recipe:
-    """The operators, for the running torch."""
+def _instruction_sets(portable: bool) -> tuple[str, ...]:
+    import torch
+
+    if platform.machine() != "x86_64":
+        return ("baseline",)
+    # With this variable set, torch repeats it and does not say what the processor has.
+    if portable or "ATEN_CPU_CAPABILITY" in os.environ:
+        return tuple(_INSTRUCTIONS)
+    name = torch.backends.cpu.get_cpu_capability().lower()
+    return (name if name in _INSTRUCTIONS else "baseline",)
+
+
+def layer(*, portable: bool = False) -> Recipe:
+    """The operators, for the running torch, and for this processor or, if `portable`, for any."""
     import torch
 
     sources = _read_sources("core", "torch")
     needs = core(cxx11_abi=torch.compiled_with_cxx11_abi())
+    sets = _instruction_sets(portable)
 
     def steps() -> tuple[list[Unit], list[Link]]:
         def unit(name: str, names: list[str], *own: str) -> Unit:
             return Unit(name, names, torch_flags("-Icsrc/torch", "-isystemcsrc/torch/shim", *own))
 
         # Each unit spends ten seconds on torch's headers, so there are only as many as must be.
-        # Only Python turns the drop-in on, and with it the two take about as long.
-        python = _under(sources, "torch/python/") + _under(sources, "torch/drop_in/")
+        # On two cores, the operators take as long as the vector loops and the binding together.
+        python = _under(sources, "torch/python/")
         rest = [name for name in _under(sources, "torch/") if name not in python]
+        extra = [_abi_flag(torch.compiled_with_cxx11_abi()), *toolchain.extra_flags()]
+        only = [f"-DPYPTO_ONLY_ISA={sets[0]}"] if len(sets) == 1 else []
+        kernels = _kernels(sets, extra)
         units = [
             unit("operators", rest, "-O2"),
+            *kernels,
             unit("binding", python, "-O2", f"-isystem{toolchain.python_headers()}"),
+            Unit("choice", ["core/kernels/choice.cpp"], [*FLAGS, "-O2", *only, *extra]),
         ]
+        objects = ["operators.o", "choice.o", *needs.products, *(f"{k.name}.o" for k in kernels)]
         return units, [
-            _shared(LIBRARY, ["operators.o", *needs.products]),
+            _shared(LIBRARY, objects),
             _shared(BINDING, ["binding.o", LIBRARY], for_python=True),
         ]
 
     title = f"for torch {torch.__version__}"
-    return Recipe(title, _torch_setting(), sources, (LIBRARY, BINDING), steps, needs)
+    return Recipe(title, _torch_setting(), sources, (LIBRARY, BINDING), steps, needs, sets)
 
 
 def simulator() -> Recipe:

@@ -101,13 +101,18 @@ def build_into(recipe: Recipe, parent: Path) -> None:
         _build(recipe, work_dir(recipe), lock, parent / recipe.key, shipped=parent)
 
 
+def find(recipe: Recipe, shipped: Path = SHIPPED) -> Path | None:
+    """The folder with the recipe's products, if they have been built."""
+    key = recipe.key
+    return next((at for at in (shipped / key, cache_dir() / key) if _is_whole(recipe, at)), None)
+
+
 def obtain(recipe: Recipe, shipped: Path = SHIPPED) -> Path:
     """The folder with the recipe's products. Of several processes that lack them, one builds."""
+    if found := find(recipe, shipped):
+        return found
     key = recipe.key
     cached = cache_dir() / key
-    for folder in (shipped / key, cached):
-        if _is_whole(recipe, folder):
-            return folder
     with _locked(work_dir(recipe)) as lock:
         if not _is_whole(recipe, cached):
             for folder in filter(Path.exists, (shipped / key, cached)):
