@@ -1,4 +1,4 @@
-// Registering one kernel for both index_put and index_update.
+// Registering one kernel for both index_put and index_update, and kernels that packages call.
 #pragma once
 
 #include <torch/library.h>
@@ -41,6 +41,27 @@ void implement(torch::Library& m) {
       std::is_void_v<std::invoke_result_t<decltype(Kernel), c10::DispatchKeySet, Arguments>>;
   m.impl(kInPlace ? "index_put_" : "index_put", &as_put<Kernel>);
   m.impl(kInPlace ? "index_update_" : "index_update", &as_update<Kernel>);
+}
+
+template <auto Kernel>
+void call_with_empty_lists(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                           torch::jit::Stack* stack) {
+  const std::vector<c10::Argument>& arguments = op.schema().arguments();
+  auto given = stack->end() - std::ssize(arguments);
+  for (const c10::Argument& argument : arguments) {
+    if (given->isNone() && argument.type()->kind() == c10::ListType::Kind) {
+      *given = c10::List<int64_t>();
+    }
+    ++given;
+  }
+  static const auto kernel = c10::KernelFunction::makeFromUnboxedRuntimeFunction(Kernel);
+  kernel.callBoxed(op, keys, stack);
+}
+
+// For an operator whose list of integers may be empty. A package of AOTInductor's passes None then.
+template <auto Kernel>
+torch::CppFunction taking_empty_lists() {
+  return torch::CppFunction::makeFromBoxedFunction<call_with_empty_lists<Kernel>>();
 }
 
 }  // namespace pypto

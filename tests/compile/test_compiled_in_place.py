@@ -7,6 +7,7 @@ import programs
 import pytest
 import torch
 from torch._inductor import metrics
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import pypto_ext as pypto
 from tests.support import allocated, python
@@ -217,6 +218,26 @@ def test_a_package_reads_accumulate_dtype_or_is_refused(tmp_path):
         assert torch.__version__ < "2.12" and "would misread accumulate_dtype" in str(error)
     else:
         assert torch._inductor.aoti_load_package(path)(*example).item() == 2**24 + 2
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_package_passes_empty_lists_of_sizes(tmp_path):
+    def function(x, index, rows, number):
+        number = number.detach().requires_grad_()
+        (gradient,) = torch.autograd.grad(pypto.index_put(x, index, number, True).sum(), number)
+        return x.index_add(0, index, rows), gradient
+
+    def given():
+        return T([1.0, -2, 3]), T([2, 2]), T([4.0, 5]), T(7.0)
+
+    path = torch._inductor.aoti_compile_and_package(
+        torch.export.export(make_fx(function, tracing_mode="fake")(*given()), given()),
+        package_path=f"{tmp_path}/a.pt2",
+        inductor_configs=pypto.inductor_options(),
+    )
+    sums, gradient = torch._inductor.aoti_load_package(path)(*given())
+    assert sums.tolist() == [1, -2, 12] and gradient.item() == 2
 
 
 @pytest.mark.slow

@@ -125,7 +125,7 @@ void set_history_of_read(const Tensor& result, const Tensor& table, const Indice
 TORCH_LIBRARY_IMPL(pypto, Autograd, m) {
   implement<index_put_autograd_>(m);
   implement<index_put_autograd>(m);
-  m.impl("_index_put_backward", TORCH_FN(backward_autograd));
+  m.impl("_index_put_backward", taking_empty_lists<backward_autograd>());
 }
 
 TORCH_LIBRARY_IMPL(pypto, ADInplaceOrView, m) { implement<count_version_>(m); }

@@ -17,6 +17,7 @@
 #include "dtypes.h"
 #include "find_operator.h"
 #include "lower/operands.h"
+#include "registration.h"
 
 namespace pypto {
 namespace {
@@ -68,7 +69,8 @@ void put_for_compiler_(const Arguments& a, bool wraps, bool values_wrap) {
   core::Update& update = call.options.update;
   if (((wraps && values_wrap) || update.skips()) && update.alpha == 1) return index_put_(call);
 
-  // No schema of the operator can say this.
+  // No schema of the public operators can express an alpha or a refusal of negative indices, so
+  // only the CPU's kernel takes them.
   TORCH_CHECK(a.self.is_cpu(), "input is on ", a.self.device(), "; expected the CPU");
   TORCH_CHECK(
       update.alpha == 1 ||
@@ -212,7 +214,7 @@ TORCH_LIBRARY_FRAGMENT(pypto, m) {
   }
   add("_put_in_view_.base", DispatchKey::CompositeExplicitAutograd, twin_of(put_in_copy));
   add("_put_in_view_.base", DispatchKey::Meta, CppFunction::makeFromBoxedFunction<describe_base>());
-  add("_put_in_view", DispatchKey::CompositeExplicitAutograd, TORCH_FN(put_in_copy));
+  add("_put_in_view", DispatchKey::CompositeExplicitAutograd, taking_empty_lists<put_in_copy>());
   add("_put_in_view", DispatchKey::Meta, CppFunction::makeFromBoxedFunction<describe_copy>());
 }
 

@@ -9,6 +9,7 @@
 
 #include "composite/decomposition.h"
 #include "cpu/index_put.h"
+#include "registration.h"
 
 namespace pypto {
 namespace {
@@ -49,7 +50,7 @@ Tensor backward(const Tensor& grad, const Indices& indices, c10::SymIntArrayRef 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(pypto, CompositeExplicitAutograd, m) {
-  m.impl("_index_put_backward", TORCH_FN(backward));
+  m.impl("_index_put_backward", taking_empty_lists<backward>());
 }
 
 }  // namespace pypto
