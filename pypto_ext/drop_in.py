@@ -77,23 +77,59 @@ def _switch(operators: int, npu: bool) -> None:
 
 
 def enable(*, npu: bool = False, operators: Iterable[str] | None = None) -> None:
-    """Makes PyTorch's `index_put_`, `x[i] = v`, `x[i]` and their siblings ours.
+    """Turns the drop-in on: PyTorch's own indexed writes and reads then run our kernels.
+
+    That covers `x[i] = v`, `x[i]`, `index_add_`, `scatter_add_` and their like, in every thread and
+    library of the process.
 
     Args:
-        npu: `index_put` on an NPU too. Otherwise only CPU tensors are affected.
-        operators: only these, of the names in `pypto_ext.drop_in.OPERATORS`.
+        npu: serve `index_put` on an NPU too. Otherwise only CPU tensors are affected.
+        operators: serve only these, of the names in `pypto_ext.drop_in.OPERATORS`.
+
+    Example:
+        >>> pypto.enable()
+        >>> torch.zeros(3).index_add_(0, torch.tensor([2, 2]), torch.ones(2))
+        tensor([0., 0., 2.])
+        >>> pypto.disable()
+
+    The calls are plain PyTorch already, and keep their meaning.
     """
     _switch(_bits(operators), npu)
 
 
 def disable() -> None:
-    """Sends every call to PyTorch's own kernels again."""
+    """Turns the drop-in off, so that every call goes to PyTorch's own kernels again.
+
+    Example:
+        >>> pypto.enable()
+        >>> pypto.disable()
+        >>> before = pypto.drop_in_counts()
+        >>> x = torch.zeros(3).index_put_((torch.tensor([0, 2]),), torch.ones(2))
+        >>> pypto.drop_in_counts() == before
+        True
+
+    What follows is plain PyTorch.
+    """
     _switch(0, False)
 
 
 @contextlib.contextmanager
 def enabled(*, npu: bool = False, operators: Iterable[str] | None = None) -> Iterator[None]:
-    """Turns the drop-in on until this block and any that overlap it have ended."""
+    """Turns the drop-in on inside a `with` block, for the whole process.
+
+    If blocks overlap, as on two threads, an operator stays on until the last that asks for it ends.
+
+    Args:
+        npu: as for `enable`.
+        operators: as for `enable`.
+
+    Example:
+        >>> with pypto.enabled(operators=["index_add"]):
+        ...     torch.zeros(3).index_add_(0, torch.tensor([2, 2]), torch.ones(2))
+        tensor([0., 0., 2.])
+
+    The calls are plain PyTorch already, and keep their meaning.
+    """
     layer = _Layer(_bits(operators), npu, inherits=True)
     try:
         with _lock:
@@ -107,6 +143,22 @@ def enabled(*, npu: bool = False, operators: Iterable[str] | None = None) -> Ite
 
 
 def drop_in_counts(operator: str = "index_put") -> dict[str, int]:
-    """How many of an operator's calls the drop-in has "served", and passed on for each reason."""
+    """Returns how many calls of an operator the drop-in has met since the process started.
+
+    The key "served" counts those that ran our kernel. Each other key is a reason for which calls
+    were passed on to PyTorch.
+
+    Args:
+        operator: one of the names in `pypto_ext.drop_in.OPERATORS`.
+
+    Example:
+        >>> before = pypto.drop_in_counts("index_add")["served"]
+        >>> with pypto.enabled():
+        ...     x = torch.zeros(3).index_add_(0, torch.tensor([2, 2]), torch.ones(2))
+        >>> pypto.drop_in_counts("index_add")["served"] - before
+        1
+
+    In plain PyTorch, `torch.profiler` counts calls. It shows the served ones under `pypto::`.
+    """
     _check_name(operator)
     return {count.verdict: count.calls for count in _counts("own") if count.operator == operator}

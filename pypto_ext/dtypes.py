@@ -28,5 +28,20 @@ def tensor(
     *,
     device: torch.device | str | None = None,
 ) -> torch.Tensor:
-    """Returns zeros of this *shape*; `torch.tensor` would take the list as data."""
+    """Returns zeros of this *shape*, as in PyPTO. `torch.tensor` would take the list as data.
+
+    Args:
+        shape: the tensor's sizes.
+        dtype: a torch dtype. PyPTO's names for them are `DT_INT8`, `DT_UINT8` and so on up to 64
+            bits, `DT_BF16`, `DT_FP16` and `DT_FP32`.
+        device: where to make it.
+
+    Example:
+        >>> pypto.tensor([3], pypto.DT_INT32)
+        tensor([0, 0, 0], dtype=torch.int32)
+
+    In plain PyTorch:
+        >>> torch.zeros([3], dtype=torch.int32)
+        tensor([0, 0, 0], dtype=torch.int32)
+    """
     return torch.zeros(shape, dtype=dtype, device=device)

@@ -25,11 +25,8 @@ def compile_model(model: Model, *, options: dict[str, Any] | None = None) -> Mod
     """Compiles a model with our backend, in place, where `torch.compile` cannot trace it.
 
     The model may take its own gradients, hold TorchScript, branch on a tensor's value and change
-    its arguments, as SevenNet and MACE do. Its results and its weights' gradients are eager mode's,
-    up to rounding.
-
-        calculator = SevenNetCalculator("7net-0")
-        pypto.compile_model(calculator.model)
+    its arguments, as the force fields SevenNet and MACE do. Its results and its weights' gradients
+    are eager mode's, up to rounding.
 
     The first call compiles, for any numbers of atoms and edges. Each later call checks what that
     assumed, and compiles again if something has changed. A copy or a pickle is not compiled.
@@ -37,6 +34,19 @@ def compile_model(model: Model, *, options: dict[str, Any] | None = None) -> Mod
     Args:
         model: it is returned, and keeps its type, attributes and `state_dict`.
         options: as for `torch.compile`.
+
+    Example:
+        >>> class Springs(torch.nn.Module):
+        ...     def forward(self, x):
+        ...         energy = x.requires_grad_().square().sum()
+        ...         return {"forces": -torch.autograd.grad(energy, x)[0]}
+        >>> model = pypto.compile_model(Springs())
+        >>> model(torch.arange(1.0, 5.0))["forces"]
+        tensor([-2., -4., -6., -8.])
+
+    In plain PyTorch:
+        >>> Springs()(torch.arange(1.0, 5.0))["forces"]
+        tensor([-2., -4., -6., -8.])
     """
     from .compile import pipeline
     from .compile.models import compiled, rewrites
@@ -60,20 +70,31 @@ def package_model(
 ) -> Path:
     """Builds an AOTInductor package of a model that `compile_model` takes, and returns its path.
 
-        pypto.package_model(model, "model.pt2", (small_crystal,), (large_crystal,))
-        forces = torch._inductor.aoti_load_package("model.pt2")(positions=..., ...)["forces"]
-
     The package takes the tensors that the model reads, as keywords, and returns a dict of those
-    that it makes. Each has the name that it had in its dict or object. The weights are copied in.
+    that it makes. Each has the name that it had in its dict or object. A tensor with no such name
+    is called `input0` or `output0`, and so on. The weights are copied in.
 
     Args:
         model: with the weights, dtype and mode that the package is to have.
-        path: a file that ends in `.pt2`. It is written only if the check passes.
+        path: a file that ends in `.pt2`. It is written only if the check on `other` passes.
         example: the arguments of one call.
         other: those of a call of another size. The sizes that differ may then be any, and the
             others are fixed. The package is run on this call, and compared with eager mode.
-        keywords: for both calls.
+        keywords: keyword arguments for both calls.
         options: more of Inductor's settings, such as `{"cpp.simdlen": 256}`.
+
+    Example:
+        >>> class Springs(torch.nn.Module):
+        ...     def forward(self, x):
+        ...         energy = x.requires_grad_().square().sum()
+        ...         return {"forces": -torch.autograd.grad(energy, x)[0]}
+        >>> path = pypto.package_model(Springs(), "springs.pt2", [torch.ones(5)], [torch.ones(7)])
+        >>> torch._inductor.aoti_load_package(str(path))(input0=torch.arange(1.0, 5.0))["forces"]
+        tensor([-2., -4., -6., -8.])
+
+    In plain PyTorch:
+        >>> Springs()(torch.arange(1.0, 5.0))["forces"]
+        tensor([-2., -4., -6., -8.])
     """
     from .compile.models import package
 

@@ -12,11 +12,42 @@ from torch.compiler import is_dynamo_compiling
 from . import tiling
 from ._dispatch import tracers
 from ._dispatch.arguments import Indices, Values, as_derivation, as_operands, as_reduction
+from ._runtime.docstrings import with_arguments
 from ._runtime.native import binding
 from .prepared import Prepared
 
 _try_in_place = binding.try_index_put_
 _try_functional = binding.try_index_put
+
+_ARGUMENTS = {
+    "input": "the table, of any rank, any strides and any dtype that is not quantized. It may be "
+    "a DTensor. Below, its shape is `[m, n, *rest]`.",
+    "indices": "one entry for each leading dimension: an integer tensor, a bool mask, or None for "
+    "the whole dimension. The tensors broadcast together, say to `[t]`, and a negative index "
+    "counts from the end. A bare tensor is one entry. Lists, integers, NumPy arrays, `:` and "
+    "`...` do too, and so does the result of `prepare`. A uint8 tensor holds positions, and is "
+    "refused if it could be a mask.",
+    "values": "a number, a NumPy array, or a tensor of input's dtype that broadcasts to the shape "
+    "of `input[indices]`. That is `[t, n, *rest]` for one index, and `[t, *rest]` for two.",
+    "accumulate": "add the values to the places, instead of overwriting them.",
+    "tile_shape": "cuts `values` into tiles, with 1 to 4 entries. The default is the setting of "
+    "`set_vec_tile_shapes`, or else the planner's choice. It never changes a result.",
+    "view_shape": "cuts the positions into runs of this length. It never changes a result.",
+    "strict": "accept only the calls that Huawei's PyPTO accepts.",
+    "skip_out_of_bounds": "ignore a position with an index outside `[0, size)`, so that -1 pads.",
+    "unique_indices": "a promise that no place is selected twice, which spares a sort. If it is "
+    "false, the values at the repeated places are unspecified.",
+    "accumulate_dtype": "sum, multiply or average each place in this floating type, and round "
+    "once. The default is float32 for narrower floats. Input's own dtype rounds at each step, as "
+    "PyTorch does.",
+    "reduce": 'how to combine the values for one place: "sum", which is `accumulate=True`, "prod", '
+    '"amax", "amin" or "mean".',
+    "include_self": "if False, a reduction leaves out the old value of a selected place.",
+    "values_index": "a vector of `t` entries. Position `p` takes row `values_index[p]` of "
+    "`values`, which may then be `input` itself. The gathered tensor is never made.",
+    "values_scale": "multiplies the values. It is a number, or a tensor of input's dtype that "
+    "broadcasts to the shape of `input[indices]`, such as `[t, 1]`. The product is never made.",
+}
 
 
 def _beside(table: Any, operand: Any) -> Any:
@@ -103,6 +134,7 @@ def _call(
     return input if in_place else result
 
 
+@with_arguments(_ARGUMENTS)
 def index_put_(
     input: Tensor,
     indices: Indices,
@@ -122,33 +154,17 @@ def index_put_(
 ) -> Tensor:
     """Writes `values` into `input` at the places that `indices` select, and returns `input`.
 
-    The result is that of a loop over the positions in order, bit for bit. A call that raises
-    leaves `input` as it was.
+    The result is that of a loop over the positions in order, bit for bit, so the last write to a
+    place wins. A call that raises leaves `input` as it was.
 
-    Args:
-        input: shape `[m, n, *rest]`. May be a DTensor.
-        indices: one entry for each leading dimension: an integer tensor, a bool mask, or None for
-            the whole dimension. The tensors broadcast together, say to `[t]`. A bare tensor is
-            one entry. uint8 entries are positions, and are refused if they could be a mask. NumPy
-            arrays, integers, `:` and `...` do as well.
-            Or what `prepare` has returned.
-        values: a number, an array, or a tensor of input's dtype that broadcasts to the shape of
-            `input[indices]`: `[t, n, *rest]` for one index, `[t, *rest]` for two.
-        accumulate: add to the places instead of overwriting them.
-        tile_shape: cuts `values` into tiles; 1 to 4 entries. The default is the setting of
-            `set_vec_tile_shapes`, or else the planner's choice. Never changes a result.
-        view_shape: cuts the index axis into runs of this length. Never changes a result.
-        strict: accept only PyPTO's contract.
-        skip_out_of_bounds: ignore positions with an index outside `[0, size)`, so that -1 pads.
-        unique_indices: a promise that no place is selected twice.
-        accumulate_dtype: reduce each place in this floating type, and round once. The default is
-            float32 for narrower floats. Input's own dtype rounds at each step, as PyTorch does.
-        reduce: "sum", which is `accumulate=True`; or "prod", "amax", "amin" or "mean".
-        include_self: if False, a selected place starts from its first value, not its old one.
-        values_index: `[t]`. Position `p` takes row `values_index[p]` of `values`, which may then
-            be `input` itself. The gathered tensor is never made.
-        values_scale: multiplies the values. A number, or a tensor of input's dtype that broadcasts
-            to the shape of `input[indices]`, such as `[t, 1]`. The product is never made.
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1.0, 2.0, 3.0])
+        >>> pypto.index_put_(torch.zeros(4), index, values, accumulate=True)
+        tensor([2., 0., 4., 0.])
+
+    In plain PyTorch:
+        >>> torch.zeros(4).index_put_((index,), values, accumulate=True)
+        tensor([2., 0., 4., 0.])
     """
     tile = tiling.default_tile if tile_shape is None else tile_shape
     arguments = (
@@ -177,6 +193,7 @@ def index_put_(
         raise
 
 
+@with_arguments(_ARGUMENTS)
 def index_put(
     input: Tensor,
     indices: Indices,
@@ -194,7 +211,20 @@ def index_put(
     values_index: Tensor | Sequence[int] | None = None,
     values_scale: Values | None = None,
 ) -> Tensor:
-    """Like `index_put_`, but returns a new tensor of input's shape and leaves `input` alone."""
+    """Returns a copy of `input` with `values` written at the places that `indices` select.
+
+    It is `index_put_` on a clone, and leaves `input` alone.
+
+    Example:
+        >>> x, weights = torch.tensor([1.0, 2.0, 3.0]), torch.tensor([10.0, 1.0, 2.0])
+        >>> src, dst = torch.tensor([0, 1, 2]), torch.tensor([1, 1, 0])
+        >>> pypto.index_put(x, dst, x, reduce="amax", values_index=src, values_scale=weights)
+        tensor([ 6., 10.,  3.])
+
+    In plain PyTorch:
+        >>> x.scatter_reduce(0, dst, x[src] * weights, "amax")
+        tensor([ 6., 10.,  3.])
+    """
     tile = tiling.default_tile if tile_shape is None else tile_shape
     options = (tile, view_shape, strict, skip_out_of_bounds, unique_indices, accumulate_dtype)
     more = (reduce, include_self, values_index, values_scale)

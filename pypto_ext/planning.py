@@ -17,7 +17,23 @@ NPU_TARGETS = ("a2", "a3", "950pr", "950dt")
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """How one call runs on one target. docs/reference.md describes each field."""
+    """How one call runs on one target. `plan` returns it.
+
+    Attributes:
+        target: the target's name.
+        strategy: how the work is split between cores, such as "serial" or "segments".
+        values_shape: the shape of what the call selects.
+        tile_shape: the tile, completed to that shape's rank. An NPU's fill tiles its whole mask.
+        num_tiles: the number of tiles.
+        cores: the number of cores that work.
+        tile_bytes: a tile's share of the indices and of `values`.
+        buffer_bytes: the larger of `tile_bytes` and the kernels' own buffers.
+        buffer_capacity: the size of a core's buffer on an NPU, or of its cache on the CPU.
+        scratch_bytes: the most temporary memory that the call takes.
+        load: the elements that each core moves, if no place is selected far more than the others.
+        tile_edges: where the first 256 tiles end along each dimension.
+        launch: more of how an NPU runs the call. Its keys may change.
+    """
 
     target: str
     strategy: str
@@ -44,13 +60,29 @@ def plan(
     cores: int | None = None,
     **options: Any,
 ) -> Plan:
-    """Checks and plans `index_put_(input, indices, values, accumulate, **options)`.
+    """Checks a call of `index_put_`, and returns the `Plan` by which it would run.
 
-    Only shapes, strides and dtypes are needed, so meta tensors do.
+    Nothing is written. Only shapes, strides and dtypes are needed, so meta tensors do. For the CPU
+    it also looks at this machine's caches, and at indices that have data. Meta indices are taken to
+    be in no order, and a meta mask to select as many positions as `values` holds.
 
     Args:
-        target: "cpu", "a2", "a3", "950pr" or "950dt".
+        input: as for `index_put_`.
+        indices: as for `index_put_`.
+        values: as for `index_put_`.
+        accumulate: as for `index_put_`.
+        target: "cpu", or one of the Ascend NPUs "a2", "a3", "950pr" and "950dt".
         cores: replaces the target's usual number of cores, or PyTorch's number of threads.
+        options: the keyword arguments of `index_put_`.
+
+    Example:
+        >>> table, rows = torch.empty(100, 40, device="meta"), torch.empty(10, 40, device="meta")
+        >>> index = torch.empty(10, dtype=torch.long, device="meta")
+        >>> found = pypto.plan(table, index, rows, tile_shape=[4], unique_indices=True)
+        >>> found.strategy, found.tile_shape, found.num_tiles
+        ('tiles', [4, 40], 3)
+
+    PyTorch has nothing like it.
     """
     if cores is not None and cores < 1:
         raise ValueError(f"cores is {cores}; expected at least 1")

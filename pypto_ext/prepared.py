@@ -18,12 +18,20 @@ _ops = torch.ops.pypto
 
 
 class Prepared:
-    """What `prepare` returns. The wrappers and `plan` take it as `indices`.
+    """What `prepare` returns. `index_put_`, `index_put` and `plan` take it as `indices`.
+
+    `.to(device)` gives the same indices on another device. It can be saved with `torch.save`, loads
+    with `weights_only`, and may be an argument or an attribute of a compiled or exported model.
 
     Attributes:
-        sizes: the sizes of input's leading dimensions.
-        values_size: the rows of `values`, if they are gathered, and otherwise None.
+        sizes: the sizes of input's leading dimensions. A table of other sizes is refused.
+        values_size: the number of rows of `values`, if they are gathered, and otherwise None.
         skip_out_of_bounds: as it was given.
+        device: where the indices are.
+
+    Example:
+        >>> pypto.prepare(torch.tensor([1, 1, 0]), [2])
+        Prepared(positions=[3], sizes=[2], values_size=None, device='cpu')
     """
 
     sizes: tuple[int, ...]
@@ -159,17 +167,29 @@ def prepare(
     values_size: int | None = None,
     skip_out_of_bounds: bool = False,
 ) -> Prepared:
-    """Checks and sorts indices once, for any number of calls with any width, dtype and reduction.
+    """Checks and sorts indices once, and returns a `Prepared` that later calls take as `indices`.
 
-    A call with the result means the same as one with these arguments, bit for bit. It is a
-    snapshot: changing the tensors afterwards changes nothing.
+    One `Prepared` serves any width, dtype and reduction. A call with it gives the same bits as one
+    with these arguments. It is a snapshot: changing the index tensors afterwards changes nothing.
 
     Args:
-        indices: integer tensors for input's leading dimensions, which broadcast together.
+        indices: integer tensors for input's leading dimensions, which broadcast together. A bad
+            index raises here.
         sizes: the sizes of those dimensions.
-        values_index: `[t]`. Position `p` takes row `values_index[p]` of `values`.
-        values_size: the rows of `values`. Needed with `values_index`.
-        skip_out_of_bounds: ignore positions with an index outside `[0, size)`.
+        values_index: a vector. Position `p` takes row `values_index[p]` of `values`.
+        values_size: the number of rows of `values`. It is needed with `values_index`.
+        skip_out_of_bounds: ignore a position with an index outside `[0, size)`.
+
+    Example:
+        >>> src, dst = torch.tensor([0, 1, 2]), torch.tensor([1, 1, 0])
+        >>> edges = pypto.prepare(dst, [2], values_index=src, values_size=3)
+        >>> x = torch.tensor([1.0, 2.0, 4.0])
+        >>> pypto.index_put_(torch.zeros(2), edges, x, accumulate=True)
+        tensor([4., 3.])
+
+    In plain PyTorch:
+        >>> torch.zeros(2).index_add_(0, dst, x[src])
+        tensor([4., 3.])
     """
     self = object.__new__(Prepared)
     self.sizes = tuple(map(operator.index, sizes))

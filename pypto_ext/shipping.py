@@ -37,10 +37,25 @@ def library_path() -> Path:
 
 
 def inductor_options(*, linear_first: bool = True) -> dict[str, Any]:
-    """What to pass to AOTInductor as `inductor_configs`, so that a package holds our fused loops.
+    """Returns the settings with which an AOTInductor package holds our fused loops.
 
     Args:
         linear_first: a linear layer on gathered rows may be applied to their table instead.
+
+    Example:
+        >>> class Messages(torch.nn.Module):
+        ...     def forward(self, x, src, dst):
+        ...         return x.index_add(0, dst, x[src].relu())
+        >>> graph = (torch.tensor([1.0, -2.0, 3.0]), torch.tensor([0, 1]), torch.tensor([2, 2]))
+        >>> path = torch._inductor.aoti_compile_and_package(
+        ...     torch.export.export(Messages(), graph), inductor_configs=pypto.inductor_options()
+        ... )
+        >>> torch._inductor.aoti_load_package(path)(*graph)
+        tensor([ 1., -2.,  4.])
+
+    In plain PyTorch:
+        >>> Messages()(*graph)
+        tensor([ 1., -2.,  4.])
     """
     from .compile import pipeline, tracing
     from .compile.loops import fusion
@@ -116,9 +131,22 @@ def _table(update: Callable[..., Tensor]) -> dict[Any, Callable[..., Any]]:
 
 
 def decompositions() -> MutableMapping[Any, Callable[..., Any]]:
-    """A table for `ExportedProgram.run_decompositions` that leaves only core ATen operators.
+    """Returns a table for `run_decompositions` that leaves only core ATen operators in a program.
 
-    It is PyTorch's default one, with ours added.
+    It is `torch.export.default_decompositions()`, with our operators added.
+
+    Example:
+        >>> class Count(torch.nn.Module):
+        ...     def forward(self, counts, index):
+        ...         return pypto.index_put(counts, index, 1.0, accumulate=True)
+        >>> example = (torch.zeros(3), torch.tensor([2, 0, 2]))
+        >>> program = torch.export.export(Count(), example)
+        >>> program.run_decompositions(pypto.decompositions()).module()(*example)
+        tensor([1., 0., 2.])
+
+    In plain PyTorch:
+        >>> torch.zeros(3).index_add(0, torch.tensor([2, 0, 2]), torch.ones(3))
+        tensor([1., 0., 2.])
     """
     table = torch.export.default_decompositions()
     table.update(_table(_index_update))

@@ -34,12 +34,20 @@ def _device_module() -> types.ModuleType:
 
 
 def enable(target: str = "a2") -> torch.device:
-    """Registers the simulated device, for the rest of the process, and returns it.
+    """Registers a simulated Ascend NPU for the rest of the process, and returns its device.
 
-    Calling it again changes the target.
+    It runs the NPU's kernel in Triton's interpreter, so it shows results and not speed. It needs
+    the `sim` extra. Calling it again changes the target.
 
     Args:
-        target: "a2", "a3", "950pr" or "950dt".
+        target: the NPU to simulate: "a2", "a3", "950pr" or "950dt".
+
+    Example:
+        >>> device = pypto.sim.enable("a2")
+        >>> pypto.index_put_(torch.zeros(3, device=device), [2, 0], 5.0).cpu()
+        tensor([5., 0., 5.])
+
+    In plain PyTorch with torch_npu and a card, the device is `torch.device("npu")`.
     """
     if target not in NPU_TARGETS:
         raise ValueError(f"target is {target!r}; expected one of {', '.join(NPU_TARGETS)}")

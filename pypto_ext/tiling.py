@@ -13,7 +13,21 @@ default_tile: tuple[int, ...] | None = None
 
 
 def set_vec_tile_shapes(*shape: int) -> None:
-    """Sets the `tile_shape` that the wrappers pass when given none. No argument clears it."""
+    """Sets the default `tile_shape` of `index_put_`, `index_put` and `plan`, for the whole process.
+
+    Programs for Huawei's PyPTO must set one. Here it is optional, and never changes a result.
+
+    Args:
+        shape: 1 to 4 positive sizes. With none, the planner chooses again.
+
+    Example:
+        >>> pypto.set_vec_tile_shapes(4, 16)
+        >>> pypto.get_vec_tile_shapes()
+        [4, 16]
+        >>> pypto.set_vec_tile_shapes()
+
+    PyTorch has no tiles.
+    """
     global default_tile
     tile = tuple(operator.index(entry) for entry in shape)
     if len(tile) > 4 or any(entry < 1 for entry in tile):
@@ -22,13 +36,31 @@ def set_vec_tile_shapes(*shape: int) -> None:
 
 
 def get_vec_tile_shapes() -> list[int]:
-    """Returns the default tile shape, or [] if the planner chooses."""
+    """Returns the setting of `set_vec_tile_shapes`, or an empty list if the planner chooses.
+
+    Example:
+        >>> pypto.get_vec_tile_shapes()
+        []
+
+    PyTorch has no tiles.
+    """
     return list(default_tile or ())
 
 
 @contextlib.contextmanager
 def vec_tile_shapes(*shape: int) -> Iterator[None]:
-    """Sets the default tile shape inside a `with` block."""
+    """Sets the default tile shape inside a `with` block, and restores the old one afterwards.
+
+    Args:
+        shape: as for `set_vec_tile_shapes`.
+
+    Example:
+        >>> with pypto.vec_tile_shapes(4, 16):
+        ...     pypto.get_vec_tile_shapes()
+        [4, 16]
+
+    PyTorch has no tiles.
+    """
     before = get_vec_tile_shapes()
     set_vec_tile_shapes(*shape)
     try:

@@ -14,14 +14,15 @@ from torch import Tensor
 
 from .protocol import RECORD
 
-# Each has a record of its own.
+# The arguments that may hold a bad index. Each has a record of its own.
 _ARGUMENTS = ("indices",) * 4 + ("values_index",)
 
 
 @dataclasses.dataclass
 class Ledger:
     records: Tensor
-    # For the calls that raise at once. Each of these is taken, so no kernel spends time on it.
+    # Records for the calls that raise at once. They are all marked as taken, so no kernel spends
+    # time on filling them.
     spare: Tensor
     # Whether a graph holds a call that could fill the records.
     is_in_use: bool = False
@@ -35,7 +36,11 @@ def forget() -> None:
 
 
 def ledger_of(device: torch.device, is_capturing: bool) -> Ledger | None:
-    """None if it would have to be made in a graph, every replay of which would then clear it."""
+    """The device's records.
+
+    They are None if they would have to be made during a capture, since every replay would then
+    clear them.
+    """
     if device not in _ledgers and not is_capturing:
         with torch.inference_mode(False):
             shape = (len(_ARGUMENTS), RECORD)
@@ -81,10 +86,13 @@ def check_captured() -> None:
     the next call on that device that checks its indices outside a graph, or else is printed when
     Python exits. It comes once, and tells of the first bad index since the last error.
 
-        graph.replay()
-        pypto.check_captured()
-
     This waits for every device on which such a call has been captured, and otherwise does nothing.
+
+    Example:
+        >>> graph.replay()  # doctest: +SKIP
+        >>> pypto.check_captured()
+
+    PyTorch has nothing like it.
     """
     for device, ledger in list(_ledgers.items()):
         if ledger.is_in_use:

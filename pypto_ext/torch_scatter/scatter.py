@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 from torch.jit import script_if_tracing
 
+from ._arguments import for_scatter
 from ._groups import by_index
 from ._reductions import filled, mean_onto, reduce_into, reduced, sums, winners
 from ._shortcuts import is_far_larger, on_selected, plain
 
 
+@for_scatter
 @script_if_tracing
 def scatter_sum(
     src: Tensor,
@@ -19,7 +21,17 @@ def scatter_sum(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """Each group's sum, added to `out` if that is given. See `scatter`."""
+    """Returns each group's sum.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 3.0, 2.0, 4.0]), torch.tensor([0, 0, 2, 2])
+        >>> torch_scatter.scatter_sum(src, index)
+        tensor([4., 0., 6.])
+
+    In plain PyTorch:
+        >>> torch.zeros(3).index_add(0, index, src)
+        tensor([4., 0., 6.])
+    """
     if not torch.jit.is_scripting():
         result = plain("sum", src, index, dim, out, dim_size)
         if result is not None:
@@ -35,6 +47,7 @@ def scatter_sum(
     return out
 
 
+@for_scatter
 @script_if_tracing
 def scatter_add(
     src: Tensor,
@@ -43,10 +56,21 @@ def scatter_add(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """Another name for `scatter_sum`."""
+    """Another name for `scatter_sum`.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 3.0, 2.0, 4.0]), torch.tensor([0, 0, 2, 2])
+        >>> torch_scatter.scatter_add(src, index)
+        tensor([4., 0., 6.])
+
+    In plain PyTorch:
+        >>> torch.zeros(3).index_add(0, index, src)
+        tensor([4., 0., 6.])
+    """
     return scatter_sum(src, index, dim, out, dim_size)
 
 
+@for_scatter
 @script_if_tracing
 def scatter_mul(
     src: Tensor,
@@ -55,13 +79,24 @@ def scatter_mul(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """Each group's product. An empty group's is 1, but an empty `src` gives zeros."""
+    """Returns each group's product. An empty group's is 1, but an empty `src` gives zeros.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 3.0, 2.0, 4.0]), torch.tensor([0, 0, 2, 2])
+        >>> torch_scatter.scatter_mul(src, index)
+        tensor([3., 1., 8.])
+
+    In plain PyTorch:
+        >>> torch.ones(3).scatter_reduce(0, index, src, "prod")
+        tensor([3., 1., 8.])
+    """
     groups = by_index(src, index, dim, out, dim_size)
     if out is None:
         return reduced(groups, filled(groups, src, 1.0 if src.numel() > 0 else 0.0), src, "prod")
     return reduce_into(groups, out, src, "prod")
 
 
+@for_scatter
 @script_if_tracing
 def scatter_mean(
     src: Tensor,
@@ -70,7 +105,17 @@ def scatter_mean(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """Each group's mean. Integers round down."""
+    """Returns each group's mean, or 0 if it is empty. Integers round down.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 3.0, 2.0, 4.0]), torch.tensor([0, 0, 2, 2])
+        >>> torch_scatter.scatter_mean(src, index)
+        tensor([2., 0., 3.])
+
+    In plain PyTorch:
+        >>> torch.zeros(3).scatter_reduce(0, index, src, "mean", include_self=False)
+        tensor([2., 0., 3.])
+    """
     if not torch.jit.is_scripting():
         if is_far_larger(out, index, dim):
             return on_selected(scatter_mean, src, index, dim, out, dim=dim)
@@ -80,6 +125,7 @@ def scatter_mean(
     return mean_onto(by_index(src, index, dim, out, dim_size), src, out, "floor")
 
 
+@for_scatter
 @script_if_tracing
 def scatter_min(
     src: Tensor,
@@ -88,7 +134,19 @@ def scatter_min(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Each group's least value and its first position, or 0 and `src.size(dim)`."""
+    """Returns each group's least value, and its first position.
+
+    An empty group gives 0, and a position one past the last.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 3.0, 2.0, 4.0]), torch.tensor([0, 0, 2, 2])
+        >>> torch_scatter.scatter_min(src, index)
+        (tensor([1., 0., 2.]), tensor([0, 4, 2]))
+
+    In plain PyTorch, without the positions:
+        >>> torch.zeros(3).scatter_reduce(0, index, src, "amin", include_self=False)
+        tensor([1., 0., 2.])
+    """
     if not torch.jit.is_scripting():
         if is_far_larger(out, index, dim):
             return on_selected(scatter_min, src, index, dim, out, dim=dim)
@@ -98,6 +156,7 @@ def scatter_min(
     return winners(by_index(src, index, dim, out, dim_size), src, out, greatest=False)
 
 
+@for_scatter
 @script_if_tracing
 def scatter_max(
     src: Tensor,
@@ -106,7 +165,19 @@ def scatter_max(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Each group's greatest value and its first position, or 0 and `src.size(dim)`."""
+    """Returns each group's greatest value, and its first position.
+
+    An empty group gives 0, and a position one past the last.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 3.0, 2.0, 4.0]), torch.tensor([0, 0, 2, 2])
+        >>> torch_scatter.scatter_max(src, index)
+        (tensor([3., 0., 4.]), tensor([1, 4, 3]))
+
+    In plain PyTorch, without the positions:
+        >>> torch.zeros(3).scatter_reduce(0, index, src, "amax", include_self=False)
+        tensor([3., 0., 4.])
+    """
     if not torch.jit.is_scripting():
         if is_far_larger(out, index, dim):
             return on_selected(scatter_max, src, index, dim, out, dim=dim)
@@ -116,6 +187,7 @@ def scatter_max(
     return winners(by_index(src, index, dim, out, dim_size), src, out, greatest=True)
 
 
+@for_scatter
 @script_if_tracing
 def scatter(
     src: Tensor,
@@ -125,15 +197,16 @@ def scatter(
     dim_size: int | None = None,
     reduce: str = "sum",
 ) -> Tensor:
-    """Reduces the values of `src` that share an entry of `index`, along `dim`.
+    """Reduces the values of `src` that share an entry of `index`, which may be in any order.
 
-    Args:
-        src: the values.
-        index: the group of each. A vector lies along `dim`. Any other index has src's leading
-            dimensions, with a size of 1 where it is to be broadcast.
-        out: what it holds is reduced too, and it gets the result.
-        dim_size: the number of groups, if there is no `out`. By default the greatest entry tells.
-        reduce: "sum" or "add", "mul", "mean", "min" or "max".
+    Example:
+        >>> src, index = torch.tensor([1.0, 3.0, 2.0, 4.0]), torch.tensor([0, 0, 2, 2])
+        >>> torch_scatter.scatter(src, index, reduce="max")
+        tensor([3., 0., 4.])
+
+    In plain PyTorch:
+        >>> torch.zeros(3).scatter_reduce(0, index, src, "amax", include_self=False)
+        tensor([3., 0., 4.])
     """
     if not torch.jit.is_scripting():
         # The positions of an extreme would have the size of `out`.

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 from torch.jit import script_if_tracing
 
+from .._arguments import for_scatter
 from .._groups import by_index, in_dtype_of
 from .._reductions import counts, filled, reduced, rows, stored, widened
 from .._shortcuts import is_far_larger, on_selected
 from .softmax import _computed, _greatest
 
 
+@for_scatter
 @script_if_tracing
 def scatter_logsumexp(
     src: Tensor,
@@ -21,9 +23,18 @@ def scatter_logsumexp(
     dim_size: int | None = None,
     eps: float = 1e-12,
 ) -> Tensor:
-    """`torch.logsumexp` of each group, with `eps` added to its sum. An empty group gives 0.
+    """Returns the logarithm of each group's sum of exponentials, or 0 if it is empty.
 
-    What `out` holds is one more term. The other arguments are as for `scatter`.
+    What `out` holds is one more term.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 3.0, 2.0, 4.0]), torch.tensor([0, 0, 1, 1])
+        >>> torch_scatter.scatter_logsumexp(src, index)
+        tensor([3.1269, 4.1269])
+
+    In plain PyTorch, for these groups of two:
+        >>> src.view(2, 2).logsumexp(1)
+        tensor([3.1269, 4.1269])
     """
     if not torch.jit.is_scripting():
         if is_far_larger(out, index, dim):

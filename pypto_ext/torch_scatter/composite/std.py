@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.jit import script_if_tracing
 
+from .._arguments import for_scatter
 from .._groups import by_index, in_dtype_of
 from .._reductions import counts, filled, reduced, rows, stored, sums, widened
 from .._shortcuts import are_eager, plain
@@ -35,6 +36,7 @@ def _plain_squares(
     return plain("sum", deviations * deviations, index, dim, None, size), numbers
 
 
+@for_scatter
 @script_if_tracing
 def scatter_std(
     src: Tensor,
@@ -44,10 +46,19 @@ def scatter_std(
     dim_size: int | None = None,
     unbiased: bool = True,
 ) -> Tensor:
-    """The root of each group's squared deviations, divided by its count and a millionth.
+    """Returns each group's standard deviation.
 
-    With `unbiased` the count is one less, and it is at least 1. The squares are added to `out`,
-    which is not returned. The other arguments are as for `scatter`.
+    The squared deviations are divided by the count, which is at least 1, plus a millionth. Here
+    `out` gets only those squares, added to what it holds, and the result is a new tensor.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 3.0, 2.0, 4.0]), torch.tensor([0, 0, 1, 1])
+        >>> torch_scatter.scatter_std(src, index)
+        tensor([1.4142, 1.4142])
+
+    In plain PyTorch, for these groups of two:
+        >>> src.view(2, 2).std(1)
+        tensor([1.4142, 1.4142])
     """
     if not src.is_floating_point():
         src = src * 1.0
