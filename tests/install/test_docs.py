@@ -5,23 +5,31 @@ import shlex
 import sys
 
 import pytest
+import reference
 import torch
 
 from tests.support import LOOPBACK, ROOT, python, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-COMPILING = ["graph_networks", "kv_caches", "shipping", "tutorial"]
+# These compile, or start several processes.
+LONG = ["architecture", "compile", "graph_networks", "kv_caches", "sharding", "shipping"]
+LONG += ["torch_scatter", "tutorial"]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.M | re.S)
 
 
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
 def runnable(language):
     traces_gradients = hasattr(torch._dynamo.config, "trace_autograd_ops")
     marks = {
         "ascend": [pytest.mark.sim],
-        **{page: [pytest.mark.long] for page in COMPILING},
+        **{page: [pytest.mark.long] for page in LONG},
         "force_fields": [
             pytest.mark.long,
             pytest.mark.skipif(not traces_gradients, reason="too old"),
@@ -34,17 +42,17 @@ def runnable(language):
     ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
 def test_blocks_are_of_a_known_kind_and_links_lead_somewhere(page):
     text = page.read_text()
-    assert set(re.findall(r"^```(.*)$", text, re.M)[::2]) <= {"python", "console", "sh", "text"}
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
-
-
-def test_the_printed_ir_is_what_a_test_expects():
-    (shown,) = (b for b in blocks(ROOT / "docs/architecture.md", "text") if b.startswith("kernel("))
-    assert shown.strip() in (ROOT / "tests/compile/test_loop_ir.py").read_text()
+    # test_reference.py runs the blocks of the reference pages.
+    kinds = {"pycon"} if page.name in reference.PAGES else {"python", "console", "sh"}
+    assert set(re.findall(r"^```(.*)$", text, re.M)[::2]) <= {*kinds, "text"}
+    prose = re.sub(r"^```.*?^```$", "", text, flags=re.M | re.S)
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), (link, anchor)
 
 
 @pytest.mark.slow
@@ -52,7 +60,11 @@ def test_the_printed_ir_is_what_a_test_expects():
 def test_python_blocks(page, tmp_path):
     """A page's blocks are one program, whose assertions are the claims that it makes."""
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
-    python("page.py", cwd=tmp_path)
+    done = python("page.py", cwd=tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"})
+    if page.stem == "architecture":
+        *_, loop, cpp = blocks(page, "text")
+        for line in (loop + cpp).splitlines():
+            assert line.strip() in done.stderr
 
 
 @pytest.mark.slow
@@ -69,6 +81,9 @@ def test_console_blocks(page):
 @pytest.mark.parametrize("page", runnable("sh"))
 def test_shell_blocks(page):
     """These make environments, and one of them runs this test, so .ci/run runs them instead."""
-    ci = [line.removesuffix(" &") for line in (ROOT / ".ci/run").read_text().splitlines()]
+    ci = re.findall(r"^(?:make|\.ci/if-changed) (\S+)", (ROOT / ".ci/run").read_text(), re.M)
+    (everything,) = re.findall(r"^test-all: (.*)", (ROOT / "Makefile").read_text(), re.M)
     for line in "".join(blocks(page, "sh")).splitlines():
-        assert line.split("#")[0].strip() in ci
+        command, target = line.split("#")[0].split()
+        assert command == "make"
+        assert {*(everything.split() if target == "test-all" else [target])} <= {*ci}
