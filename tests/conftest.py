@@ -45,7 +45,10 @@ if os.environ.get("PYPTO_EXT_REQUIRE_SIM"):
 def pytest_collection_modifyitems(items):
     seen = collections.Counter()
     for item in items:
-        if sweep := item.get_closest_marker("sweep"):
+        if any(map(item.get_closest_marker, ["toolchain", "lowering", "install"])):
+            item.add_marker("long")
+        sweep = item.get_closest_marker("sweep")
+        if sweep and item.get_closest_marker(sweep.kwargs.get("only", "sweep")):
             if seen[item.function] % sweep.args[0]:
                 item.add_marker("long")
             seen[item.function] += 1

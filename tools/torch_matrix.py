@@ -27,7 +27,7 @@ def environment(version: str, folder: Path, *packages: str) -> Path:
     return python
 
 
-def passes(version: str, folder: Path, simulator: bool) -> bool:
+def passes(version: str, folder: Path, simulator: bool, quick: bool) -> bool:
     if simulator:
         python = environment(version, folder / "sim", "-e", ".[test]")
         # Triton-Ascend installs as `triton`, where a CUDA build of torch has brought its own.
@@ -36,9 +36,11 @@ def passes(version: str, folder: Path, simulator: bool) -> bool:
         subprocess.run([python, "-m", *install, "numpy<2.4", "pybind11"], check=True)
     else:
         python = environment(version, folder, "-e", ".[test]")
-    # Ascend's compiler gets the same kernels from any torch.
-    chosen = ["-m", "sim", "-k", "not compiler"] if simulator else ["-m", "not (sim or npu)"]
-    tests = [str(python), "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", *chosen]
+    # Ascend's compiler and the other toolchains get the same code from any torch.
+    chosen = "sim and not lowering" if simulator else "not (sim or npu or toolchain)"
+    tests = [str(python), "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"]
+    tests += ["-m", f"{chosen} and not long" if quick else chosen]
+    tests += ["-k", "not vendor_compilers"] if simulator else []
     env = {**os.environ, "PYPTO_EXT_REQUIRE_SIM": "1" * simulator}
     return subprocess.run(tests, cwd=ROOT, env=env, check=False).returncode == 0
 
@@ -54,12 +56,15 @@ def main() -> None:
         metavar="VERSION",
         help="those of the versions that also run the simulator's tests (default: 2.7.1)",
     )
+    parser.add_argument("--quick", action="store_true", help="only the tests of `make test`")
     arguments = parser.parse_args()
     folder, results = arguments.folder.absolute(), {}
     for version in arguments.versions:
-        results[version] = passes(version, folder, simulator=False)
+        results[version] = passes(version, folder, simulator=False, quick=arguments.quick)
         if version in arguments.sim:
-            results[f"{version}, simulator"] = passes(version, folder, simulator=True)
+            results[f"{version}, simulator"] = passes(
+                version, folder, simulator=True, quick=arguments.quick
+            )
     for name, passed in results.items():
         print(f"torch {name}: {'passed' if passed else 'FAILED'}")
     sys.exit(not all(results.values()))

@@ -51,6 +51,7 @@ for _ in range(3):
 """
 
 
+@pytest.mark.long
 def test_the_report_names_what_is_not_served_and_leaves_out_the_start(tmp_path):
     (tmp_path / "script.py").write_text(SLOW_START)
     said = python(*RUN, "--report", tmp_path / "script.py").stderr
@@ -95,7 +96,7 @@ for _ in range(3):
         (["--compile"], {"backend": "inductor"}, "try --compile"),
     ],
 )
-@pytest.mark.sweep(2)
+@pytest.mark.long
 def test_the_report_explains_a_compiled_program(tmp_path, flags, keywords, words):
     (tmp_path / "script.py").write_text(COMPILED)
     said = python(*RUN, "--report", *flags, tmp_path / "script.py", keywords).stderr
@@ -116,6 +117,7 @@ threading.Thread(target=run).start()
 """
 
 
+@pytest.mark.long
 def test_compile_lets_dynamo_trace_gradients_or_names_the_release_that_can(tmp_path):
     (tmp_path / "script.py").write_text(FORCES)
     done = python(*RUN, "--compile", tmp_path / "script.py")
@@ -139,7 +141,7 @@ raise KeyError("last words")
     [["app/script.py", "--", "-x"], ["app"], ["-m", "app.script", "--only"], ["empty"]],
     ids=" ".join,
 )
-@pytest.mark.sweep(2)
+@pytest.mark.long
 def test_it_behaves_as_python_does(tmp_path, words):
     for folder in ("app", "empty", "site"):
         (tmp_path / folder).mkdir()
@@ -153,6 +155,7 @@ def test_it_behaves_as_python_does(tmp_path, words):
     assert ("last words" in ours.stderr) == (words != ["empty"])
 
 
+@pytest.mark.long
 def test_bad_command_lines(tmp_path):
     for words, complaint in [((), "expected a script"), (("no.py",), "there is no file no.py")]:
         done = python(*RUN, *words, check=False)
@@ -178,12 +181,14 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.long
 def test_children_are_served_and_counted(tmp_path):
     (tmp_path / "family.py").write_text(FAMILY)
     done = python(*RUN, "--report", "family.py", cwd=tmp_path)
     assert calls_in(done.stderr) == {("index_add", "served"): 5}
 
 
+@pytest.mark.long
 def test_under_torchrun(tmp_path):
     (tmp_path / "family.py").write_text(FAMILY)
     meeting = (
@@ -222,6 +227,7 @@ print(segment(torch.arange(3.0), torch.tensor([0, 2, 3]), "max").tolist())
 """
 
 
+@pytest.mark.long
 def test_torch_scatter_is_ours_only_on_request(tmp_path):
     if not hasattr(torch.jit, "script"):
         pytest.skip("PyTorch Geometric needs TorchScript, which this torch lacks")

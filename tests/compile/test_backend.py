@@ -63,6 +63,7 @@ STATEMENTS = [
 
 
 @pytest.mark.parametrize("statement", STATEMENTS)
+@pytest.mark.sweep(3)
 def test_it_takes_every_write_forward_and_backward(statement):
     function, graphs = eval(f"lambda x, i, v: {statement}"), []
     x, v = (torch.randint(1, 5, s).float().requires_grad_() for s in ([4, 5], [3, 5]))
@@ -115,6 +116,7 @@ def test_alpha_is_not_rounded_first():
     assert add().tolist() == [[-(2.0**-40) * is_fused] * 2]
 
 
+@pytest.mark.long
 def test_a_copy_of_the_table_does_not_stop_its_loops():
     def function(x, w, edges):
         return x.clone().index_add_(0, edges[1], x[edges[0]] * w)
@@ -125,6 +127,7 @@ def test_a_copy_of_the_table_does_not_stop_its_loops():
     assert calls_in(graphs)["_loop"] == 2 and largest_operand(graphs) < EDGES
 
 
+@pytest.mark.long
 def test_a_few_rows_do_not_have_a_whole_table_computed():
     def function(out, x, index):
         return out.index_add(0, index, (x * x)[index]).index_add(0, index, x[index].abs())

@@ -82,7 +82,7 @@ def reads(x, s, d):
 
 @pytest.mark.parametrize("wrapper", [False, True])
 @pytest.mark.parametrize("function", [reads, messages])
-@pytest.mark.sweep(3)
+@pytest.mark.long
 def test_on_the_first_call_and_in_the_backward_pass(function, wrapper):
     compiled = torch.compile(function, backend="pypto", options={"cpp_wrapper": wrapper})
     x, (s, d) = torch.randn(ROWS, 32, requires_grad=True), torch.randint(ROWS, [2, COUNT])
@@ -105,6 +105,7 @@ class Siblings(torch.nn.Module):
 
 
 @pytest.mark.parametrize("route", ["options", pytest.param("package", marks=pytest.mark.long)])
+@pytest.mark.long
 def test_with_our_options_the_siblings_refuse_negative_indices(route, tmp_path):
     x, indices = torch.randn(ROWS, 32), [torch.randint(ROWS, [COUNT]) for _ in range(5)]
     indices[-1] -= ROWS

@@ -68,6 +68,7 @@ def test_a_new_index_length_does_not_recompile(options):
 
 
 @torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+@pytest.mark.long
 def test_masks_and_unbacked_sizes():
     def step(x, values, token):
         mask = x[:, 0] > 0
@@ -225,6 +226,7 @@ class Cache(torch.nn.Module):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.long
 def test_export_opens_in_a_new_process(tmp_path, decompose):
     length = torch.export.Dim("length")
     example = (T([0, 1, 2]), torch.ones(3, 2, dtype=torch.bfloat16))

@@ -37,7 +37,7 @@ def draw_view(rng, x, first_kind):
 
 @pytest.mark.parametrize("seed", range(42))
 @torch._inductor.config.patch(fx_graph_cache=False)
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(6)
 def test_generated_views_are_updated_in_place(seed):
     rng = random.Random(seed)
     layout = rng.choice([lambda a: a[0], lambda a: a[1], lambda a: a[1].mT, lambda a: a[1, :, 1:]])
@@ -136,7 +136,7 @@ print({shown})
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["NonOwningLayout", "register_lowering"])
-@pytest.mark.sweep(2)
+@pytest.mark.long
 def test_without_one_of_inductors_names_compiling_raises(name):
     setup = f"pypto_ext._runtime.unstable.NAMES[{name!r}] += '_renamed'"
     done = python("-c", PROGRAM.format(setup=setup, shown=""), check=False)

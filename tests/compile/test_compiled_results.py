@@ -103,6 +103,7 @@ def test_after_another_write_into_an_offset_input(put, compiled):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.sweep(4)
 def test_after_another_write_into_an_input_with_gaps(put, compiled, dynamic):
     def program(x, i):
         x[x == 0] = 5
@@ -157,7 +158,7 @@ def region(put, x, i):
 @pytest.mark.parametrize("program", [in_cond, in_loop, in_region])
 @pytest.mark.parametrize("dynamic", [False, True])
 @torch.no_grad()
-@pytest.mark.sweep(5)
+@pytest.mark.long
 def test_an_outer_tensor_inside_control_flow(put, compiled, program, dynamic):
     try:
         stock = torch.compile(program, fullgraph=True, dynamic=dynamic)
@@ -194,6 +195,7 @@ READS = {
 @pytest.mark.parametrize(
     "take", [lambda c: c[:2] * 2, lambda c: c[:2].clone()], ids=["mul", "clone"]
 )
+@pytest.mark.sweep(3)
 def test_reading_around_a_write_copies_nothing(way, put, compiled, read, take):
     def program(c, i, v):
         old = take(c)
@@ -219,6 +221,7 @@ def test_reading_around_a_write_copies_nothing(way, put, compiled, read, take):
     ids=["windows", "overlapping windows", "as_strided", "expand"],
 )
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.sweep(4)
 def test_views_that_pytorch_cannot_write_back(view, right, backend):
     add = torch.compile(
         lambda x, *args: pypto.index_put_(view(x), *args, True).sum(), backend=backend, dynamic=True
@@ -299,6 +302,7 @@ def double_(x: torch.Tensor) -> None:
 
 
 @pytest.mark.parametrize("again", [False, True])
+@pytest.mark.sweep(4)
 def test_after_another_custom_operator(put, compiled, again):
     def program(x, i):
         y = x + 1

@@ -70,7 +70,7 @@ CUTS = [
 
 
 @pytest.mark.parametrize("cut", CUTS)
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(12)
 def test_a_fixed_cut_of_a_dynamic_width(cut):
     function = eval(f"lambda x, s, d: total((lambda m: {cut})(torch.cat([x[s], x[d]], 1)) * 2, d)")
     compiled, _ = with_loops(function)
@@ -124,7 +124,7 @@ def weights_gradient(table, w, kind, d):
 
 @pytest.mark.parametrize("rows", [2, 5000])
 @pytest.mark.parametrize("function", [beside_a_write, weights_gradient])
-@pytest.mark.sweep(3)
+@pytest.mark.long
 def test_a_sum_over_all_positions_keeps_its_digits(function, rows):
     """However large the table is, nearly all positions may select one row."""
 

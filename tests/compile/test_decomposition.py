@@ -98,7 +98,7 @@ def test_only_core_operators_are_left(reduce, padded):
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 @pytest.mark.parametrize("padded", [False, True])
-@pytest.mark.sweep(7)
+@pytest.mark.long
 def test_gradients_decompose_too(reduce, padded):
     def function(x, index, values, rows):
         options = {"skip_out_of_bounds": padded, "include_self": not (padded and reduce)}
@@ -118,6 +118,7 @@ def test_gradients_decompose_too(reduce, padded):
 
 
 @pytest.mark.parametrize("flag", [False, True])
+@pytest.mark.long
 def test_the_gradient_under_a_mask_of_no_dimensions_decomposes(flag):
     def function(x, mask, values):
         return pypto.index_put(x, [None, mask], values, reduce="prod")

@@ -32,7 +32,7 @@ def _fresh_compiler():
         ("8x1e", 3, torch.float32),
     ],
 )
-@pytest.mark.sweep(3)
+@pytest.mark.long
 def test_a_convolution_makes_no_message(irreps, degree, dtype):
     model = jobs.Convolution(irreps, degree).to(dtype)
     first, second = (model.arguments(8, count, dtype) for count in (900, 878))
@@ -111,6 +111,7 @@ def assert_trains_as_eager(make, call):
     torch.testing.assert_close(*outcomes, rtol=1e-10, atol=1e-12)
 
 
+@pytest.mark.long
 def test_a_loss_on_forces_trains():
     assert_trains_as_eager(Field, pypto.compile_model)
 

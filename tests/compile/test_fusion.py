@@ -39,6 +39,7 @@ def assert_trains_alike(compiled, function, x, *rest):
     torch.testing.assert_close(ours, eager, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.long
 def test_code_grows_linearly_with_depth():
     def network(x, e, s, d, depth):
         for _ in range(depth):
@@ -99,6 +100,7 @@ def test_equal_loops_are_one_kernel_whatever_the_numbers_of_rows_and_positions()
 
 
 @pytest.mark.parametrize("backend", ["graphs", "pypto"])
+@pytest.mark.sweep(2)
 def test_a_guard_fixes_heads_and_width_but_no_number_of_rows(backend):
     chosen = backend if backend == "pypto" else without_codegen([])
     compiled = torch.compile(gated, backend=chosen, dynamic=True)
@@ -127,6 +129,7 @@ def test_a_graph_from_the_cache_brings_its_guard(trains):
     assert counters["autograd_cache_hit"] > hits or torch.__version__ < "2.8"
 
 
+@pytest.mark.long
 def test_widths_that_keep_changing_never_reach_dynamos_limit():
     compiled = torch.compile(gated, backend=without_codegen(graphs := []), fullgraph=True)
     for width in range(4, 5 + torch._dynamo.config.recompile_limit * 2):
@@ -135,6 +138,7 @@ def test_widths_that_keep_changing_never_reach_dynamos_limit():
     assert [bool(sources_in([graph])) for graph in graphs] == [True] * 7 + [False]
 
 
+@pytest.mark.long
 def test_layers_that_share_a_frame_each_get_loops_and_leave_the_function_its_limit():
     def layer(x, s, d, scale):
         return gated(x, s, d) * len(scale)
@@ -189,6 +193,7 @@ WRITES = {
 
 
 @pytest.mark.parametrize("write", WRITES)
+@pytest.mark.sweep(2)
 def test_no_message_is_made_for(write):
     function = eval(f"lambda t, x, s, d: {WRITES[write]}", {"pypto": pypto, "NODES": NODES})
     tables, rest = torch.ones(2, 1000, 8).unbind(), (torch.randn(NODES, 8), *edges(210))
@@ -241,6 +246,7 @@ def test_the_log_has_the_users_line_the_pass_and_the_reason():
     ]
 
 
+@pytest.mark.long
 def test_each_layer_stores_its_share_of_a_narrow_gradient():
     def layers(x, y, weights, src, dst):
         for each in weights:

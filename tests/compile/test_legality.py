@@ -82,6 +82,7 @@ def scaled_sum(rows, w):
 # Stock Inductor reads a small table again too, and so gives a wrong gradient or an error.
 @pytest.mark.parametrize("rows", [2, 1000])
 @pytest.mark.parametrize("tracked", [False, True])
+@pytest.mark.sweep(4)
 def test_a_table_that_the_graph_updates_is_not_read_again(rows, tracked):
     def function(x, w, s):
         out = scaled_sum(x[s], w)
@@ -104,6 +105,7 @@ def test_the_backward_pass_gets_the_clone_that_the_program_made():
     assert w.grad.tolist() == [[4], [4]]
 
 
+@pytest.mark.long
 def test_an_index_or_a_factor_that_the_graph_updates_is_not_read_again():
     def function(x, w, s, c):
         out = scaled_sum((x[s] * c).relu(), w)
@@ -118,6 +120,7 @@ def test_an_index_or_a_factor_that_the_graph_updates_is_not_read_again():
 
 @pytest.mark.parametrize("rows", [3, 1000])
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.sweep(4)
 def test_a_table_that_is_larger_than_the_selection_may_change_before_backward(rows, dynamic):
     function = compiled(lambda x, w, s: scaled_sum(x[s], w), dynamic=dynamic)
     x, w = ones(rows, 4), ones(2, 1, requires_grad=True)
@@ -138,7 +141,7 @@ def test_a_table_that_is_larger_than_the_selection_may_change_before_backward(ro
     ],
     ids=["slice", "permute", "split", "diagonal", "unbind"],
 )
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(6)
 def test_a_change_to_a_table_that_is_read_through_a_view_gives_no_wrong_gradient(view):
     def messages(x, w, s):
         m = view(x)[s] * w
@@ -166,6 +169,7 @@ def test_a_change_to_a_table_that_is_read_again_is_a_version_error():
 
 @pytest.mark.parametrize("rows", [2, 1000])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.sweep(4)
 def test_an_extreme_of_rounded_products_finds_its_winner(rows, dtype):
     def function(x, w, s, d):
         index = d[:, None].expand(2, 4)
@@ -177,6 +181,7 @@ def test_an_extreme_of_rounded_products_finds_its_winner(rows, dtype):
     assert (x.grad[:2] == w).all() and not x.grad[2:].any()
 
 
+@pytest.mark.long
 def test_an_extreme_finds_a_constant_and_a_winner_in_one_graph_of_both_passes():
     def gradient(x, w, s):
         x = x.detach().requires_grad_()
@@ -205,6 +210,7 @@ def test_a_cast_of_matched_values_is_kept():
         (torch.float32, torch.float64, 2**24, 2**24 + 1000),
     ],
 )
+@pytest.mark.sweep(4)
 def test_matches_are_summed_in_the_dtype_that_was_asked_for(dtype, wide, first, right):
     def function(out, a, v, s, d):
         matches = (a[d] == a[s]) * v[s]
@@ -237,6 +243,7 @@ def test_a_factor_may_be_beyond_float32():
 
 
 @pytest.mark.parametrize("shape", [(0, 4), (4, 0), (0,)])
+@pytest.mark.long
 def test_an_embedding_of_no_tokens_trains(shape):
     table = ones(5, 3, requires_grad=True)
     compiled(torch.nn.functional.embedding)(zeros(shape).long(), table).sum().backward()
@@ -267,6 +274,7 @@ def test_a_long_chain_compiles(step):
         "zeros(8, 64).index_add(0, j, (zeros(8, 64)[j] == e.T.contiguous().T[i]) * e[i])",
     ],
 )
+@pytest.mark.sweep(5)
 def test_a_few_rows_never_cost_a_whole_table(statement):
     function = eval(f"lambda e, i, j: {statement}")
     ours = compiled(function)
@@ -277,6 +285,7 @@ def test_a_few_rows_never_cost_a_whole_table(statement):
 
 
 @pytest.mark.parametrize("bounds", [{}, {"min": 2, "max": 500}])
+@pytest.mark.long
 def test_a_selection_may_become_smaller_than_its_table(bounds):
     def function(x, w, s):
         return zeros(9, 4).index_add(0, s, x[s].tanh() * w)
@@ -310,7 +319,7 @@ def test_a_bad_index_of_a_message_damages_nothing():
     ],
 )
 @pytest.mark.parametrize("layout", ["base[:, :32]", "base.view(64, -1)[:32].T", "base[::2, ::2]"])
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(8)
 def test_an_input_with_gaps_is_updated_in_place(statement, dtype, layout):
     function = eval(f"lambda cache, i, v: {statement}")
     bases = [ones(2**14, 64, dtype=dtype) for _ in range(2)]

@@ -67,6 +67,7 @@ MOVED = {
 
 @pytest.mark.parametrize("rows", MOVED)
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.sweep(15)
 def test_only_a_positions_own_columns_are_multiplied_for_it(rows, dynamic):
     with logged() as said:
         assert (
@@ -87,7 +88,7 @@ def test_a_difference_in_float64_is_taken_before_its_products():
 
 
 @pytest.mark.parametrize("rows", ["x[s] - x[d]", "x[near] - x[:, None]", "x[s] + (-x)[d]"])
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(4)
 def test_differences_far_from_the_origin_keep_their_digits(rows):
     x, *rest = arguments()
     given, function = (x + 30_000, *rest), layer(rows)

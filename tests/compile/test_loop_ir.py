@@ -94,6 +94,7 @@ kernel(in0: float32[], in1: int64[], in2: int64[], size0, size1) -> out0: float3
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_long_axis_is_a_loop_and_a_short_one_is_unrolled():
     def function(x, s, d):
         m = x[s]

@@ -1,6 +1,7 @@
 """A few dozen of the programs that try to break backend="pypto"."""
 
 import collections
+import itertools
 import random
 
 import pytest
@@ -15,8 +16,7 @@ HAZARDS = [
     *["dynamic equals fixed", "dynamic all", "dynamic width", "dynamic marked width"],
     *["few rows under many positions", "rows of four axes", "gather by a constant index"],
 ]
-BATCH = 12
-BATCHES = [range(first, first + BATCH) for first in range(0, 6 * BATCH, BATCH)]
+BATCHES = [range(*ends) for ends in itertools.pairwise([0, 3, 12, 24, 36, 48, 60, 72])]
 
 
 def test_the_programs_of_these_tests_have_every_hazard():
@@ -32,4 +32,4 @@ def test_generated_programs(seeds):
     for seed in seeds:
         # Torch 2.7 cannot compile its own code for some of their sums.
         check.run_seed(seed, seed % 4 == 0 and torch.__version__ >= "2.8", reached)
-    assert reached["programs with a loop"] >= BATCH // 3 and reached["excused"] <= 1
+    assert reached["programs with a loop"] >= len(seeds) // 3 and reached["excused"] <= 1

@@ -67,6 +67,7 @@ BATCHES = [
 
 @pytest.mark.parametrize("text", [*GROUPS, *NEIGHBOURS, *BATCHES])
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.sweep(9)
 def test_neither_pass_makes_a_row_for_each_position(text, dynamic):
     function, given = program(text), arguments()
     compiled = torch.compile(function, backend=without_codegen(graphs := []), dynamic=dynamic)
@@ -77,7 +78,7 @@ def test_neither_pass_makes_a_row_for_each_position(text, dynamic):
 
 
 @pytest.mark.parametrize("text", [GROUPS[0], GROUPS[3], NEIGHBOURS[3], *BATCHES[:4]])
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(9)
 def test_a_bad_index_raises_and_is_not_taken_for_another_batchs(text):
     compiled, (x, w, s, d) = torch.compile(program(text), backend="pypto"), arguments()
     torch.testing.assert_close(compiled(x, w, s, d), program(text)(x, w, s, d))
@@ -101,7 +102,7 @@ WINNERS = [
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 @pytest.mark.parametrize("text", WINNERS)
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(18)
 def test_extremes_and_their_positions_follow_eager_mode_on_ties_and_special_values(text, dtype):
     most = torch.finfo(dtype).max
     numbers = T([1, 1, 2, -2, torch.inf, -torch.inf, torch.nan, most, -most], dtype=dtype)
@@ -122,6 +123,7 @@ def test_joined_indices_of_a_write_that_gets_no_loop():
     torch.testing.assert_close(torch.compile(function, backend="pypto")(*given), function(*given))
 
 
+@pytest.mark.long
 def test_an_extreme_that_is_left_to_pytorch_finds_its_winners():
     def function(x, s, index):
         m = x[s] / (1 + x[s] ** 2)

@@ -109,6 +109,7 @@ def test_a_loop_runs_in_inductor_and_by_itself():
 
 @pytest.mark.slow
 @checks("StarDep", "reshape_loops")
+@pytest.mark.long
 def test_a_reader_whose_loops_are_reshaped_still_follows_the_write():
     def layers(x, s, d):
         one = x.new_zeros(11, 16).index_add(0, d, x[s].sin()).tanh()
@@ -183,7 +184,7 @@ def test_dynamo_reads_an_attribute_of_an_input_in_each_call():
 @pytest.mark.slow
 @checks("vector_load", "vector_store")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
-@pytest.mark.sweep(3)
+@pytest.mark.long
 def test_masks_are_moved_as_whole_vectors_in_our_graphs_alone(dtype):
     from torch._inductor.utils import run_and_get_code
 
@@ -456,6 +457,7 @@ assert "pypto.index_put.default" in program.graph_module.code
 
 @checks("read_program")
 @pytest.mark.slow
+@pytest.mark.long
 def test_importing_replaces_nothing_until_a_program_is_loaded():
     python("-c", UNTOUCHED)
 
@@ -530,6 +532,7 @@ dist.destroy_process_group()
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_missing_name_does_not_break_the_programs_own_import():
     printed = python("-c", WITHOUT_A_NAME, env={"GLOO_SOCKET_IFNAME": "lo"}).stdout
     assert "DTensor, but pypto_ext needs" in printed and "_disable_current_modes_renamed" in printed

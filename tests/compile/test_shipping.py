@@ -34,7 +34,7 @@ ONNX_CASES = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("reduce", "dtype", "options"), ONNX_CASES, ids=str)
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(16)
 def test_onnx(reduce, dtype, options):
     model = Model(reduce, **options)
     run = through_onnx(model, example(5, 7, dtype), DYNAMIC)
@@ -48,6 +48,7 @@ def test_onnx(reduce, dtype, options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("reduce", [None, "sum", "amax"])
+@pytest.mark.long
 def test_onnx_of_a_gradient(reduce):
     def function(values, index):
         return pypto.index_put(torch.ones(5, 3), index, values, reduce=reduce)
@@ -80,7 +81,7 @@ class Repeated(torch.nn.Module):
     ],
     ids=str,
 )
-@pytest.mark.sweep(6)
+@pytest.mark.long
 def test_onnx_runtimes_threads_lose_no_update(reduce, dtype, shape, options):
     model = Repeated({"reduce": reduce, **options})
     index, values = torch.arange(100_000) % 4, torch.ones(100_000, 256, dtype=dtype)
@@ -158,6 +159,7 @@ def test_the_way_out_of_torchscript_works():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_decomposed_program_loads_without_the_package(tmp_path):
     model, arguments = Model("mean", skip_out_of_bounds=True), example(5, 7, lowest=-2)
     program = torch.export.export(model, arguments).run_decompositions(pypto.decompositions())
@@ -172,6 +174,7 @@ def test_a_decomposed_program_loads_without_the_package(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_inductor_still_compiles_where_ci_is_set():
     """With that variable, Inductor refuses to call an operator that PyTorch could decompose."""
     program = (

@@ -38,7 +38,7 @@ class Compiled:
 
 
 @pytest.mark.parametrize("first", range(0, 200, 25))
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(8)
 def test_generated_calls_trace_whole(first):
     reached = collections.Counter()
     for seed in range(first, first + 25):
@@ -84,6 +84,7 @@ def example(positions, count, width=3):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["pypto", pytest.param("inductor", marks=pytest.mark.long)])
+@pytest.mark.long
 def test_every_function_trains_with_dynamic_sizes(backend):
     torch.compiler.reset()
     compiled = torch.compile(Every(), fullgraph=True, dynamic=True, backend=backend)
@@ -162,6 +163,7 @@ def test_a_count_that_cannot_be_dynamic_never_reaches_dynamos_limit():
 @pytest.mark.slow
 @pytest.mark.skipif(torch.__version__ < "2.10", reason="its fullgraph takes no size from data")
 @pytest.mark.parametrize("backend", ["pypto", pytest.param("inductor", marks=pytest.mark.long)])
+@pytest.mark.long
 def test_calls_without_a_size_train_in_one_graph(backend):
     def function(src, index):
         return three_calls(src, index // 2)
@@ -216,7 +218,7 @@ class One(torch.nn.Module):
 
 
 @pytest.mark.parametrize("name", groups.NAMES)
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(12)
 def test_generated_calls_in_core_operators(name):
     for seed in range(3):
         call = sized_call(seed + 10 * groups.NAMES.index(name), name=name)

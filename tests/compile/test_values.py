@@ -72,6 +72,7 @@ def sorts_in(function):
 
 
 @pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.sweep(3)
 def test_no_message_is_made_and_no_size_compiles_again(layer):
     compiled = torch.compile(layer, backend="pypto", fullgraph=True)
     arguments = graph()
@@ -85,7 +86,7 @@ def test_no_message_is_made_and_no_size_compiles_again(layer):
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-@pytest.mark.sweep(3)
+@pytest.mark.long
 def test_threads_change_no_bit(layer):
     compiled, arguments, results = torch.compile(layer, backend="pypto"), graph(), []
     for threads in (1, 2, 5):
@@ -102,6 +103,7 @@ def test_a_softmax_and_its_sum_are_one_loop():
     assert calls_in(graphs)["_loop"] == calls_in(graphs)["_segments"] == 1
 
 
+@pytest.mark.long
 def test_a_sum_that_both_passes_read_is_made_by_the_forward_pass():
     def layer(x, e, w, s, d):
         m = torch.atan2((x[s] * x[d]).sum(1, keepdim=True).tanh() * e, w[0, :WIDTH].abs() + 1)
@@ -164,7 +166,7 @@ def test_what_is_kept_goes_with_the_compiled_function():
     ],
 )
 @pytest.mark.parametrize("wrapper", [False, True])
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(12)
 def test_a_bad_index_is_an_index_error(statement, wrapper):
     function = eval(f"lambda out, x, e, s, d: {statement}")
     compiled = torch.compile(function, backend="pypto", options={"cpp_wrapper": wrapper})

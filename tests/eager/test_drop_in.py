@@ -207,6 +207,7 @@ def test_the_graph_network_trains_the_same():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_paged_decoder_decodes_the_same():
     def outputs(backend):
         step = example("paged_decoder.py")(backend, pages=64)

@@ -55,6 +55,7 @@ def prepared(indices, sizes, how, values):
     return pypto.prepare(indices, sizes, values_size=rows, **how)
 
 
+@pytest.mark.long
 def test_generated_calls_and_their_gradients():
     reached = reach.Reached()
     for seed in range(700):
@@ -263,5 +264,6 @@ def test_it_may_be_an_attribute_or_an_argument(way):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_finite_element_example():
     assert "times as fast" in python("examples/finite_elements.py", "--cells", 6).stdout

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
 
 @pytest.mark.parametrize("name", ["repeats", "parted", "mask", "padded", "unique"])
 @pytest.mark.parametrize("add", [False, True])
+@pytest.mark.sweep(3)
 def test_opcheck(name, add):
     indices, shape, options = CASES[name]
     x, values = torch.randn(4, 3, 2), torch.randn(shape)

@@ -137,6 +137,7 @@ def test_float_extremes_use_private_tables():
 
 @each_way
 @pytest.mark.parametrize("name", [name for name in CASES if name != "masked fill"])
+@pytest.mark.sweep(3)
 def test_gradcheck(how, name):
     indices, shape, options = CASES[name]
     ordered = how["reduce"] in ("amax", "amin")
@@ -256,6 +257,7 @@ def pool_arguments(count):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_compiled_training_with_dynamic_sizes():
     assert_trains_with_dynamic_sizes(Pool(), pool_arguments)
 
@@ -310,6 +312,7 @@ def test_the_backward_pass_is_one_kernel(put, reduce):
     ],
 )
 @pytest.mark.parametrize("way", ["backward", "tracked", "forward", "old value"])
+@pytest.mark.sweep(8, only="sim")
 def test_the_gradient_of_a_product_has_no_division(device, factors, gradient, way):
     def product(v):
         first = way == "old value"

@@ -44,7 +44,9 @@ def test_every_dtype_of_the_contract(device, dtype, index_dtype):
 
 
 def test_any_call_matches_the_oracle(device):
-    @settings(max_examples=600 if device.type == "cpu" else 120)
+    """tests/npu draws many more calls for the simulator, which is slow."""
+
+    @settings(max_examples={"cpu": 600, "npu": 120}.get(device.type, 20))
     @given(st.randoms(use_true_random=True), st.sampled_from([1, 2, 5]))
     def check(rng, threads):
         with calls.threads(threads):

@@ -100,6 +100,7 @@ def test_forked_dataloader_workers():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_million_calls_leak_nothing():
     x, index, values = torch.zeros(16, 4), T([1, 5]), torch.ones(2, 4)
     mask = torch.arange(16) < 2

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
         (8, "traffic"),
     ],
 )
-@pytest.mark.sweep(4)
+@pytest.mark.long
 def test_ranks(tmp_path, count, checks):
     def rank(number):
         worker = ("-m", "tests.workers.sharded", number, count, tmp_path / "rendezvous")

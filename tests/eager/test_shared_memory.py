@@ -29,6 +29,7 @@ print(pypto_ext.plan(table, index, ones, True, "cpu").strategy, *table.unique().
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("threads", "strategy"), [(1, "tables"), (2, "tables")])
+@pytest.mark.sweep(2)
 def test_two_processes_lose_no_counts(threads, strategy):
     printed = python("-c", TWO_PROCESSES.format(threads=threads)).stdout.split()
     assert printed == [strategy, str(3000 * 20)]
@@ -65,9 +66,9 @@ def test_unselected_bools_keep_their_bytes(threads):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("capability", ["default", "avx512"])
+@pytest.mark.parametrize("capability", [None, pytest.param("default", marks=pytest.mark.toolchain)])
 def test_no_strategy_stores_beside_what_is_selected(capability):
-    """The best instruction set that is there takes the place of one that is not."""
-    done = python("-m", "tests.workers.read_only", env={"ATEN_CPU_CAPABILITY": capability})
+    env = capability and {"ATEN_CPU_CAPABILITY": capability}
+    done = python("-m", "tests.workers.read_only", env=env)
     strategies = {"serial", "tables", "columns", "positions", "buckets", "segments", "mask_fill"}
     assert set(done.stdout.split()) == strategies

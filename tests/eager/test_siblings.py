@@ -107,9 +107,14 @@ def assert_alike(theirs, ours, dtype=None):
     torch.testing.assert_close(ours, theirs, equal_nan=True, check_stride=True, **loose)
 
 
-@pytest.mark.parametrize("dtype", calls.ALL_DTYPES, ids=str)
+# With the others, nearly every sample would compare PyTorch's refusal with itself.
+SAMPLED = [*calls.COMMON[::-1], torch.float64, torch.complex64, torch.bool, torch.int8, torch.uint8]
+SAMPLED += [torch.int16, torch.int32, torch.int64, torch.complex128, torch.uint16, calls.FLOAT8[0]]
+
+
+@pytest.mark.parametrize("dtype", SAMPLED, ids=str)
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(len(SAMPLED))
 def test_opinfo_samples(dtype):
     def run():
         for info in op_infos():

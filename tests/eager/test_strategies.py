@@ -162,7 +162,7 @@ def test_scratch_does_not_grow_with_the_table():
 @pytest.mark.parametrize(
     ("capability", "name", "seed"), [("default", "baseline", 10_000), ("avx2", "avx2", 20_000)]
 )
-@pytest.mark.long
+@pytest.mark.toolchain
 def test_other_instruction_sets(capability, name, seed):
     if torch.ops.pypto._instruction_set() in (name, "baseline"):
         pytest.skip("this processor has nothing better, so the other tests have covered it")
@@ -175,6 +175,14 @@ def test_other_instruction_sets(capability, name, seed):
     chosen = ["-m", "not (slow or sim or npu)", "-k", "not generated_and_hostile"]
     python("-m", "pytest", "-qx", *chosen, *files, env=env)
     python("-m", "tests.generators.calls", seed, 8000, env=env)
+
+
+@pytest.mark.slow
+@pytest.mark.toolchain
+def test_asking_for_an_instruction_set_that_is_not_there_gives_the_best_that_is():
+    code = "import torch, pypto_ext; print(torch.ops.pypto._instruction_set())"
+    chosen = python("-c", code, env={"ATEN_CPU_CAPABILITY": "avx512"}).stdout.strip()
+    assert chosen == torch.ops.pypto._instruction_set()
 
 
 @pytest.mark.parametrize("reduce", [None, "sum", "amax"])

@@ -47,6 +47,7 @@ assert {program}
         "large_sum() and in_child(lambda: histogram() and in_child(histogram))",
     ],
 )
+@pytest.mark.sweep(3)
 def test_a_forked_child_does_not_hang(program):
     python("-c", FORK.format(program=program))
 

@@ -39,7 +39,7 @@ def test_generated_calls():
 
 @pytest.mark.sim
 @pytest.mark.parametrize("name", groups.NAMES)
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(8)
 def test_generated_calls_on_the_npu(sim, name):
     first = 100 * groups.NAMES.index(name)
     dtypes = [torch.float32, torch.float32, torch.bfloat16, torch.int32]

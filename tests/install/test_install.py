@@ -18,7 +18,7 @@ from pypto_ext._runtime import native
 from pypto_ext._runtime.builder import recipe, store
 from tests.support import ROOT, python
 
-pytestmark = [pytest.mark.slow, pytest.mark.long]
+pytestmark = [pytest.mark.slow, pytest.mark.install]
 IMPORT = "import pypto_ext; print(pypto_ext._runtime.native.build_dir)"
 
 # Stands in for the compiler, so that these tests take seconds: it "links" the real libraries.
@@ -183,7 +183,7 @@ def test_a_wheel_from_the_sdist_carries_sources_and_a_build(env, tmp_path):
     zipfile.ZipFile(wheel).extractall(site)
     assert "-cp3" in wheel.name and (site / "pypto_ext/py.typed").exists()
     builds = {path.name for path in (site / "pypto_ext/_prebuilt").iterdir()}
-    assert builds == {each().key for each in (recipe.core, recipe.layer, recipe.simulator)}
+    assert builds == {recipe.core().key, recipe.layer(portable=True).key, recipe.simulator().key}
 
     def files():
         return sorted(path for path in site.rglob("*") if "__pycache__" not in path.parts)
@@ -199,11 +199,36 @@ def test_a_wheel_from_the_sdist_carries_sources_and_a_build(env, tmp_path):
     assert files() == before
 
 
+@pytest.mark.parametrize(
+    ("capability", "own"), [("AVX512", "avx512"), ("AVX2", "avx2"), ("DEFAULT", "baseline")]
+)
+def test_a_local_build_has_one_instruction_set_and_no_other_machine_loads_it(
+    obtain, monkeypatch, tmp_path, capability, own
+):
+    def compiled_by(build):
+        (tmp_path / "log").unlink(missing_ok=True)
+        folders.append(build())
+        return set(re.findall(r"^(kernels_\w+|operators)", (tmp_path / "log").read_text(), re.M))
+
+    folders, every = [], {"kernels_baseline", "kernels_avx2", "kernels_avx512"}
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: capability)
+    assert compiled_by(obtain) == {"operators", f"kernels_{own}"}
+    assert compiled_by(native.portable_dir) == every - {f"kernels_{own}"}
+    other = "AVX2" if own == "avx512" else "AVX512"
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: other)
+    assert len({*folders, obtain()}) == 3
+    # The variable may name an instruction set that the processor lacks.
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "avx512")
+    assert obtain() == folders[1]
+
+
 def test_the_headers_are_where_torch_says(monkeypatch):
     """conda-forge's torch keeps them in the environment's prefix."""
     monkeypatch.setattr("torch.utils.cpp_extension.include_paths", lambda: ["/prefix/include"])
     for each in (recipe.layer(), recipe.simulator()):
-        assert all("-isystem/prefix/include" in unit.flags for unit in each.steps()[0])
+        units = [unit for unit in each.steps()[0] if not unit.sources[0].startswith("core/")]
+        assert units and all("-isystem/prefix/include" in unit.flags for unit in units)
 
 
 def test_a_build_on_macos_uses_nothing_of_linux(obtain, monkeypatch):

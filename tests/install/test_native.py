@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import pypto_ext as pypto
+from pypto_ext._runtime import native
 from pypto_ext._runtime.builder import recipe, store, toolchain
 from tests.support import ROOT, python, run
 
@@ -23,9 +24,10 @@ def build(folder, *words):
     return folder / "program"
 
 
-def with_core(folder, name, core, *flags):
+def with_core(folder, name, *words, **how):
+    core = recipe.core(instruction_sets=("baseline",), **how)
     objects = [store.obtain(core) / product for product in core.products]
-    return build(folder, TESTS / name, *objects, "-pthread", *flags)
+    return build(folder, TESTS / name, *objects, "-pthread", *words)
 
 
 def test_the_layers_include_only_downwards():
@@ -43,7 +45,7 @@ def test_the_layers_include_only_downwards():
     assert not [name for name in includes("torch/check") if name.startswith('"lower/')]
 
 
-@pytest.mark.long
+@pytest.mark.toolchain
 def test_the_planner_alone(tmp_path):
     sources = [TESTS / "planner_test.cpp", *sorted((CSRC / "core/plan").glob("*.cpp"))]
     (tmp_path / "all.cpp").write_text("".join(f'#include "{path}"\n' for path in sources[::-1]))
@@ -51,25 +53,25 @@ def test_the_planner_alone(tmp_path):
     assert "ok" in run(build(tmp_path, tmp_path / "all.cpp", *sanitize)).stdout
 
 
+@pytest.mark.toolchain
 def test_generated_calls_of_the_core(tmp_path):
-    program = with_core(tmp_path, "core_test.cpp", recipe.core())
+    program = with_core(tmp_path, "core_test.cpp")
     name = "neon" if platform.machine() == "aarch64" else "baseline"
     assert f"ok on {name}" in run(program, 10_000).stdout
     assert "never reached" in run(program, 5, check=False).stderr
 
 
-@pytest.mark.long
+@pytest.mark.toolchain
 def test_counted_work(tmp_path):
-    report = run(with_core(tmp_path, "work_test.cpp", recipe.core(), "-O2")).stdout
+    report = run(with_core(tmp_path, "work_test.cpp", "-O2")).stdout
     print(report)
     assert "ok" in report
 
 
-@pytest.mark.long
+@pytest.mark.toolchain
 def test_the_core_under_thread_sanitizer(tmp_path):
     flags = ["-O0", "-g1", "-fsanitize=thread"]
-    # For no machine in particular, the core has only the baseline's kernels.
-    program = with_core(tmp_path, "core_test.cpp", recipe.core(machine="any", flags=flags), *flags)
+    program = with_core(tmp_path, "core_test.cpp", *flags, flags=flags)
     # GCC's runtime cannot start where a kernel randomises addresses widely.
     fixed = ["setarch", "-R"] if run("setarch", "-R", "true", check=False).returncode == 0 else []
     env = {"TSAN_OPTIONS": "halt_on_error=1"}
@@ -81,14 +83,14 @@ def test_the_core_under_thread_sanitizer(tmp_path):
     not (shutil.which(ARM) and shutil.which(EMULATOR)),
     reason="needs Debian's g++-aarch64-linux-gnu and qemu-user",
 )
-@pytest.mark.long
+@pytest.mark.toolchain
 def test_the_core_on_aarch64(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", ARM)
-    core = recipe.core(machine="aarch64", flags=["-Werror"])
-    program = with_core(tmp_path, "core_test.cpp", core, "-static")
+    program = with_core(tmp_path, "core_test.cpp", "-static", machine="aarch64", flags=["-Werror"])
     assert "ok on neon" in run(EMULATOR, program, 4000).stdout
 
 
+@pytest.mark.long
 def test_scratch_through_every_allocator(tmp_path):
     counter = build(tmp_path, "-shared", TESTS / "count_memory.cpp")
     ran = python("-m", "tests.workers.scratch", env={"LD_PRELOAD": str(counter)}).stdout
@@ -100,12 +102,12 @@ def with_torch(folder, name):
     return build(folder, *recipe.torch_flags(), "-O0", "-fopenmp", TESTS / name, *link)
 
 
-@pytest.mark.long
+@pytest.mark.toolchain
 def test_a_boxed_call(tmp_path):
     assert "ok" in run(with_torch(tmp_path, "boxed_test.cpp"), pypto.library_path()).stdout
 
 
-@pytest.mark.long
+@pytest.mark.toolchain
 def test_a_package_from_aotinductor(tmp_path):
     class Sums(torch.nn.Module):
         def forward(self, x, index, values):
@@ -123,7 +125,7 @@ def test_a_package_from_aotinductor(tmp_path):
 
 def test_the_library_needs_no_openmp_runtime():
     """Each compiler calls a runtime of its own, which need not be the one that torch has."""
-    needed = run("nm", "-D", "--undefined-only", pypto.library_path()).stdout
+    needed = run("nm", "-D", "--undefined-only", native.build_dir / recipe.LIBRARY).stdout
     assert "TensorIterator" in needed and not re.search(r" (GOMP_|__kmpc_|omp_)", needed)
 
 
@@ -144,9 +146,11 @@ assert len(os.listdir("/proc/self/task")) == before, "a second pool"
 
 
 @pytest.mark.skipif(not shutil.which(CLANG), reason="needs Debian's clang-16")
-@pytest.mark.long
+@pytest.mark.toolchain
 def test_a_build_by_clang():
     # Unoptimised, it compiles in a fraction of the time. Other flags make it a build of its own.
     env = {"CXX": CLANG, "PYPTO_EXT_CXXFLAGS": "-Werror -O0 -DPYPTO_BY_CLANG"}
+    # With this set, the loops of every instruction set are compiled.
+    env["ATEN_CPU_CAPABILITY"] = torch.backends.cpu.get_cpu_capability().lower()
     assert re.search(r"^threads \w+ 1$", python("-c", ON_TWO_THREADS, env=env).stdout, re.M)
     python("-m", "tests.generators.calls", 30_000, 8000, env=env)

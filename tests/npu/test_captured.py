@@ -48,6 +48,7 @@ def forms(count):
 
 @pytest.mark.parametrize("form", forms(1))
 @pytest.mark.parametrize("count", [7, 300])
+@pytest.mark.sweep(4)
 def test_a_bad_index_writes_nothing_and_is_raised_as_in_eager_mode(sim, form, count):
     indices, values, options, spoilt, bad = forms(count)[form]
     moved = functools.cache(lambda each: each.to(sim) if torch.is_tensor(each) else each)

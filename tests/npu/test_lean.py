@@ -104,6 +104,7 @@ def test_generated_calls_reach_every_form(sim):
     ],
     ids=str,
 )
+@pytest.mark.sweep(3)
 def test_a_tile_of_values_is_one_load(sim, count, place, options, add):
     x, values = torch.zeros(600, *place).to(sim), torch.randn(count, *place).to(sim)
     call = (x, torch.randperm(600)[:count].to(sim), values, add)

@@ -28,7 +28,7 @@ T = torch.tensor
 @pytest.mark.parametrize("target", NPU_TARGETS)
 @pytest.mark.parametrize("width", [1, 40])
 @pytest.mark.parametrize("unique", [False, True])
-@pytest.mark.sweep(5)
+@pytest.mark.sweep(10)
 def test_each_element_has_one_owner(sim, target, width, unique):
     pypto.sim.enable(target)
     x, values = torch.randn(150, width), torch.randn(100, width)
@@ -61,6 +61,7 @@ def boxes(plan):
     ],
     ids=str,
 )
+@pytest.mark.sweep(3)
 def test_the_kernel_obeys_the_plan(sim, strategy, positions, place, options):
     x, values = torch.zeros(99, *place).to(sim), torch.randn(*positions, *place).to(sim)
     index = torch.arange(torch.Size(positions).numel()).view(positions)
@@ -128,6 +129,7 @@ def test_generated_calls_reach_every_variant(sim):
 
 @pytest.mark.parametrize("reduce", [None, "sum", "prod", "amax", "amin", "mean"])
 @pytest.mark.parametrize("dtype", VALUE_DTYPES, ids=str)
+@pytest.mark.sweep(5)
 def test_every_reduction_has_the_cpus_bits(sim, dtype, reduce):
     x, values = (calls.data_for(reduce, [n, 40], dtype) for n in (3, 7))
     index, rows = T([2, 0, 2, 2, -1, 0, 2]), torch.randperm(7)
@@ -163,6 +165,7 @@ def means(sim, sums, count, error):
 
 @pytest.mark.parametrize("error", [-1, 0, 1])
 @pytest.mark.parametrize(("dtype", "count"), [(torch.float16, 8195), (torch.bfloat16, 65791)])
+@pytest.mark.sweep(3)
 def test_a_mean_rounds_once_whatever_the_count(sim, dtype, count, error):
     x = torch.arange(2**15, dtype=torch.int16).view(dtype).nan_to_num(0, 0)
     x = torch.cat([x, -x[::16]])
@@ -263,7 +266,7 @@ WIDE = [w for w in workloads.standard() if w.row_bytes >= 1024 or w.name == "kv_
 
 
 @pytest.mark.parametrize("workload", WIDE, ids=lambda workload: workload.name)
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(8)
 def test_wide_workloads_are_spread_evenly(sim, workload):
     # The rows and the skew are the workload's; the interpreter has time for fewer of them.
     shape = list(workload.shape)
@@ -281,6 +284,7 @@ def test_wide_workloads_are_spread_evenly(sim, workload):
     assert max(launch["moved"].values()) <= 1.5 * launch["moved"].total() / 48
 
 
+@pytest.mark.long
 def test_no_core_walks_the_whole_index_list(sim):
     index = torch.randint(3000, (2400,))
     with tracing() as trace:
@@ -396,6 +400,7 @@ def test_it_can_start_after_a_backward_pass():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_check_command(tmp_path):
     printed = python("-m", "pypto_ext", "check", "--device", "sim", "--json", tmp_path / "report")
     assert "self-test: 41 of 41 right" in printed.stdout
@@ -404,7 +409,7 @@ def test_the_check_command(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.long
+@pytest.mark.lowering
 def test_ascends_compiler_takes_every_variant():
     assert "with 0 faults" in python("tools/ascend_compile.py", timeout=2400).stdout
 

@@ -35,6 +35,7 @@ def work(tmp_path_factory):
 
 
 @pytest.mark.parametrize("compiler", ["npugraph_ex", "torchair"])
+@pytest.mark.sweep(2)
 def test_a_cache_is_written_in_place_and_its_readers_see_that(work, compiler):
     assert "all are right" in work("npugraph_ex", compiler)
 
@@ -44,10 +45,12 @@ def test_generated_programs_are_no_worse_for_our_pass(work):
     assert "all are right" in work("npugraph_ex", "npugraph_ex", "0", "60")
 
 
+@pytest.mark.long
 def test_the_graph_engine_gets_what_it_can_honour(work):
     assert "all are right" in work("graph_engine")
 
 
 @pytest.mark.sim
+@pytest.mark.long
 def test_our_backend_starts_as_torch_npus_inductor_does(work):
     assert "all are right" in work("npu_inductor")
