@@ -8,16 +8,16 @@ PYTEST := -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 WHEELS := .venv-npu/torch_npu
 export PYPTO_EXT_TORCH_NPU_WHEELS := $(WHEELS)
 
-.PHONY: demo test test-long lint bench
+.PHONY: demo test test-long test-toolchains test-lowering test-install test-sanitizers test-all
+.PHONY: lint bench
 
 demo: .venv/has-test
 	$(BIN)/python examples/demo.py
 
 # Triton-Ascend installs as `triton`, as CUDA's does, so it has an environment of its own.
-define run_tests
-	$(BIN)/python $(PYTEST) -m "$(1) and not sim"
+define with_simulator
 	@if [ -e .venv-npu/has-sim ]; then \
-	  PYPTO_EXT_REQUIRE_SIM=1 $(NPU_BIN)/python $(PYTEST) -m "$(1) and sim"; \
+	  PYPTO_EXT_REQUIRE_SIM=1 $(NPU_BIN)/python $(PYTEST) -m "$(1)"; \
 	else \
 	  echo "!!! SKIPPED: the simulated NPU and the Ascend compiler."; \
 	  echo "!!! There are no wheels for this platform; see .venv-npu/install.log."; \
@@ -25,14 +25,27 @@ define run_tests
 endef
 
 test: .venv/has-test .venv-npu/ready
-	$(call run_tests,not long)
+	$(BIN)/python $(PYTEST) -m "not long and not sim"
+	$(call with_simulator,not long and sim)
 
-# The installations use one core, and so run beside the sanitizers' build.
 test-long: .venv/has-test .venv-npu/ready
-	$(call run_tests,long)
-	$(BIN)/python tools/check_install.py & installs=$$!; \
-	CXX=$(SANITIZER_CXX) $(BIN)/python tools/sanitize.py; status=$$?; \
-	wait $$installs && exit $$status
+	$(BIN)/python $(PYTEST) -m "long and not (sim or toolchain or install)"
+	$(call with_simulator,long and sim and not lowering)
+
+test-toolchains: .venv/has-test
+	$(BIN)/python $(PYTEST) -m toolchain
+
+test-lowering: .venv-npu/ready
+	$(call with_simulator,lowering)
+
+test-install: .venv/has-test
+	$(BIN)/python -m pytest -q -m install tests/install/test_install.py
+	$(BIN)/python tools/check_install.py
+
+test-sanitizers: .venv/has-test
+	CXX=$(SANITIZER_CXX) $(BIN)/python tools/sanitize.py
+
+test-all: lint test test-long test-toolchains test-lowering test-install test-sanitizers
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

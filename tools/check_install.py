@@ -68,12 +68,11 @@ def main() -> None:
         new_cache(folder / "cache")
         clone = folder / "clone"
         run(folder, "git", "clone", "--quiet", ROOT, clone)
+        # This builds an sdist, and the wheel from that. For a git URL, pip builds in a checkout.
         run(folder, sys.executable, "-m", "build", "--outdir", "dist", clone)
         ways: dict[str, list[object]] = {
-            "a checkout": [clone],
             "git": [f"git+file://{clone}"],
             "a wheel": [next(folder.glob("dist/*.whl"))],
-            "an sdist": [next(folder.glob("dist/*.tar.gz"))],
             "--no-build-isolation": ["--no-build-isolation", clone],
         }
         for number, (way, arguments) in enumerate(ways.items()):
