@@ -70,6 +70,7 @@ torch_scatter.scatter_sum(src.detach(), index, 0)
 """
 
 
+@pytest.mark.long
 def test_the_report_counts_torch_scatters_functions_once_for_each_pass(tmp_path):
     (tmp_path / "script.py").write_text(GROUPS)
     assert calls_in(python(*RUN, "--report", tmp_path / "script.py").stderr) == {
@@ -201,6 +202,7 @@ def test_under_torchrun(tmp_path):
     assert calls_in(done.stderr) == {("index_add", "served"): 2}
 
 
+@pytest.mark.long
 def test_a_signal_reaches_the_program_and_the_report_follows(tmp_path):
     (tmp_path / "wait.py").write_text("import time\nprint('ready', flush=True)\ntime.sleep(600)\n")
     command = [sys.executable, *RUN, "--report", tmp_path / "wait.py"]

@@ -63,7 +63,7 @@ STATEMENTS = [
 
 
 @pytest.mark.parametrize("statement", STATEMENTS)
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(7)
 def test_it_takes_every_write_forward_and_backward(statement):
     function, graphs = eval(f"lambda x, i, v: {statement}"), []
     x, v = (torch.randint(1, 5, s).float().requires_grad_() for s in ([4, 5], [3, 5]))
@@ -175,6 +175,7 @@ def test_each_fused_index_keeps_its_own_rule():
             compiled(x, *reversed(taken))
 
 
+@pytest.mark.long
 def test_inductors_caches_keep_our_graphs_apart_from_its_own():
     def function(x, index):
         return x.index_add(0, index, x[index])

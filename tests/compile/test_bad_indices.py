@@ -38,7 +38,7 @@ UNFUSED = {
 
 
 @pytest.mark.parametrize("statement", UNFUSED)
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(12)
 def test_in_inductors_own_code(statement):
     function = eval(f"lambda x, i: {statement}")
     compiled = torch.compile(function, backend="pypto")

@@ -182,6 +182,7 @@ def test_the_backend_keeps_the_meaning(statement):
 
 @pytest.mark.parametrize("backend", ["inductor", "pypto"])
 @pytest.mark.parametrize(("reduce", "right"), [("amax", [0, 1, 1]), ("prod", [3, 1, 1])])
+@pytest.mark.sweep(4)
 def test_the_old_values_of_an_updated_input_reach_the_backward_pass(backend, reduce, right):
     def write(x, index, values):
         return pypto.index_put_(x, index, values, reduce=reduce) * 1
@@ -202,6 +203,7 @@ def test_the_backend_trains_with_true_gradients():
     assert values.grad.tolist() == [0, 1]
 
 
+@pytest.mark.long
 def test_a_masked_fill_with_a_gradient_keeps_the_graph_compiled():
     def model(values, mask):
         x = torch.zeros(3)

@@ -37,7 +37,7 @@ def draw_view(rng, x, first_kind):
 
 @pytest.mark.parametrize("seed", range(42))
 @torch._inductor.config.patch(fx_graph_cache=False)
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(14)
 def test_generated_views_are_updated_in_place(seed):
     rng = random.Random(seed)
     layout = rng.choice([lambda a: a[0], lambda a: a[1], lambda a: a[1].mT, lambda a: a[1, :, 1:]])

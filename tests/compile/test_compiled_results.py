@@ -195,7 +195,7 @@ READS = {
 @pytest.mark.parametrize(
     "take", [lambda c: c[:2] * 2, lambda c: c[:2].clone()], ids=["mul", "clone"]
 )
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(8)
 def test_reading_around_a_write_copies_nothing(way, put, compiled, read, take):
     def program(c, i, v):
         old = take(c)
@@ -271,6 +271,7 @@ def test_an_input_with_a_history_is_returned_as_itself(put, compiled):
     assert torch.autograd.grad(whole.sum(), leaf)[0].tolist() == [0, 3]
 
 
+@pytest.mark.sweep(4)
 def test_a_clone_that_is_saved_for_the_backward_pass(put, compiled):
     @compiled
     def step(x, i, weights):
@@ -302,7 +303,7 @@ def double_(x: torch.Tensor) -> None:
 
 
 @pytest.mark.parametrize("again", [False, True])
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(8)
 def test_after_another_custom_operator(put, compiled, again):
     def program(x, i):
         y = x + 1
@@ -317,6 +318,7 @@ def test_after_another_custom_operator(put, compiled, again):
     assert x.tolist() == [[1, 1], [7, 2]]
 
 
+@pytest.mark.sweep(4)
 def test_a_concatenation_and_its_parts_stay_apart(put, compiled):
     def program(x, i):
         a, b = x @ x, x + 1

@@ -70,7 +70,7 @@ CUTS = [
 
 
 @pytest.mark.parametrize("cut", CUTS)
-@pytest.mark.sweep(12)
+@pytest.mark.long
 def test_a_fixed_cut_of_a_dynamic_width(cut):
     function = eval(f"lambda x, s, d: total((lambda m: {cut})(torch.cat([x[s], x[d]], 1)) * 2, d)")
     compiled, _ = with_loops(function)

@@ -85,7 +85,7 @@ def foreign_operators(program):
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 @pytest.mark.parametrize("padded", [False, True])
-@pytest.mark.sweep(5)
+@pytest.mark.sweep(15)
 def test_only_core_operators_are_left(reduce, padded):
     model = Model(reduce, skip_out_of_bounds=padded, include_self=not (padded and reduce))
     program = torch.export.export(model, example(5, 7), dynamic_shapes=DYNAMIC)
@@ -162,6 +162,7 @@ def test_generated_gradients_decompose():
     assert all(reached[kind] for kind in [*REDUCTIONS, *backward, "mask"])
 
 
+@pytest.mark.long
 def test_the_gradient_of_values_decomposes_on_generated_calls():
     backward = torch.ops.pypto._index_put_backward.default
     decompose, count = pypto.decompositions()[backward], 0

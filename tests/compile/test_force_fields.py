@@ -223,6 +223,7 @@ def test_a_package_has_the_instruction_set_that_inductor_chose(tmp_path):
     assert ("%ymm" in code) == is_avx512 and not re.search(r"%zmm|%k[0-7]|mm(1[6-9]|[23]\d)", code)
 
 
+@pytest.mark.long
 def test_the_options_serve_stock_inductor_too():
     arguments = [each.detach() for each in graph()]
     compiled = torch.compile(Layers(), options=pypto.inductor_options())

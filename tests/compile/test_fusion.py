@@ -79,6 +79,7 @@ def test_a_dear_table_is_stored_before_inductors_gather_only_if_it_is_small(node
     assert calls_in(graphs)["_stored"] == (nodes == NODES)
 
 
+@pytest.mark.long
 def test_parts_of_inputs_are_read_in_place_by_both_passes():
     def parts(x, edges):
         (s, d), (_, keys, values) = edges.unbind(), x.split([1, 8, 8], -1)
@@ -100,7 +101,7 @@ def test_equal_loops_are_one_kernel_whatever_the_numbers_of_rows_and_positions()
 
 
 @pytest.mark.parametrize("backend", ["graphs", "pypto"])
-@pytest.mark.sweep(2)
+@pytest.mark.long
 def test_a_guard_fixes_heads_and_width_but_no_number_of_rows(backend):
     chosen = backend if backend == "pypto" else without_codegen([])
     compiled = torch.compile(gated, backend=chosen, dynamic=True)
@@ -113,7 +114,7 @@ def test_a_guard_fixes_heads_and_width_but_no_number_of_rows(backend):
 
 
 @pytest.mark.parametrize("trains", [False, True])
-@pytest.mark.sweep(2)
+@pytest.mark.long
 def test_a_graph_from_the_cache_brings_its_guard(trains):
     counters = torch._dynamo.utils.counters["aot_autograd"]
     for widths in ((8, 12), (12, 8)):

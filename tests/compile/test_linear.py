@@ -101,6 +101,7 @@ def test_differences_far_from_the_origin_keep_their_digits(rows):
     assert products_in(graphs) < 2 * EDGES * WIDTH * WIDTH
 
 
+@pytest.mark.long
 def test_a_row_that_is_not_selected_may_be_nan_in_a_difference():
     given = arguments()
     given[0][-1] = torch.nan

@@ -98,6 +98,7 @@ def assert_right(actual, expected, units, what):
 
 
 @pytest.mark.parametrize("dtype", COMPUTED, ids=str)
+@pytest.mark.sweep(3)
 def test_each_operator_of_the_table(dtype):
     ops = [op for op in Op if dtype in op.value.dtypes]
     cases = [(op, to, operands_of(op, dtype, to)) for op in ops for to in op.gives(dtype)]
@@ -131,7 +132,7 @@ UNARY = {
 
 
 @pytest.mark.parametrize("dtype", [*COMPUTED, *NARROW], ids=str)
-@pytest.mark.sweep(4)
+@pytest.mark.long
 def test_each_formula_that_eager_mode_takes(dtype):
     """Each is a message, which an overwrite passes on as it is."""
     a, b = (each[:, :5].contiguous() for each in every_choice([special(dtype)] * 2))

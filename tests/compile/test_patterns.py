@@ -67,7 +67,7 @@ BATCHES = [
 
 @pytest.mark.parametrize("text", [*GROUPS, *NEIGHBOURS, *BATCHES])
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.long)])
-@pytest.mark.sweep(9)
+@pytest.mark.sweep(24)
 def test_neither_pass_makes_a_row_for_each_position(text, dynamic):
     function, given = program(text), arguments()
     compiled = torch.compile(function, backend=without_codegen(graphs := []), dynamic=dynamic)

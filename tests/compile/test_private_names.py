@@ -207,7 +207,7 @@ def test_masks_are_moved_as_whole_vectors_in_our_graphs_alone(dtype):
 @pytest.mark.slow
 @checks("compile_workers", "write_header")
 @pytest.mark.parametrize("workers", [1, 2])
-@pytest.mark.sweep(2)
+@pytest.mark.long
 def test_a_graphs_kernels_share_a_file_for_each_worker(workers, tmp_path, monkeypatch):
     def function(x, w):
         for step in (torch.sin, torch.cos, torch.tanh, torch.sin, lambda x: x - x.mean(0) + w[0]):

@@ -48,7 +48,7 @@ def test_the_archives_are_there():
 @pytest.mark.parametrize(
     "backend", [None, "core", pytest.param("inductor", marks=pytest.mark.slow)]
 )
-@pytest.mark.sweep(17)
+@pytest.mark.sweep(29)
 def test_an_exported_program_opens(path, backend):
     if torch.__version__ < path.parent.name.removeprefix("torch"):
         pytest.skip("PyTorch does not read the archives of its later releases")

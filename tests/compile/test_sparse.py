@@ -67,7 +67,7 @@ def test_a_large_product_has_a_kernel_of_its_own(channels, dtype):
 
 
 @pytest.mark.parametrize(("channels", "dtype"), [(8, torch.float32), (1, torch.float64)])
-@pytest.mark.sweep(2)
+@pytest.mark.long
 def test_a_loop_leaves_the_zeros_out(channels, dtype):
     def function(product, x, y, src, dst):
         pairs = x[src][:, :, :, None] * y[:, None, None]

@@ -38,7 +38,7 @@ class Compiled:
 
 
 @pytest.mark.parametrize("first", range(0, 200, 25))
-@pytest.mark.sweep(8)
+@pytest.mark.long
 def test_generated_calls_trace_whole(first):
     reached = collections.Counter()
     for seed in range(first, first + 25):

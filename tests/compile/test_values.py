@@ -194,6 +194,7 @@ def test_an_input_is_updated_only_where_it_is_selected():
     assert "pypto::index_put_" in [event.name for event in profile.events()]
 
 
+@pytest.mark.long
 def test_a_row_that_is_not_selected_may_be_nan_before_a_linear_layer():
     arguments = graph()
     arguments[0].detach()[-1] = torch.nan

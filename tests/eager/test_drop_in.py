@@ -191,6 +191,7 @@ with ThreadPoolExecutor(2) as pool:
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_switching_takes_no_kernel_from_under_another_thread():
     python("-c", SWITCHING, timeout=200)
 

@@ -109,7 +109,7 @@ def test_under_the_drop_in(name, shape):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.sweep(2)
+@pytest.mark.long
 def test_under_the_backend(threads):
     def all_of_them(x, index, values):
         return [each(x, index, values * 1) for each in SUMS.values() if "lambda" in each.__name__]

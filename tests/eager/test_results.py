@@ -33,6 +33,7 @@ def test_reference_example(device, accumulate, expected):
 
 @pytest.mark.parametrize("index_dtype", INDEX_DTYPES, ids=str)
 @pytest.mark.parametrize("dtype", VALUE_DTYPES, ids=str)
+@pytest.mark.sweep(7, only="sim")
 def test_every_dtype_of_the_contract(device, dtype, index_dtype):
     x, values = calls.random_data([200, 3], dtype), calls.random_data([4, 3], dtype)
     index = T([127, 2, 127, 0 if index_dtype == torch.int8 else 199]).to(index_dtype)

@@ -47,12 +47,13 @@ assert {program}
         "large_sum() and in_child(lambda: histogram() and in_child(histogram))",
     ],
 )
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(5)
 def test_a_forked_child_does_not_hang(program):
     python("-c", FORK.format(program=program))
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_fork_leaves_the_workers_alone_until_we_have_been_used():
     tasks = "set(os.listdir('/proc/self/task'))"
     started = f"(before := {tasks}) and large_sum() and (workers := {tasks} - before)"

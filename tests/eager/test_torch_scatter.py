@@ -39,7 +39,7 @@ def test_generated_calls():
 
 @pytest.mark.sim
 @pytest.mark.parametrize("name", groups.NAMES)
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(24)
 def test_generated_calls_on_the_npu(sim, name):
     first = 100 * groups.NAMES.index(name)
     dtypes = [torch.float32, torch.float32, torch.bfloat16, torch.int32]
@@ -257,6 +257,7 @@ def test_only_the_sum_takes_a_larger_out():
 
 @pytest.mark.parametrize("name", groups.NAMES)
 @pytest.mark.parametrize("width", [1, 3, 40])
+@pytest.mark.long
 def test_threads_change_no_bit(name, width):
     index = (torch.rand(30_000) ** 3 * 500).long()
     given = index if name in SCATTERS else index.sort().values

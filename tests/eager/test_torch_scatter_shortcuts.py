@@ -35,6 +35,7 @@ def results_and_gradient(function, src):
     return [each.detach() for each in results]
 
 
+@pytest.mark.long
 def test_a_plain_call_gives_the_general_bits(general, monkeypatch):
     taken, try_groups = collections.Counter(), _shortcuts.binding.try_groups
 

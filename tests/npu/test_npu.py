@@ -84,6 +84,7 @@ def test_the_kernel_obeys_the_plan(sim, strategy, positions, place, options):
 
 
 @pytest.mark.parametrize("matched", [1, 256])
+@pytest.mark.sweep(2)
 def test_tiles_share_a_hot_place_by_columns(sim, matched):
     x, values = torch.zeros(2, 192).to(sim), torch.randn(24, 192)
     call = (torch.ones(24, dtype=torch.long), values.to(sim), True)
@@ -297,6 +298,7 @@ def test_no_core_walks_the_whole_index_list(sim):
     "options", [{}, {"unique_indices": True}, {"tile_shape": [64], "view_shape": 9}], ids=str
 )
 @pytest.mark.parametrize("lean", [False, True])
+@pytest.mark.sweep(3)
 def test_a_new_index_length_needs_no_new_kernel(sim, options, lean):
     backend = devices.current()
     with mock.patch.object(backend, "compile", wraps=backend.compile) as compiles:
@@ -390,6 +392,7 @@ def test_a_taken_slot_is_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_it_can_start_after_a_backward_pass():
     script = (
         "import torch, pypto_ext; x = torch.ones(2, requires_grad=True); x.sum().backward();"

@@ -32,7 +32,7 @@ def forms(count, device):
 @pytest.mark.parametrize("form", forms(2, "cpu"))
 @pytest.mark.parametrize("count", [256, 258])
 @pytest.mark.parametrize("skip", [False, True])
-@pytest.mark.sweep(5)
+@pytest.mark.sweep(12)
 def test_launches_and_waits(sim, form, count, skip):
     x, (indices, values, options) = torch.zeros(5, 6, 4).to(sim), forms(count, sim)[form]
     put = functools.partial(pypto.index_put_, x, indices, values, **options, tile_shape=[128])
@@ -67,6 +67,7 @@ def test_a_mask_waits_once_and_a_fill_never(sim, shape):
 
 @pytest.mark.parametrize("reduce", [None, "sum", "prod", "amax", "mean"])
 @pytest.mark.parametrize("keys", [2**30, 7])
+@pytest.mark.sweep(4)
 def test_the_backward_pass_sorts_no_integers(sim, reduce, keys):
     index, weights = T([700, 5, -1, 700, 5, 49, 5]), torch.randn(900, 2)
     x, values, scale = torch.randn(900, 2), torch.randn(7, 2), torch.randn(7, 1)

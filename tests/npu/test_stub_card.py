@@ -42,6 +42,7 @@ print(len(launches))
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_kernels_compile_where_a_load_has_no_care_padding():
     assert python("-c", START + WITHOUT_THE_KEYWORD).stdout == "2\n"
 
@@ -86,6 +87,7 @@ with card as device, mock.patch.object(driver.active.utils, "load_binary", lambd
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_kernel_that_does_not_load_falls_back():
     done = python("-c", START + NULL_HANDLES)
     assert done.stdout == "[0.0, 5.0] 0\n" and "the driver did not load it" in done.stderr
@@ -104,6 +106,7 @@ print(old == new, old == again)
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_each_release_of_cann_has_its_own_cache_entries():
     assert python("-c", START + TWO_TOOLKITS).stdout == "False True\n"
 

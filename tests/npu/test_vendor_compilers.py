@@ -35,7 +35,7 @@ def work(tmp_path_factory):
 
 
 @pytest.mark.parametrize("compiler", ["npugraph_ex", "torchair"])
-@pytest.mark.sweep(2)
+@pytest.mark.long
 def test_a_cache_is_written_in_place_and_its_readers_see_that(work, compiler):
     assert "all are right" in work("npugraph_ex", compiler)
 
