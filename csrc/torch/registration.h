@@ -43,25 +43,34 @@ void implement(torch::Library& m) {
   m.impl(kInPlace ? "index_update_" : "index_update", &as_update<Kernel>);
 }
 
-template <auto Kernel>
-void call_with_empty_lists(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                           torch::jit::Stack* stack) {
-  const std::vector<c10::Argument>& arguments = op.schema().arguments();
-  auto given = stack->end() - std::ssize(arguments);
-  for (const c10::Argument& argument : arguments) {
-    if (given->isNone() && argument.type()->kind() == c10::ListType::Kind) {
-      *given = c10::List<int64_t>();
+// A package of AOTInductor's passes None for an empty list of integers. It also passes a Tensor[]
+// for a Tensor?[], which can be unboxed only once.
+inline void mend_lists(const c10::FunctionSchema& schema, torch::jit::Stack& stack) {
+  auto given = stack.end() - std::ssize(schema.arguments());
+  for (const c10::Argument& argument : schema.arguments()) {
+    c10::IValue& value = *given++;
+    if (value.isNone() && argument.type()->kind() == c10::ListType::Kind) {
+      value = c10::List<int64_t>();
+    } else if (value.isTensorList() && argument.name() == "indices") {
+      Indices indices;
+      for (const Tensor& index : value.toTensorVector()) indices.push_back(index);
+      value = std::move(indices);
     }
-    ++given;
   }
+}
+
+template <auto Kernel>
+void call_with_mended_lists(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                            torch::jit::Stack* stack) {
   static const auto kernel = c10::KernelFunction::makeFromUnboxedRuntimeFunction(Kernel);
+  mend_lists(op.schema(), *stack);
   kernel.callBoxed(op, keys, stack);
 }
 
-// For an operator whose list of integers may be empty. A package of AOTInductor's passes None then.
+// For an operator that a package may call with an empty list of integers.
 template <auto Kernel>
 torch::CppFunction taking_empty_lists() {
-  return torch::CppFunction::makeFromBoxedFunction<call_with_empty_lists<Kernel>>();
+  return torch::CppFunction::makeFromBoxedFunction<call_with_mended_lists<Kernel>>();
 }
 
 }  // namespace pypto
