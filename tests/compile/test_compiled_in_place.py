@@ -130,7 +130,6 @@ a = torch.zeros(2, 2, 2)
 write = torch.compile(lambda x, i: pypto_ext.index_put_(x[1], i, 7))
 write(a[1], torch.tensor([0]))
 assert a.nonzero().tolist() == [[1, 1, 0]]
-print({shown})
 """
 
 
@@ -139,20 +138,8 @@ print({shown})
 @pytest.mark.long
 def test_without_one_of_inductors_names_compiling_raises(name):
     setup = f"pypto_ext._runtime.unstable.NAMES[{name!r}] += '_renamed'"
-    done = python("-c", PROGRAM.format(setup=setup, shown=""), check=False)
+    done = python("-c", PROGRAM.format(setup=setup), check=False)
     assert done.returncode and re.search(f"pypto_ext needs .*{name}_renamed", done.stderr)
-
-
-@pytest.mark.slow
-@pytest.mark.long
-def test_code_cached_by_another_release_is_not_used(tmp_path):
-    def hits(setup):
-        shown = "torch._dynamo.utils.counters['inductor']['fxgraph_cache_hit']"
-        script = PROGRAM.format(setup=setup, shown=shown)
-        return int(python("-c", script, env={"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}).stdout)
-
-    other = "pypto_ext.compile.cache_key.digest = lambda: ''"
-    assert [hits(other), hits(""), hits("")] == [0, 0, 1]
 
 
 BACKWARD_ON_A_THREAD = """
@@ -170,7 +157,7 @@ print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"])
 @pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.parametrize("backend", ["inductor", "pypto"])
-def test_nor_is_a_backward_graph_that_another_thread_compiled(tmp_path, backend):
+def test_code_cached_by_another_release_is_not_used_in_either_pass_or_thread(tmp_path, backend):
     def hits(release):
         script = BACKWARD_ON_A_THREAD.format(release=release, backend=backend)
         return int(python("-c", script, env={"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}).stdout)

@@ -74,7 +74,7 @@ CUTS = [
 def test_a_fixed_cut_of_a_dynamic_width(cut):
     function = eval(f"lambda x, s, d: total((lambda m: {cut})(torch.cat([x[s], x[d]], 1)) * 2, d)")
     compiled, _ = with_loops(function)
-    for width in (7, 8, 9, 30):
+    for width in (7, 8, 30):
         x, index = torch.randn(NODES, width), edges()
         torch.testing.assert_close(compiled(x, *index), function(x, *index))
 

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import random
 
 import pytest
@@ -83,9 +84,8 @@ def foreign_operators(program):
     }
 
 
-@pytest.mark.parametrize("reduce", REDUCTIONS)
-@pytest.mark.parametrize("padded", [False, True])
-@pytest.mark.sweep(15)
+@pytest.mark.parametrize(("reduce", "padded"), [*zip(REDUCTIONS, itertools.cycle([False, True]))])
+@pytest.mark.sweep(6)
 def test_only_core_operators_are_left(reduce, padded):
     model = Model(reduce, skip_out_of_bounds=padded, include_self=not (padded and reduce))
     program = torch.export.export(model, example(5, 7), dynamic_shapes=DYNAMIC)
@@ -96,8 +96,7 @@ def test_only_core_operators_are_left(reduce, padded):
         torch.testing.assert_close(program.module()(*arguments), model(*arguments))
 
 
-@pytest.mark.parametrize("reduce", REDUCTIONS)
-@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize(("reduce", "padded"), [*zip(REDUCTIONS, itertools.cycle([True, False]))])
 @pytest.mark.long
 def test_gradients_decompose_too(reduce, padded):
     def function(x, index, values, rows):

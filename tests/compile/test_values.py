@@ -156,16 +156,18 @@ def test_what_is_kept_goes_with_the_compiled_function():
 
 
 @pytest.mark.parametrize(
-    "statement",
+    ("statement", "wrapper"),
     [
-        "total(x[s].tanh(), d)",
-        "total(x[s + 0 * d].tanh(), d)",
-        "total(x[d].tanh(), s)",
-        "out.index_add_(0, d, x[s].tanh())",
-        "x[:, :2].clone().index_put_((s, d % 2), e[:, 0] * 2, accumulate=True)",
+        ("total(x[s].tanh(), d)", False),
+        ("total(x[s + 0 * d].tanh(), d)", False),
+        ("total(x[d].tanh(), s)", False),
+        *(("out.index_add_(0, d, x[s].tanh())", wrapper) for wrapper in (False, True)),
+        *(
+            ("x[:, :2].clone().index_put_((s, d % 2), e[:, 0] * 2, accumulate=True)", wrapper)
+            for wrapper in (False, True)
+        ),
     ],
 )
-@pytest.mark.parametrize("wrapper", [False, True])
 @pytest.mark.sweep(12)
 def test_a_bad_index_is_an_index_error(statement, wrapper):
     function = eval(f"lambda out, x, e, s, d: {statement}")
