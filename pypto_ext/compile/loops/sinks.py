@@ -121,7 +121,7 @@ class Write(Sink):
     @property
     def shape(self) -> list[Size]:
         rows, *rest = super().shape
-        return [self.domain if self.is_sparse else rows + self.skips, *rest]
+        return [self.domain if self.is_sparse else rows + int(self.skips), *rest]
 
     @property
     def key(self) -> tuple[Expr, Any, bool]:
