@@ -173,7 +173,8 @@ def torch_flags(*own: str) -> list[str]:
         _abi_flag(torch.compiled_with_cxx11_abi()),
         # Without this, some of ATen's headers include every operator's.
         "-DAT_PER_OPERATOR_HEADERS",
-        *(f"-isystem{folder}" for folder in cpp_extension.include_paths()),
+        # Environments that link to one torch then share their objects.
+        *(f"-isystem{Path(folder).resolve()}" for folder in cpp_extension.include_paths()),
         *own,
         *toolchain.extra_flags(),
     ]
