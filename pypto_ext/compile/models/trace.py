@@ -61,8 +61,13 @@ def _allclose(*args: Any, **keywords: Any) -> bool:
     return bool(torch.isclose(*args, **keywords).all())
 
 
+def _tolist(tensor: Tensor) -> Any:
+    return [_tolist(tensor[at]) for at in range(tensor.shape[0])] if tensor.dim() else tensor.item()
+
+
 # These read many elements at once.
 _RESPELT: dict[Any, Any] = {
+    Tensor.tolist: _tolist,
     **dict.fromkeys([torch.equal, Tensor.equal], _equal),
     **dict.fromkeys([torch.allclose, Tensor.allclose], _allclose),
 }
@@ -275,7 +280,8 @@ def trace(model: torch.nn.Module, args: Any, keywords: Any, is_dynamic: IsDynami
 
     try:
         with recorder.fake_mode, unstable.enable_python_dispatcher(), _with_symbolic_len(model):
-            module = make_fx(run)()
+            # Without a table of its own, make_fx in torch 2.16 drops each detach.
+            module = make_fx(run, decomposition_table={})()
     finally:
         changed = state.restore()
     if changed:
