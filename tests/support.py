@@ -10,6 +10,8 @@ from tests.oracle import assert_same
 
 ROOT = Path(__file__).parent.parent
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+# PyTorch Geometric and e3nn need it too.
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="it was removed")
 
 
 def run(*command, env=None, cwd=ROOT, check=True, timeout=900):

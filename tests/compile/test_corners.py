@@ -45,7 +45,9 @@ def test_bools_are_ordered():
 def test_the_sign_of_a_zero():
     def function(x, s, d):
         m = x[s]
-        zeros = [m + 0.0, 0.0 + m, m + -0.0, m - 0.0, m * 1, m.sum(1, True)]
+        zeros = [m + -0.0, m - 0.0, m * 1, m.sum(1, True)]
+        # From torch 2.16, Inductor drops these additions before we see the graph.
+        zeros += [m + 0.0, 0.0 + m] if torch.__version__ < "2.16" else []
         return total(1 / torch.cat(zeros, 1), d)
 
     compiled, loops = with_loops(function)

@@ -9,12 +9,11 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import Batch, Data
 
 import pypto_ext as pypto
 from tests.generators import models
 from tests.graphs import calls_in, traced_only
-from tests.support import message
+from tests.support import message, needs_torchscript
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 T = torch.tensor
@@ -161,7 +160,10 @@ def test_only_the_entries_that_are_read_count():
     assert compilations(lambda model, data: len(data) * data["x"], call(), call(name="b")) == 2
 
 
+@needs_torchscript
 def test_a_batch_is_changed_as_in_eager_mode():
+    from torch_geometric.data import Batch, Data
+
     def function(model, data):
         data.y = data.x[data.edge_index[0]] * data.num_graphs
         del data["x"]
@@ -219,6 +221,7 @@ class Scripted(torch.nn.Module):
         return {"joined": torch.cat(parts, 1).view(len(x) * self.turns, x.numel() // x.size(0))}
 
 
+@needs_torchscript
 def test_torchscript_keeps_sizes_dynamic():
     def attach(model):
         torch.jit.save(torch.jit.script(Scripted()), file := io.BytesIO())

@@ -126,7 +126,7 @@ def test_a_reader_whose_loops_are_reshaped_still_follows_the_write():
 @checks("ConstantSource", "TorchDispatchMode", "call_uncompiled", "parse_schema", "read_element")
 @checks("tracing", "dual_level", "in_functorch", "proxy_mode")
 def test_a_model_is_traced_in_the_place_of_its_call():
-    @torch.jit.script
+    @getattr(torch.jit, "script", lambda function: function)
     def scripted(x):
         return x.sum(0, keepdim=True).expand(x.shape)
 

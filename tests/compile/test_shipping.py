@@ -16,11 +16,10 @@ from tests.generators.exported import (
     exported_gradients,
     through_onnx,
 )
-from tests.support import message, python
+from tests.support import message, needs_torchscript, python
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 T = torch.tensor
-needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="it was removed")
 
 
 ONNX_CASES = [

@@ -12,7 +12,7 @@ from pypto_ext import torch_scatter as ts
 from tests.generators import groups
 from tests.generators.exported import through_onnx
 from tests.oracle import assert_same
-from tests.support import message
+from tests.support import message, needs_torchscript
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 T = torch.tensor
@@ -272,7 +272,7 @@ def test_an_export_does_not_trust_an_example_s_strides():
     assert program.module()(src, index).tolist() == [[2, 1], [0, 1]]
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="it was removed")
+@needs_torchscript
 def test_torchscript():
     class Scripted:
         def __getattr__(self, name):

@@ -8,7 +8,7 @@ import pytest
 import reference
 import torch
 
-from tests.support import LOOPBACK, ROOT, python, run
+from tests.support import LOOPBACK, ROOT, needs_torchscript, python, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These compile, or start several processes.
@@ -35,6 +35,8 @@ def runnable(language):
             pytest.mark.skipif(not traces_gradients, reason="too old"),
         ],
     }
+    for page in ("architecture", "graph_networks", "shipping"):
+        marks[page].append(needs_torchscript)
     return [
         pytest.param(page, marks=marks.get(page.stem, []), id=page.stem)
         for page in PAGES
