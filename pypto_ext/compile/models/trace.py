@@ -61,13 +61,8 @@ def _allclose(*args: Any, **keywords: Any) -> bool:
     return bool(torch.isclose(*args, **keywords).all())
 
 
-def _tolist(tensor: Tensor) -> Any:
-    return [_tolist(tensor[at]) for at in range(tensor.shape[0])] if tensor.dim() else tensor.item()
-
-
 # These read many elements at once.
 _RESPELT: dict[Any, Any] = {
-    Tensor.tolist: _tolist,
     **dict.fromkeys([torch.equal, Tensor.equal], _equal),
     **dict.fromkeys([torch.allclose, Tensor.allclose], _allclose),
 }
@@ -238,6 +233,11 @@ def _len(thing: Any) -> Any:
     return thing.shape[0] if isinstance(thing, Tensor) and thing.dim() else builtins.len(thing)
 
 
+def _tolist(tensor: Tensor) -> Any:
+    """A fake tensor's own, in torch 2.16, gives symbols and not the values that we have read."""
+    return [_tolist(tensor[at]) for at in range(tensor.shape[0])] if tensor.dim() else tensor.item()
+
+
 @contextlib.contextmanager
 def _with_symbolic_len(model: torch.nn.Module) -> Iterator[None]:
     """Python's `len` gives a plain number, which fixes the size. The model's code gets ours."""
@@ -279,7 +279,12 @@ def trace(model: torch.nn.Module, args: Any, keywords: Any, is_dynamic: IsDynami
         return [history.cut(each) if at in tensors else each for at, each in enumerate(outputs)]
 
     try:
-        with recorder.fake_mode, unstable.enable_python_dispatcher(), _with_symbolic_len(model):
+        with (
+            recorder.fake_mode,
+            unstable.enable_python_dispatcher(),
+            _with_symbolic_len(model),
+            mock.patch.object(FakeTensor, "tolist", _tolist),
+        ):
             # Without a table of its own, make_fx in torch 2.16 drops each detach.
             module = make_fx(run, decomposition_table={})()
     finally:
