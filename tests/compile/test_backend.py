@@ -180,15 +180,18 @@ def test_inductors_caches_keep_our_graphs_apart_from_its_own():
     def function(x, index):
         return x.index_add(0, index, x[index])
 
-    counters = torch._dynamo.utils.counters["inductor"]
+    def cache_hits():
+        # Inductor replaces its counter when it first compiles, so a reference would go stale.
+        return torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"]
+
     arguments = (torch.randn(5, 3), T([1, 1]))
     for backend in ("inductor", "pypto", "inductor", "pypto"):
         torch.compiler.reset()
-        hits = counters["fxgraph_cache_hit"]
+        hits = cache_hits()
         compiled = torch.compile(function, backend=backend)
         names = operators_run(lambda compiled=compiled: compiled(*arguments))
         assert any(name.startswith("pypto::") for name in names) == (backend == "pypto")
-    assert counters["fxgraph_cache_hit"] == hits + 1
+    assert cache_hits() == hits + 1
 
 
 @pytest.mark.long
