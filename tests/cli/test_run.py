@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from tests.support import LOOPBACK, python
+from tests.support import LOOPBACK, needs_torchscript, python
 
 pytestmark = pytest.mark.slow
 RUN = ("-m", "pypto_ext", "run")
@@ -230,9 +230,8 @@ print(segment(torch.arange(3.0), torch.tensor([0, 2, 3]), "max").tolist())
 
 
 @pytest.mark.long
+@needs_torchscript
 def test_torch_scatter_is_ours_only_on_request(tmp_path):
-    if not hasattr(torch.jit, "script"):
-        pytest.skip("PyTorch Geometric needs TorchScript, which this torch lacks")
     (tmp_path / "script.py").write_text(SCATTERS)
     (tmp_path / "torch_scatter.py").write_text("raise SystemExit('another')")
     assert python(*RUN, "--torch-scatter", tmp_path / "script.py").stdout == "[1.0, 2.0]\n"

@@ -7,7 +7,7 @@ import pypto_ext as pypto
 from tests.generators import calls
 from tests.graphs import calls_in, largest_operand, without_codegen
 from tests.oracle import assert_same
-from tests.support import allocated
+from tests.support import allocated, needs_torchscript
 
 T = torch.tensor
 EDGES = 53
@@ -195,9 +195,8 @@ def test_inductors_caches_keep_our_graphs_apart_from_its_own():
 
 
 @pytest.mark.long
+@needs_torchscript
 def test_a_published_model_trains_the_same_on_any_graph():
-    if not hasattr(torch.jit, "script"):
-        pytest.skip("PyTorch Geometric needs TorchScript, which this torch lacks")
     nn = pytest.importorskip("torch_geometric.nn")
     layers = [nn.GATConv(8, 4, heads=4, add_self_loops=False), nn.SAGEConv(16, 3, aggr="max")]
     model = nn.Sequential("x, edges", [(layer, "x, edges -> x") for layer in layers])
