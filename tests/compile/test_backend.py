@@ -100,7 +100,7 @@ def test_index_add_gives_the_drop_ins_bits(dtype, shape, alpha):
     def add(x, index, values):
         return x.index_add(0, index[:count], values[:count], alpha=alpha)
 
-    # PyTorch keeps a long vector of float32 with an alpha.
+    # The drop-in leaves a long float32 vector with an alpha to PyTorch, so that case is shorter.
     count = 500 if len(shape) == 1 and dtype.itemsize == 4 else 900
     with pypto.enabled():
         eager = add(x, index, values)

@@ -22,7 +22,7 @@ def by_element(index):
     return (index[:, None] + torch.zeros(32).long()).contiguous()
 
 
-# Each is left to Inductor's code. With it, whether it takes negative entries.
+# Reads that are left to Inductor's code, and whether each allows a negative index.
 UNFUSED = {
     "x[i].tanh()": True,
     "x.t()[:, (i + 1) - 1].tanh()": True,
@@ -92,7 +92,7 @@ def test_on_the_first_call_and_in_the_backward_pass(function, wrapper):
             compiled(x, s, d)
         s.numpy()[-7] = 0
         result = compiled(x, s, d).sum()
-        # No version counts this.
+        # A write through NumPy does not change the tensor's version counter.
         s.numpy()[-7] = ROWS
         with pytest.raises(IndexError, match="is out of bounds"):
             result.backward()

@@ -25,7 +25,7 @@ def general(call):
 
 
 def assert_alike(call, actual, expected):
-    """The order of a floating-point reduction, and which zero wins, do not travel."""
+    """The decomposition keeps neither the order of a float reduction nor which zero wins."""
     dtype = expected.dtype
     if general(call)["reduce"] is None or not (dtype.is_floating_point or dtype.is_complex):
         return assert_same(actual, expected)
@@ -35,7 +35,7 @@ def assert_alike(call, actual, expected):
 
 
 def generated(seeds):
-    """Calls with their right buffers. It fails if it missed a kind."""
+    """Yields calls, each with the buffer that it should leave. Fails if a kind was never drawn."""
     reached = collections.Counter()
     for seed in seeds:
         call = calls.draw_call(random.Random(seed))

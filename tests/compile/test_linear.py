@@ -44,7 +44,7 @@ def products(function, given, **options):
     return products_in(graphs) / (3 * EDGES * WIDTH * WIDTH)
 
 
-# With each, its blocks of columns that are still multiplied for every position.
+# Inputs of a linear layer, and how many blocks of their columns are still multiplied for each edge.
 MOVED = {
     "x[s] - x[d]": 0,
     "torch.add(x.index_select(0, s), F.embedding(d, x), alpha=-0.3) / 3": 0,

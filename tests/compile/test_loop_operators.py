@@ -26,7 +26,7 @@ MEANINGS = {
     Op.ROUND_TO_FLOAT16: torch.Tensor.half,
     Op.ROUND_TO_BFLOAT16: torch.Tensor.bfloat16,
 }
-# All others give eager mode's very bits.
+# Every other operator must give the same bits as in eager mode.
 APPROXIMATE = {Op.EXP, Op.TANH, Op.EXPM1, Op.LOG, Op.LOG1P, Op.SIN, Op.COS, Op.ERF, Op.POW}
 
 
@@ -60,7 +60,7 @@ def operands_of(op, dtype, result):
     elif op in (Op.FLOOR_DIVIDE, Op.REMAINDER):
         columns[1] = columns[1][columns[1] > 0]
     elif op is Op.CAST and dtype.is_floating_point and not result.is_floating_point:
-        # C++ leaves the others undefined, in PyTorch too.
+        # Casting a float that the integer cannot hold is undefined, in PyTorch too.
         columns = [columns[0][columns[0].abs() < 2**31]]
     return every_choice(columns)
 
@@ -86,7 +86,7 @@ def kernel_of(cases):
 
 
 def assert_right(actual, expected, units, what):
-    """To so many units in the last place. With none, zeros keep their signs."""
+    """Allows an error of `units` in the last place. If that is 0, the signs of zeros must match."""
     epsilon = units * torch.finfo(expected.dtype).eps if expected.is_floating_point() else 0
     # The error of ATen's erf does not shrink with its value.
     least = epsilon and epsilon * (1 if what == "erf" else torch.finfo(expected.dtype).tiny)

@@ -21,7 +21,7 @@ SPARSE = torch.eye(5).to_sparse()
 
 
 class Of(torch.nn.Module):
-    """A function of the module and the arguments."""
+    """A module whose forward pass is `function(module, *arguments)`."""
 
     def __init__(self, function):
         super().__init__()
@@ -34,7 +34,7 @@ class Of(torch.nn.Module):
 
 
 def compilations(function, *calls):
-    """How many it takes. Each call is a tuple of arguments, or changes a model."""
+    """Counts compilations. Each call is a tuple of arguments, or a change to the model."""
     graphs, eager = [], Of(function)
     ours = traced_only(Of(function), graphs)
     for call in calls:

@@ -175,7 +175,7 @@ def test_a_decomposed_program_loads_without_the_package(tmp_path):
 @pytest.mark.slow
 @pytest.mark.long
 def test_inductor_still_compiles_where_ci_is_set():
-    """With that variable, Inductor refuses to call an operator that PyTorch could decompose."""
+    """With CI set, Inductor refuses to call an operator that PyTorch could decompose."""
     program = (
         "import torch, pypto_ext as pypto, torch.onnx._internal.exporter._core\n"
         "x, i = torch.zeros(3), torch.tensor([1, 1])\n"

@@ -89,7 +89,7 @@ class Foresight(TorchDispatchMode):
         if op.namespace == "pypto":
             said = is_said_to_wait(op, args, kwargs)
             tensors = [t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t)]
-            # A graph would not read an operand on the CPU again, even one that is no wait.
+            # A replayed graph would not read a CPU operand again, so any such operand is unsafe.
             is_unsafe = bool(waited) or any(each.is_cpu for each in tensors)
             # With nothing to write, a call may return early.
             is_empty = any(torch.is_tensor(t) and not t.numel() for t in (*tensors, *results))

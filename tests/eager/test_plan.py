@@ -60,7 +60,7 @@ def test_an_oversize_tile_is_refused_with_one_that_fits():
     )
     assert plan(*call, tile_shape=[47, 1024]).buffer_bytes <= 196608
     assert "[47, 1024] would fit" in message(RuntimeError, plan, *call, tile_shape=[48])
-    # Only a target that has the room, or the CPU without the contract, takes it.
+    # A larger tile needs a target with a larger buffer, or the CPU without `strict`.
     assert plan(*call, tile_shape=[50], target="950pr", strict=True).tile_shape == [50, 1024]
     assert plan(*call, tile_shape=[50], target="cpu").tile_shape == [50, 1024]
     assert "a2 has" in message(

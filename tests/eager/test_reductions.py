@@ -321,7 +321,7 @@ def test_the_gradient_of_a_product_has_no_division(device, factors, gradient, wa
 
     values = T(factors, dtype=torch.float32).to(device)
     if way == "forward":
-        # A tangent of 0 times an infinite weight is NaN, so that all of them are 1.
+        # Every tangent is 1, since a tangent of 0 times an infinite weight would be NaN.
         found = torch.func.jvp(product, (values,), (torch.ones_like(values),))[1]
         gradient = [sum(gradient)]
     else:

@@ -54,7 +54,7 @@ def op_infos():
 
 
 def outcomes(function):
-    """With PyTorch's kernels and then with ours, which for these small reads takes a nudge."""
+    """Runs it with PyTorch's kernels, and then with ours, which are made to take small reads."""
     results = []
     for operators in ([], None):
         with (
@@ -107,7 +107,7 @@ def assert_alike(theirs, ours, dtype=None):
     torch.testing.assert_close(ours, theirs, equal_nan=True, check_stride=True, **loose)
 
 
-# With the others, nearly every sample would compare PyTorch's refusal with itself.
+# PyTorch refuses nearly every sample in the other dtypes, so those would test nothing.
 SAMPLED = [*calls.COMMON[::-1], torch.float64, torch.complex64, torch.bool, torch.int8, torch.uint8]
 SAMPLED += [torch.int16, torch.int32, torch.int64, torch.complex128, torch.uint16, calls.FLOAT8[0]]
 

@@ -145,7 +145,7 @@ def draw_indices(rng, shape, options, longest):
         wild = "many" if skip else rng.random() < 0.06
         dtype = usual or rng.choice(INDEX_DTYPES)
         indices.append(draw_index(rng, own, shape[dim], dtype, not (strict or skip), wild))
-    # test_byte_masks.py draws those that could be a mask.
+    # A uint8 index that could be a mask is refused. test_byte_masks.py draws those.
     if not (strict or skip) and may_mean_masks(torch.empty(shape, device="meta"), indices):
         return [i if i is None or i.dtype != torch.uint8 else i.short() for i in indices]
     return indices

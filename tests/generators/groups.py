@@ -289,7 +289,7 @@ def check(call, reached, device="cpu"):
 
 
 def _why_not_the_peer(call):
-    """It refuses these calls or crashes, or else docs/torch_scatter.md lists the difference."""
+    """Why torch_scatter is no reference: it refuses, crashes, or differs as our manual says."""
     given, src, facts, kind = call.given, call.src, call.facts, call.kind
     out = call.options.get("out")
     reasons = {

@@ -91,7 +91,7 @@ def test_tiles_share_a_hot_place_by_columns(sim, matched):
     with reach.thresholds(max_matched_positions=matched), tracing() as trace:
         pypto.index_put_(x, *call, tile_shape=[2])
     trace.assert_ownership()
-    # Matches finds the repeats only after it has loaded its own tile.
+    # The `matches` strategy finds the repeats only after a core has loaded its own tile.
     own = 2 * 192 * (matched == 256)
     assert list(map(len, trace.touched("loads", call[1]))) == [24 * 16 + own] * 12
     assert_same(x, oracle(torch.zeros(2, 192), [call[0]], values, True))
@@ -233,7 +233,7 @@ def test_a_flipped_input_keeps_what_is_not_selected(sim, flip, kernel):
     if not kernel:
         devices.install(None)
     x = T([1 + 2j, 3 + 4j]).to(sim)
-    # What misled us: the simulator's copy_ ignores the flip, as torch_npu's does.
+    # The simulator's copy_ ignores a conjugate or negative bit, as torch_npu's does.
     assert flip(torch.empty_like(x)).copy_(x).tolist() == flip(x).tolist()
     before = flip(x).tolist()
     assert pypto.index_put_(flip(x), [1], 5 + 6j).tolist() == [before[0], 5 + 6j]

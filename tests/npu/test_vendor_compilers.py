@@ -8,7 +8,7 @@ import torch
 from tests.npu.test_torch_npu import WHEELS
 from tests.support import python
 
-# That of 2.7.1 has no npugraph_ex.
+# torch_npu 2.7.1 has no npugraph_ex.
 OWN = [
     path for path in WHEELS if "-2.13.0-" in path.name and torch.__version__.startswith("2.13.0")
 ]

@@ -122,7 +122,7 @@ OTHERS += [from_itself, then_pytorchs]
 def backend_of(compiler, name, inplace_pass):
     config = compiler.CompilerConfig()
     if name == "npugraph_ex":
-        # With inplace_pass off, these are vllm-ascend's.
+        # With inplace_pass off, these are the settings that vllm-ascend uses.
         config.force_eager, config.inplace_pass = True, inplace_pass
         config.clone_input = config.clone_output = config.pattern_fusion_pass = False
     else:

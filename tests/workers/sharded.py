@@ -84,7 +84,7 @@ def generated(meshes, seeds, dtypes):
             for index in (*call.indices, call.options.get("values_index"))
             if index is not None
         }
-        # gloo cannot gather the others, when a placement has to change.
+        # A change of placement gathers the index, which gloo can do only in these dtypes.
         movable = index_dtypes <= {torch.long, torch.int, torch.bool, torch.int8}
         if call.buffer.dtype in dtypes and movable and len(call.layout.shape) < 7:
             options = {"reduce": "sum" if call.accumulate else None, **call.options}

@@ -71,7 +71,7 @@ class Reference:
         # Eager mode's 16-bit sum may stall below an overflow that is the right answer.
         is_nearest = actual == exact.to(actual.dtype)
         actual, eager, exact = (each.detach().double() for each in (actual, eager, exact))
-        # An error that is less than a rounding of the largest element is luck.
+        # The reference may be exact by luck, so always allow one rounding of the largest element.
         least = self.epsilon * max(largest(eager), 1) / 2
         slack = 10 * max(self.errors[name], error_of_inductor, least)
         is_right = is_nearest | torch.isclose(actual, exact, 0, slack, equal_nan=True)
@@ -170,7 +170,7 @@ def _fault_of(*arguments):
 
 
 def valid_program(seed):
-    """The first that eager mode can run and differentiate, in spite of its updates and sizes."""
+    """Draws programs until there is one that eager mode can run and differentiate."""
     rng = random.Random(seed)
     while True:
         program = draw(rng, seed)

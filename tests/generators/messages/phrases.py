@@ -292,8 +292,8 @@ def _masking(table, index, values):
     table.index_add_(0, index.clamp(min=0), torch.where(index[:, None] < 0, 0, values))
 
 
-# The program as the backend gets it, as eager mode must run it to give our gradient of an
-# assignment, and without this package.
+# Three spellings of a program: for the backend; for eager mode, with our gradient of an assignment;
+# and without this package.
 SPELLINGS = {
     "compiled": {"ours": _ours, "assign": _assign, "skipping": _skipping},
     "eager": {"ours": _ours, "assign": pypto_ext.index_put_, "skipping": _skipping},
